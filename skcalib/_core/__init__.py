@@ -1,0 +1,1 @@
+"""Input validation and pure numerics. Nothing here is public."""

@@ -1,0 +1,1 @@
+"""Adapters for the containers, priors and estimators of other libraries."""

@@ -1,0 +1,127 @@
+"""Get posterior draws and densities from a fitted estimator."""
+
+from inspect import signature
+from typing import Any
+
+import numpy as np
+from scipy.stats import norm
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing
+
+from skcalib._core.base import Calibrator, PosteriorEstimator
+from skcalib._core.random import draw_seed
+from skcalib._core.typing import Array
+from skcalib._core.validation import as_floats
+
+
+def draws_from(
+    estimator: Any, X: Any, *, n_draws: int, rng: np.random.Generator, data: Any = None
+) -> tuple[Array, Any]:
+    """Return an estimator's draws (n_sims, n_draws, n_params) for X, and the data.
+
+    Draws come from ``transform``, else ``predict(return_std=True)``, else
+    ``sample_y``; only the last two use ``n_draws``. The data are ``data`` if given,
+    else X unless X holds draws.
+    """
+    steps = _steps(estimator)
+    if data is None and not _takes_draws(steps, X):
+        data = X
+    last, inputs = steps[-1], _transform(steps[:-1], X, data)
+    if _is_scorer(last) and np.ndim(inputs) == 3:
+        return as_floats(inputs, "X"), data
+    if hasattr(last, "transform"):
+        draws = _transform([last], inputs, data)
+        if np.ndim(draws) == 3 or isinstance(last, Calibrator):
+            return np.atleast_3d(as_floats(draws, "X")), data
+    if _predicts_std(last):
+        mean, std = _gaussian(last, inputs)
+        noise = rng.standard_normal((len(mean), n_draws, mean.shape[1]))
+        return mean[:, None] + std[:, None] * noise, data
+    if hasattr(last, "sample_y"):
+        # One call for all rows would give draws that are correlated across rows.
+        rows = [
+            last.sample_y(_safe_indexing(inputs, [i]), n_draws, draw_seed(rng))
+            for i in range(np.shape(inputs)[0])
+        ]
+        return np.reshape(rows, (len(rows), -1, n_draws)).swapaxes(1, 2), data
+    raise TypeError(
+        f"{type(last).__name__} gives no posterior draws. It needs a transform that "
+        "returns (n_sims, n_draws, n_params), predict(X, return_std=True) or sample_y."
+    )
+
+
+def log_prob_from(estimator: Any, X: Any, theta: Array) -> Array:
+    """Return the log density (n_sims, m) at theta (n_sims, m, n_params) given X."""
+    steps = _steps(estimator)
+    last = steps[-1]
+    if hasattr(last, "log_prob"):
+        inputs = _transform(steps[:-1], X, X)
+        columns = [last.log_prob(inputs, points) for points in theta.swapaxes(0, 1)]
+        return np.column_stack([as_floats(c, "log_prob") for c in columns])
+    if _predicts_std(last):
+        mean, std = _gaussian(last, _transform(steps[:-1], X, X))
+        return norm.logpdf(theta, mean[:, None], std[:, None]).sum(axis=2)
+    if any(hasattr(step, "log_prob") for step in steps):
+        raise TypeError(
+            f"{type(last).__name__} has moved the draws, so the log_prob of an earlier "
+            "step is no longer their density. Use a score of draws, such as "
+            "EnergyScorer."
+        )
+    raise TypeError(
+        f"{type(last).__name__} gives no density. It needs log_prob(data, theta) or "
+        "predict(X, return_std=True)."
+    )
+
+
+def _steps(estimator: Any) -> list[Any]:
+    """Flatten pipelines, searches and frozen estimators, less a closing validator."""
+    steps = _flatten(estimator)
+    if not steps:
+        raise TypeError("The pipeline has no step that gives posterior draws.")
+    return steps[:-1] if len(steps) > 1 and _is_scorer(steps[-1]) else steps
+
+
+def _flatten(estimator: Any) -> list[Any]:
+    if estimator is None or isinstance(estimator, str):  # "passthrough"
+        return []
+    if isinstance(estimator, FrozenEstimator):
+        return _flatten(estimator.estimator)
+    if isinstance(estimator, Pipeline):
+        return [step for _, part in estimator.steps for step in _flatten(part)]
+    if hasattr(estimator, "best_estimator_"):
+        return _flatten(estimator.best_estimator_)
+    return [estimator]
+
+
+def _is_scorer(step: Any) -> bool:
+    return callable(step) and hasattr(step, "score") and not hasattr(step, "transform")
+
+
+def _takes_draws(steps: list[Any], X: Any) -> bool:
+    if isinstance(steps[0], Calibrator):
+        return True
+    from_data = any(
+        isinstance(step, PosteriorEstimator) or hasattr(step, "predict")
+        for step in steps
+    )
+    return not from_data and np.ndim(X) == 3
+
+
+def _transform(steps: list[Any], X: Any, data: Any) -> Any:
+    for step in steps:
+        wanted = "data" in list(signature(step.transform).parameters)[1:]
+        X = step.transform(X, data=data) if wanted else step.transform(X)
+    return X
+
+
+def _predicts_std(step: Any) -> bool:
+    return (
+        hasattr(step, "predict") and "return_std" in signature(step.predict).parameters
+    )
+
+
+def _gaussian(step: Any, X: Any) -> tuple[Array, Array]:
+    mean, std = step.predict(X, return_std=True)
+    mean = np.reshape(mean, (len(mean), -1))
+    return mean, np.broadcast_to(np.reshape(std, (len(mean), -1)), mean.shape)

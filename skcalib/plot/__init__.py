@@ -1,0 +1,1 @@
+"""Displays: they take computed values and only draw."""
