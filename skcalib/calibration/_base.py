@@ -1,0 +1,179 @@
+"""What the calibrators share: reading draws, keeping their form, and scoring."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted
+
+from skcalib._core.base import Calibrator
+from skcalib._core.blocks import row_blocks
+from skcalib._core.bounds import check_bounds, check_inside
+from skcalib._core.energy import standard_score
+from skcalib._core.typing import Array
+from skcalib._core.validation import (
+    as_floats,
+    check_draws,
+    check_finite,
+    check_names,
+    check_sample_weight,
+    given_names,
+    match_columns,
+)
+from skcalib.calibration._support import learn_support
+
+
+class Training(NamedTuple):
+    """Checked simulations. ``draws`` is the user's whole array, never copied."""
+
+    draws: Array
+    kept: Array  # The rows of draws that have a positive weight.
+    theta: Array  # Of the kept rows.
+    weight: Array  # Of the kept rows; sums to 1.
+
+
+class Reading(NamedTuple):
+    """Draws as (n_sims, n_draws, n_params), and the form in which they came."""
+
+    draws: Array
+    single: bool  # One posterior, with no axis of simulations.
+    scalar: bool  # One parameter, with no axis of parameters.
+    columns: list[int] | None = None  # Where each parameter is in a DataFrame.
+
+    def squeeze(self, values: Array, parameter_axis: int) -> Array:
+        """Drop the axes that the input did not have."""
+        values = values.squeeze(parameter_axis) if self.scalar else values
+        return values[0] if self.single else values
+
+    def restore(self, draws: Array, X: Any) -> Any:
+        """Return corrected draws in the form of the input ``X``."""
+        values = self.squeeze(draws, 2)
+        if self.columns is not None:
+            values = values[:, np.argsort(self.columns)]
+        if not hasattr(X, "iloc"):
+            return values
+        labels = {"columns": X.columns} if X.ndim == 2 else {"name": X.name}
+        return type(X)(values, index=X.index, **labels)
+
+
+class BaseCalibrator(Calibrator):
+    """Reads draws in the forms that ``fit`` allows, and corrects them in blocks."""
+
+    __metadata_request__fit = {"sample_weight": True}
+    __metadata_request__score = {"sample_weight": True}
+
+    bounds: Any
+    parameter_names: Any
+    n_jobs: int | None
+
+    def _read_training(self, X: Any, y: Any, sample_weight: Any) -> Training:
+        X = X if y is None else as_floats(X, "X")
+        draws, theta = check_draws(X, y, min_sims=2, min_draws=2)
+        n_sims, n_draws, n_params = draws.shape
+        names = check_names(y, self.parameter_names, n_params)
+        bounds = check_bounds(_in_order(self.bounds, names), n_params)
+        weight = check_sample_weight(sample_weight, n_sims)
+        weight = np.ones(n_sims) if weight is None else weight / weight.max()
+        kept = np.flatnonzero(weight)
+        if len(kept) < 2:
+            raise ValueError(
+                "At least 2 simulations need a positive sample_weight; got 1 sample. "
+                "Use a proposal closer to the prior, or clip the weights."
+            )
+        self._support = learn_support(draws, theta, kept, bounds, names)
+        self._flat = X.ndim == 2
+        self._named = given_names(y, self.parameter_names) is not None
+        self.parameter_names_ = names
+        self.n_features_in_ = n_draws
+        return Training(draws, kept, theta[kept], weight[kept] / weight.sum())
+
+    def _read(self, X: Any) -> Reading:
+        check_is_fitted(self)
+        values, names = as_floats(X, "X"), self.parameter_names_
+        columns = None
+        if values.ndim == 2 and not self._flat and self._is_labelled(X):
+            columns = match_columns(X, names, "X")
+            values = values[:, columns]
+        self._check_shape(values.shape)
+        scalar = values.ndim == 1 or (values.ndim == 2 and self._flat)
+        values = values[..., None] if scalar else values
+        single = values.ndim == 2
+        if values.shape[-2] < 2 or not values.size:
+            raise ValueError(
+                "X must hold at least one posterior with at least 2 draws, since draws "
+                f"are corrected relative to each other; got shape {np.shape(X)}."
+            )
+        check_finite(values, "X", row="draw" if single else "simulation")
+        check_inside(values, self._support.bounds, "X", names)
+        return Reading(values[None] if single else values, single, scalar, columns)
+
+    def _is_labelled(self, table: Any) -> bool:
+        """Tell whether a table's columns are to be matched to the fitted names."""
+        labels = given_names(table) if hasattr(table, "columns") else None
+        return labels is not None and (
+            self._named or sorted(labels) == sorted(self.parameter_names_)
+        )
+
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
+        n_params = len(self.parameter_names_)
+        if len(shape) == 2 and self._flat:
+            if shape[1] != self.n_features_in_:
+                raise ValueError(
+                    f"X has {shape[1]} features, but {type(self).__name__} is "
+                    f"expecting {self.n_features_in_} features as input: it was fitted "
+                    "on a 2-D X, read as (n_sims, n_draws). For another number of "
+                    "draws pass X[..., None], or a 1-D array for one posterior."
+                )
+        elif len(shape) not in (1, 2, 3) or (1, *shape[1:])[-1] != n_params:
+            hint = ""
+            if len(shape) in (2, 3) and shape[-2] == n_params:
+                hint = " If draws come last, pass X.swapaxes(-2, -1)."
+            elif len(shape) == 2 and n_params == 1:
+                hint = " If X is (n_sims, n_draws), pass X[..., None]."
+            raise ValueError(
+                f"X must be (n_sims, n_draws, {n_params}), or (n_draws, {n_params}) "
+                f"for one posterior, as fit saw {n_params} parameters; got shape "
+                f"{shape}.{hint}"
+            )
+
+    def _correct(self, draws: Array, correct: Callable[[slice], Array]) -> Array:
+        """Gather ``correct(rows)`` over blocks of rows, and watch the support."""
+        corrected = np.empty(draws.shape, dtype=draws.dtype)
+
+        def fill(rows: slice) -> Array:
+            corrected[rows] = correct(rows)
+            return self._support.count_escapes(draws[rows], corrected[rows])
+
+        escapes = Parallel(n_jobs=self.n_jobs, require="sharedmem")(
+            delayed(fill)(rows) for rows in row_blocks(len(draws), draws[0].size)
+        )
+        shares = np.sum(escapes, axis=0) / draws[..., 0].size
+        self._support.warn_of_escapes(shares, self.parameter_names_)
+        return corrected
+
+    def _score(self, X: Any, y: Any, sample_weight: Any, **metadata: Any) -> float:
+        check_is_fitted(self)
+        draws, theta = check_draws(X, y, min_draws=2)
+        if self.parameter_names is None and self._is_labelled(y):
+            theta = theta[:, match_columns(y, self.parameter_names_, "y")]
+        if self._flat and np.ndim(X) == 2:
+            self._check_shape(draws.shape[:2])
+        weight = check_sample_weight(sample_weight, len(draws))
+        return standard_score(self.transform(draws, **metadata), theta, weight)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _in_order(bounds: Any, names: list[str]) -> Any:
+    """Turn bounds given by name into a list."""
+    if not isinstance(bounds, Mapping):
+        return bounds
+    by_name = {str(name): pair for name, pair in bounds.items()}
+    unknown = [name for name in by_name if name not in names]
+    if unknown:
+        raise ValueError(f"bounds names {unknown}, but the parameters are {names}.")
+    return [by_name.get(name) for name in names]

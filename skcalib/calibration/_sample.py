@@ -1,0 +1,109 @@
+"""Reduce the simulations to the draws and moments that a fit scores."""
+
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.utils.parallel import Parallel, delayed
+
+from skcalib._core.blocks import row_blocks
+from skcalib._core.typing import Array
+from skcalib.calibration._base import Training
+from skcalib.calibration._support import Support
+
+
+class Sample(NamedTuple):
+    """Simulations on the standardised scale, (z - location) / scale.
+
+    It holds only the parameters that are corrected. A draw is never scored against a
+    centre that it is part of, which would make the fit too wide with few draws.
+    """
+
+    draws: Array  # (n_sims, n_scored, n_params), a random subset in random order.
+    theta: Array
+    weight: Array
+    mean: Array  # Of all draws, or of the unscored ones if ``apart``.
+    sd: Array
+    n_draws: int
+    apart: bool
+    location: Array
+    scale: Array
+
+
+def scored_draws(n_sims: int, n_draws: int, n_params: int) -> int:
+    """Return how many draws of each row a fit scores.
+
+    A row has one truth, whose noise swamps that of a hundred draws, so more of them
+    would cost time and memory and buy nothing.
+    """
+    affordable = max(16, 2**20 // (n_sims * n_params))
+    return min(n_draws, affordable, max(100, 2**14 // n_sims))
+
+
+def take_sample(
+    training: Training,
+    support: Support,
+    *,
+    n_scored: int,
+    apart: bool,
+    rng: np.random.Generator,
+    n_jobs: int | None = None,
+) -> Sample:
+    """Pick ``n_scored`` draws of each row; ``apart`` keeps them out of its moments."""
+    n_sims, n_draws = len(training.kept), training.draws.shape[1]
+    if apart:
+        n_scored = min(n_scored, max(2, n_draws // 2))
+    apart = apart and n_scored < n_draws
+    blocks = row_blocks(n_sims, training.draws[0].size, max_size=2**17)
+    parts = Parallel(n_jobs=n_jobs, require="sharedmem")(
+        delayed(_summarise)(training, rows, support, n_scored, apart, stream)
+        for rows, stream in zip(blocks, rng.spawn(len(blocks)), strict=True)
+    )
+    draws, mean, sd = (np.concatenate(part) for part in zip(*parts, strict=True))
+    theta = support.unconstrain(training.theta)[:, ~support.known]
+    weight = training.weight
+    location = weight @ theta
+    # In units of the errors, a corrected posterior has a width near 1 on every axis.
+    scale = np.maximum(spread(theta - mean, weight), 1e-3 * (weight @ sd))
+    scale = np.maximum(scale, 1e-6 * (weight @ np.abs(theta - mean)))
+    scale[scale == 0] = 1
+    draws -= location
+    draws /= scale
+    theta, mean = (theta - location) / scale, (mean - location) / scale
+    return Sample(
+        draws, theta, weight, mean, sd / scale, n_draws, apart, location, scale
+    )
+
+
+def spread(values: Array, weight: Array) -> Array:
+    """Return the sd of normal columns, by a rule that outliers sway less."""
+    return np.sqrt(np.pi / 2) * (weight @ np.abs(values - weight @ values))
+
+
+def moments(z: Array) -> tuple[Array, Array]:
+    """Return each row's mean and sd; a row of equal draws has an sd of exactly 0."""
+    offsets = np.subtract(z.swapaxes(1, 2), z[:, 0, :, None], order="C")
+    mean = offsets.mean(axis=2)
+    variance = np.vecdot(offsets, offsets) / z.shape[1] - mean**2
+    unbiased = z.shape[1] / max(1, z.shape[1] - 1)
+    return z[:, 0] + mean, np.sqrt(np.maximum(variance, 0) * unbiased)
+
+
+def _summarise(
+    training: Training,
+    rows: slice,
+    support: Support,
+    n_scored: int,
+    apart: bool,
+    rng: np.random.Generator,
+) -> tuple[Array, Array, Array]:
+    z = support.unconstrain(training.draws[training.kept[rows]])
+    z = z[..., ~support.known] if support.known.any() else z
+    n_rows, n_draws, n_params = z.shape
+    # Evenly spaced from a random start: fair to chains and to sorted draws alike.
+    starts = rng.integers(n_draws, size=(n_rows, 1))
+    picked = (starts + np.arange(n_scored) * n_draws // n_scored) % n_draws
+    picked = rng.permuted(picked, axis=1) + n_draws * np.arange(n_rows)[:, None]
+    flat = z.reshape(-1, n_params)
+    if apart:
+        z = np.delete(flat, picked.ravel(), axis=0).reshape(n_rows, -1, n_params)
+    return flat.take(picked, axis=0), *moments(z)

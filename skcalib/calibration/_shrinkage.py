@@ -1,0 +1,53 @@
+"""How far to trust a correction, from the evidence that it is needed."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from scipy.special import chdtri, stdtrit
+
+from skcalib._core.typing import Array
+
+# How often noise alone may switch on a group, or any one of its members.
+_GROUP_LEVEL, _MEMBER_LEVEL = 0.1, 0.02
+
+
+def effective_size(weight: Array) -> float:
+    """Return Kish's effective number of rows, for weights that sum to 1."""
+    return float(1 / (weight @ weight))
+
+
+def squared_t(blocks: Iterable[tuple[slice, Array]], weight: Array) -> Array:
+    """Return each column's squared weighted mean over the variance of that mean."""
+    sums = sum(
+        np.stack([weight[rows] @ g, weight[rows] ** 2 @ g, weight[rows] ** 2 @ g**2])
+        for rows, g in blocks
+    )
+    mean, cross, square = np.asarray(sums)
+    n_rows = effective_size(weight)
+    variance = np.maximum(square - 2 * mean * cross + mean**2 / n_rows, 1e-12 * square)
+    # A column of rounding errors is no evidence.
+    return mean**2 * (1 - 1 / n_rows) / (variance + 1e-24)
+
+
+def critical_t2(level: float, n_rows: float) -> float:
+    """Return the squared t that noise exceeds with probability ``level``."""
+    return float(stdtrit(max(n_rows - 1, 0.5), level / 2) ** 2)
+
+
+def trust(t2: Array, n_rows: float) -> Array:
+    """Return the share in [0, 1] of each estimate in a group that is worth keeping.
+
+    This is the positive-part rule of James and Stein (1961), 1 - 1 / t2, with a margin
+    so that noise usually gives exactly 0. A group of weak effects counts together, and
+    a strong one is not held back by the rest.
+    """
+    alone = critical_t2(_MEMBER_LEVEL / len(t2), n_rows)
+    small_sample = critical_t2(_GROUP_LEVEL, n_rows) / chdtri(1, _GROUP_LEVEL)
+    together = small_sample * chdtri(len(t2), _GROUP_LEVEL) / len(t2)
+    pooled = np.minimum(t2, alone).mean()
+    return np.maximum(_share(t2, alone), _share(pooled, together))
+
+
+def _share(t2: Array, threshold: float) -> Array:
+    t2 = np.maximum(t2, threshold)
+    return (1 - 1 / t2) * (1 - (threshold / t2) ** 4)
