@@ -1,0 +1,105 @@
+"""Simple likelihood, complex posterior: four points from a bivariate normal."""
+
+from functools import cache
+
+import numpy as np
+from scipy import stats
+
+from skcalib._core.typing import Array
+from skcalib.tasks._derivative import complex_step
+from skcalib.tasks._task import Task
+
+_LIMIT = 3
+_JITTER = 1e-6  # Added to both variances.
+_N_POINTS, _N_DISTRACTORS, _N_COMPONENTS = 4, 92, 20
+
+
+def slcp() -> Task:
+    """Return the task whose posterior has four mirrored modes and sharp edges."""
+    return Task(
+        _prior(),
+        _simulate,
+        _log_likelihood,
+        name="slcp",
+        vectorized=True,
+        grad_log_posterior=_gradient,
+        data_shape=(2 * _N_POINTS,),
+    )
+
+
+def slcp_distractors() -> Task:
+    """Return SLCP with its 8 values shuffled among 92 that are pure noise."""
+    return Task(
+        _prior(),
+        _simulate_distracted,
+        _log_likelihood,
+        name="slcp_distractors",
+        vectorized=True,
+        grad_log_posterior=_gradient,
+        data_shape=(2 * _N_POINTS + _N_DISTRACTORS,),
+    )
+
+
+def _prior() -> dict[str, object]:
+    names = [f"theta_{j}" for j in range(1, 6)]
+    return dict.fromkeys(names, stats.uniform(-_LIMIT, 2 * _LIMIT))
+
+
+def _cholesky(shape: Array) -> tuple[Array, Array, Array]:
+    """Return L11, L21 and L22 of the covariance given by the last three parameters."""
+    first, second = shape[:, 0] ** 2, shape[:, 1] ** 2
+    top = np.sqrt(first**2 + _JITTER)
+    cross = np.tanh(shape[:, 2]) * first * second / top
+    return top, cross, np.sqrt(second**2 + _JITTER - cross**2)
+
+
+def _simulate(theta: Array, rng: np.random.Generator) -> Array:
+    top, cross, bottom = _cholesky(theta[:, 2:])
+    u, v = rng.standard_normal((2, _N_POINTS, len(theta)))
+    points = np.stack([theta[:, 0] + top * u, theta[:, 1] + cross * u + bottom * v])
+    return points.T.reshape(len(theta), 2 * _N_POINTS)
+
+
+def _log_likelihood(theta: Array, x: Array) -> Array:
+    first, second = _points(x).T[..., None]
+    top, cross, bottom = _cholesky(theta[:, 2:])
+    u = (first - theta[:, 0]) / top
+    v = (second - theta[:, 1] - cross * u) / bottom
+    squares = np.sum(u**2 + v**2, axis=0)
+    return -squares / 2 - _N_POINTS * np.log(2 * np.pi * top * bottom)
+
+
+def _gradient(theta: Array, x: Array) -> Array:
+    return complex_step(lambda theta: _log_likelihood(theta, x), theta)
+
+
+@cache
+def _distractor_law() -> tuple[Array, Array, Array]:
+    """Return the locations and scale factors of the noise, and the shuffle."""
+    # The benchmark fixed them by this seed and this order of calls.
+    legacy, size = np.random.RandomState(42), _N_DISTRACTORS
+    locations = 15 * legacy.standard_normal((_N_COMPONENTS, size))
+    factors = np.empty((_N_COMPONENTS, size, size))
+    for factor in factors:
+        lower = np.tril(legacy.standard_normal((size, size)))
+        factor[:] = 3 * (lower + np.diag(np.exp(legacy.standard_normal(size))))
+    return locations, factors, legacy.permutation(2 * _N_POINTS + size)
+
+
+def _simulate_distracted(theta: Array, rng: np.random.Generator) -> Array:
+    locations, factors, shuffle = _distractor_law()
+    n = len(theta)
+    points, component = _simulate(theta, rng), rng.integers(_N_COMPONENTS, size=n)
+    noise = rng.standard_normal((n, _N_DISTRACTORS))
+    noise *= np.sqrt(2 / rng.chisquare(2, (n, 1)))
+    for k in np.unique(component):
+        rows = component == k
+        noise[rows] = locations[k] + noise[rows] @ factors[k].T
+    return np.hstack([points, noise])[:, shuffle]
+
+
+def _points(x: Array) -> Array:
+    """Return the (4, 2) points in an observation, with or without distractors."""
+    if len(x) > 2 * _N_POINTS:
+        x = x[np.argsort(_distractor_law()[2])[: 2 * _N_POINTS]]
+    return x.reshape(_N_POINTS, 2)

@@ -1,0 +1,368 @@
+"""A model together with the means of computing its posterior."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from skcalib._core.bounds import check_bounds
+from skcalib._core.random import make_rng
+from skcalib._core.settings import check_count
+from skcalib._core.typing import Array, RandomState
+from skcalib._core.validation import as_floats, check_names, match_columns
+from skcalib.interop._priors import as_prior
+
+_N_OBSERVATIONS = 10
+
+
+class Task:
+    """A prior and a simulator, with a reference posterior for any observation.
+
+    Parameters
+    ----------
+    prior : SciPy distribution, or a list or dict of them
+        Anything that `skcalib.simulate` takes. The log posterior and the general
+        reference sampler need its density.
+    simulator : callable
+        ``simulator(theta, rng) -> data`` for a 1-D ``theta``.
+    log_likelihood : callable, optional
+        ``log_likelihood(theta, x) -> float``, up to a term free of ``theta``. It is
+        only called inside the prior's support, and returns ``-inf`` where ``x`` is
+        impossible.
+    name : str, default="custom"
+        The task's label in tables. It also seeds `observations`.
+    vectorized : bool, default=False
+        Whether ``simulator``, ``log_likelihood`` and ``grad_log_posterior`` take
+        ``theta`` of shape (n, n_params) and return n rows. ``x`` is always one
+        observation. This makes references many times faster.
+    grad_log_posterior : callable, optional
+        ``grad_log_posterior(theta, x)``, shaped like ``theta``. The default is
+        central differences.
+    reference : callable, optional
+        ``reference(x, n_draws, rng) -> (n_draws, n_params)``, an exact sampler to use
+        in place of the general one.
+    sampler : callable, optional
+        ``sampler(data, rng)``, an approximate inference that belongs to the model.
+    parameter_names : list of str, optional
+        The default is the prior's names.
+    bounds : list of (low, high), optional
+        The support of a prior that does not know its own.
+    data_shape : tuple of int, optional
+        The shape of one observation. If given, each ``x`` must be finite and have it.
+    observations, true_parameters : array-like, optional
+        Observations to use in place of ten simulated ones and, if known, the
+        parameters behind them.
+
+    Attributes
+    ----------
+    name, prior, sampler, data_shape
+        As given.
+    parameter_names : list of str
+    bounds : ndarray of shape (n_params, 2)
+        Infinite where there is no limit.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> from skcalib.tasks import Task
+    >>> task = Task(
+    ...     {"rate": stats.gamma(2)},
+    ...     lambda theta, rng: rng.poisson(theta, size=(len(theta), 5)),
+    ...     lambda theta, x: stats.poisson.logpmf(x, theta).sum(axis=1),
+    ...     vectorized=True,
+    ... )
+    >>> task.reference_posterior([3, 1, 4, 1, 5], 1000, random_state=0).shape
+    (1000, 1)
+    """
+
+    def __init__(
+        self,
+        prior: Any,
+        simulator: Callable[..., Any],
+        log_likelihood: Callable[..., Any] | None = None,
+        *,
+        name: str = "custom",
+        vectorized: bool = False,
+        grad_log_posterior: Callable[..., Any] | None = None,
+        reference: Callable[..., Any] | None = None,
+        sampler: Callable[..., Any] | None = None,
+        parameter_names: Sequence[str] | None = None,
+        bounds: Any = None,
+        data_shape: tuple[int, ...] | None = None,
+        observations: Any = None,
+        true_parameters: Any = None,
+    ) -> None:
+        if not callable(simulator) or not (
+            log_likelihood is None or callable(log_likelihood)
+        ):
+            raise TypeError(
+                "Task(prior, simulator, log_likelihood, name=...) needs two functions "
+                f"after the prior; got {simulator!r} and {log_likelihood!r}."
+            )
+        self.name = name
+        self.prior = prior
+        self.sampler = sampler
+        self.data_shape = data_shape
+        self._prior = as_prior(prior)
+        self._simulator = simulator
+        self._log_likelihood = log_likelihood
+        self._gradient = grad_log_posterior
+        self._reference = reference
+        self._vectorized = vectorized
+
+        n_params = self._prior.sample(2, make_rng(0, "task")).shape[1]
+        names = self._prior.names if parameter_names is None else parameter_names
+        self.parameter_names = check_names(None, names, n_params)
+        self.bounds = check_bounds(self._prior.bounds, n_params)
+        if bounds is not None:
+            self.bounds = check_bounds(bounds, n_params)
+        if observations is not None or true_parameters is not None:
+            self._cases = self._check_cases(observations, true_parameters)
+
+    def __repr__(self) -> str:
+        return f"Task(name={self.name!r}, parameter_names={self.parameter_names})"
+
+    @property
+    def has_reference(self) -> bool:
+        """Whether `reference_posterior` is available."""
+        has_density = self._log_likelihood is not None and self._prior.has_density
+        return self._reference is not None or has_density
+
+    @property
+    def observations(self) -> Array:
+        """Fixed observations, of shape (n_observations, ...); ten unless given."""
+        return self._cases[0].copy()
+
+    @property
+    def true_parameters(self) -> Array | None:
+        """The (n_observations, n_params) values behind `observations`, if known."""
+        theta = self._cases[1]
+        return None if theta is None else theta.copy()
+
+    def simulator(self, theta: Any, rng: RandomState = None) -> Array:
+        """Simulate one data set for each row of ``theta``.
+
+        Parameters
+        ----------
+        theta : array-like of shape (n_params,) or (n, n_params)
+        rng : Generator, int or None
+
+        Returns
+        -------
+        data : ndarray of shape (...) or (n, ...)
+        """
+        rows, single = self._check_theta(theta)
+        rng = np.random.default_rng(rng)
+        data = self._call(self._simulator, "simulator", rows, rng)
+        return data[0] if single else data
+
+    def log_likelihood(self, theta: Any, x: Any) -> Any:
+        """Return the log likelihood of one observation, up to a term free of ``theta``.
+
+        Parameters
+        ----------
+        theta : array-like of shape (n_params,) or (n, n_params)
+        x : array-like
+            One observation.
+
+        Returns
+        -------
+        log_likelihood : float or ndarray of shape (n,)
+        """
+        rows, single = self._check_theta(theta)
+        values = self._likelihood(rows, self._check_observation(x))
+        return values[0] if single else values
+
+    def log_posterior(self, theta: Any, x: Any) -> Any:
+        """Return the log prior plus the log likelihood; it is not normalised.
+
+        Parameters
+        ----------
+        theta : array-like of shape (n_params,) or (n, n_params)
+        x : array-like
+            One observation.
+
+        Returns
+        -------
+        log_posterior : float or ndarray of shape (n,)
+            ``-inf`` outside the support.
+        """
+        rows, single = self._check_theta(theta)
+        x = self._check_observation(x)
+        self._require_likelihood()
+        values = np.array(self._prior.log_prob(rows), dtype=float)
+        values[
+            np.any((rows < self.bounds[:, 0]) | (rows > self.bounds[:, 1]), 1)
+        ] = -np.inf
+        inside = values > -np.inf
+        if inside.any():
+            values[inside] += self._likelihood(rows[inside], x)
+        return values[0] if single else values
+
+    def grad_log_posterior(self, theta: Any, x: Any) -> Array:
+        """Return the gradient of `log_posterior` with respect to ``theta``.
+
+        Parameters
+        ----------
+        theta : array-like of shape (n_params,) or (n, n_params)
+        x : array-like
+            One observation.
+
+        Returns
+        -------
+        gradient : ndarray shaped like ``theta``
+            It has no meaning outside the support.
+        """
+        rows, single = self._check_theta(theta)
+        x = self._check_observation(x)
+        if self._gradient is None:
+            gradient = self._differentiate(rows, x)
+        else:
+            gradient = self._call(self._gradient, "grad_log_posterior", rows, x)
+        return gradient.reshape(rows.shape[single:])
+
+    def reference_posterior(
+        self, x: Any, n_draws: int = 10_000, random_state: RandomState = None
+    ) -> Array:
+        """Return independent draws from the posterior given ``x``.
+
+        Parameters
+        ----------
+        x : array-like
+            One observation.
+        n_draws : int, default=10_000
+        random_state : int, Generator, RandomState or None
+
+        Returns
+        -------
+        draws : ndarray of shape (n_draws, n_params)
+
+        Raises
+        ------
+        RuntimeError
+            If the sampler cannot confirm that it has converged.
+        """
+        x = self._check_observation(x)
+        n_draws = check_count(n_draws, "n_draws")
+        rng = make_rng(random_state, "reference_posterior")
+        if self._reference is None:
+            self._require_likelihood()
+            raise NotImplementedError("The general reference sampler is not ready.")
+        draws = as_floats(self._reference(x, n_draws, rng), "The reference")
+        if draws.shape != (n_draws, len(self.bounds)) or not np.isfinite(draws).all():
+            raise ValueError(
+                f"reference must return finite draws of shape "
+                f"{(n_draws, len(self.bounds))}; got shape {draws.shape}."
+            )
+        return draws
+
+    @cached_property
+    def _cases(self) -> tuple[Array, Array | None]:
+        """Simulate the fixed observations on first use, since that may be slow."""
+        rng = make_rng(0, f"observations of {self.name}")
+        data, theta = [], []
+        for _ in range(20):
+            rows = self._prior.sample(_N_OBSERVATIONS, rng)
+            for row, x in zip(rows, self.simulator(rows, rng), strict=True):
+                if np.isfinite(x).all():
+                    theta.append(row)
+                    data.append(x)
+            if len(data) >= _N_OBSERVATIONS:
+                return np.array(data[:_N_OBSERVATIONS]), np.array(
+                    theta[:_N_OBSERVATIONS]
+                )
+        raise RuntimeError(
+            f"Nearly every simulation of task {self.name!r} holds NaN or infinity. "
+            "Mend the simulator, or pass observations= to Task."
+        )
+
+    def _check_cases(self, observations: Any, theta: Any) -> tuple[Array, Array | None]:
+        if observations is None or np.ndim(observations) == 0:
+            raise ValueError("observations must have one row for each observation.")
+        data = np.array([self._check_observation(x) for x in np.asarray(observations)])
+        if theta is None:
+            return data, None
+        theta = self._check_theta(theta)[0]
+        if len(theta) != len(data):
+            raise ValueError(
+                "observations and true_parameters must have one row for each "
+                f"observation; got shapes {data.shape} and {theta.shape}."
+            )
+        return data, theta
+
+    def _check_theta(self, theta: Any) -> tuple[Array, bool]:
+        """Return a float64 copy with one row for each point, and whether it was 1-D."""
+        names = self.parameter_names
+        labelled = any(
+            isinstance(label, str) for label in getattr(theta, "columns", ())
+        )
+        order = match_columns(theta, names, "theta") if labelled else slice(None)
+        values = as_floats(theta, "theta")
+        rows = np.array(values, dtype=float, ndmin=2)
+        if rows.shape[1:] != (len(names),):
+            raise ValueError(
+                f"theta must have shape ({len(names)},) or (n, {len(names)}) for task "
+                f"{self.name!r}; got {values.shape}."
+            )
+        return rows[:, order], values.ndim < 2
+
+    def _check_observation(self, x: Any) -> Array:
+        if self.data_shape is None:
+            return np.array(x)
+        shape = tuple(self.data_shape)
+        values = as_floats(x, "x").astype(float)
+        if values.shape not in (shape, (1, *shape)):
+            raise ValueError(
+                f"x must be one observation of shape {shape} for task {self.name!r}, "
+                f"such as task.observations[0]; got shape {values.shape}."
+            )
+        if not np.isfinite(values).all():
+            raise ValueError("x must be finite; it holds NaN or infinity.")
+        return values.reshape(shape)
+
+    def _require_likelihood(self) -> Callable[..., Any]:
+        if self._log_likelihood is None:
+            raise ValueError(
+                f"Task {self.name!r} has no log likelihood, so its posterior cannot be "
+                "computed. Judge draws by simulation, with skcalib.diagnose, or give "
+                "Task a log_likelihood."
+            )
+        return self._log_likelihood
+
+    def _likelihood(self, rows: Array, x: Array) -> Array:
+        values = self._call(self._require_likelihood(), "log_likelihood", rows, x)
+        if values.size != len(rows):
+            raise ValueError(
+                "log_likelihood must return one number for each theta; got shape "
+                f"{values.shape[1:]} for each. Sum the terms of the data points."
+            )
+        return values.astype(float).reshape(len(rows))
+
+    def _call(self, function: Any, name: str, rows: Array, argument: Any) -> Array:
+        """Apply one of the user's functions to every row."""
+        rows = rows.copy()  # The function may write to its argument.
+        if not self._vectorized:
+            return np.array([function(row, argument) for row in rows])
+        result = np.asarray(function(rows, argument))
+        if result.shape[:1] != (len(rows),):
+            raise ValueError(
+                f"With vectorized=True, {name} must return one row for each of the "
+                f"{len(rows)} rows of theta; got shape {result.shape}."
+            )
+        return result
+
+    def _differentiate(self, rows: Array, x: Array) -> Array:
+        """Take central differences, in steps that suit each parameter's units."""
+        sample = self._prior.sample(200, make_rng(0, "task"))
+        spread = np.subtract(*np.percentile(sample, [75, 25], axis=0))
+        room = np.minimum(rows - self.bounds[:, 0], self.bounds[:, 1] - rows)
+        steps = np.minimum(1e-6 * spread, 1e-4 * room)
+        steps = np.maximum(steps, 8 * np.spacing(np.abs(rows)))
+        gradient = np.empty_like(rows)
+        for j, unit in enumerate(np.eye(rows.shape[1])):
+            high, low = rows + steps * unit, rows - steps * unit
+            with np.errstate(invalid="ignore"):
+                rise = self.log_posterior(high, x) - self.log_posterior(low, x)
+            gradient[:, j] = rise / (high - low)[:, j]
+        return gradient
