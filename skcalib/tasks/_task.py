@@ -1,7 +1,7 @@
 """A model together with the means of computing its posterior."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from skcalib._core.settings import check_count
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import as_floats, check_names, match_columns
 from skcalib.interop._priors import as_prior
+from skcalib.tasks._reference import general_reference
+from skcalib.tasks._tempering import Target
 
 _N_OBSERVATIONS = 10
 
@@ -248,7 +250,8 @@ class Task:
         rng = make_rng(random_state, "reference_posterior")
         if self._reference is None:
             self._require_likelihood()
-            raise NotImplementedError("The general reference sampler is not ready.")
+            target = Target(self._prior, partial(self._likelihood, x=x), self.bounds)
+            return general_reference(target, n_draws, rng)
         draws = as_floats(self._reference(x, n_draws, rng), "The reference")
         if draws.shape != (n_draws, len(self.bounds)) or not np.isfinite(draws).all():
             raise ValueError(
