@@ -1,0 +1,135 @@
+"""The resampling engine: exact null laws for sums over simulations.
+
+A simulation's *members* are its truth and its draws. If the draws are exact, the
+members are exchangeable given the data, so any of them could have been the truth.
+Each simulation offers a few *candidates*, the truth first. A feature that treats all
+members alike is summed over a group of simulations, once for each candidate position;
+within a group these sums are exchangeable. A resample picks one position in each
+group. It is exact for any number of groups, and costs that number, not n_sims.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+from skcalib._core.blocks import row_blocks
+from skcalib._core.typing import Array
+
+
+def pick_candidates(
+    n_sims: int,
+    n_members: int,
+    n_candidates: int,
+    rng: np.random.Generator,
+    probability: Array | None = None,
+) -> Array:
+    """Return member indices (n_sims, at most n_candidates); column 0 is the truth, 0.
+
+    If member j is the truth with ``probability[:, j]``, independent picks from that
+    law are exchangeable with it.
+    """
+    if probability is None:
+        n_others = min(n_candidates, n_members) - 1
+        order = np.arange(1, n_members, dtype=np.int32)
+        others = np.concatenate(
+            [
+                rng.permuted(np.tile(order, (rows.stop - rows.start, 1)), axis=1)[
+                    :, :n_others
+                ].copy()
+                for rows in row_blocks(n_sims, n_members)
+            ]
+        )
+    else:
+        others = np.array(
+            [rng.choice(n_members, n_candidates - 1, p=p) for p in probability]
+        )
+    return np.pad(others, [(0, 0), (1, 0)])
+
+
+class Resampler:
+    """Sums features over simulations, for the truths and for each resample."""
+
+    def __init__(
+        self, n_sims: int, n_candidates: int, n_resamples: int, rng: np.random.Generator
+    ) -> None:
+        # About a thousand sums fix the null variance well enough to cost no power.
+        n_groups = min(n_sims, int(np.clip(1024 // n_candidates, 16, 128)))
+        self.groups = [slice(g, None, n_groups) for g in range(n_groups)]
+        self.n_resamples = n_resamples
+        picks = rng.integers(n_candidates, size=(n_resamples + 1, n_groups))
+        picks[0] = 0
+        self._selection = sparse.csr_array(
+            (
+                np.ones(picks.size, dtype=np.float32),
+                (picks + n_candidates * np.arange(n_groups)).ravel(),
+                np.arange(0, picks.size + 1, n_groups),
+            ),
+            shape=(n_resamples + 1, n_groups * n_candidates),
+        )
+
+    def sums(self, feature: Callable[[slice], Array]) -> Array:
+        """Sum ``feature(rows)``, (n_rows, n_candidates, ...), within each group."""
+        return np.stack([feature(rows).sum(axis=0) for rows in self.groups])
+
+    def products(self, left: Array, right: Array) -> Array:
+        """Sum the product of each left column with each right one within each group.
+
+        ``right`` is (n_sims, n_candidates, k). ``left`` is the same or, if it is a
+        property of the simulation, (n_sims, k).
+        """
+        left = left[:, None] if left.ndim == 2 else left
+        return np.stack(
+            [
+                np.ascontiguousarray(left[rows].transpose(1, 2, 0))
+                @ right[rows].swapaxes(0, 1)
+                for rows in self.groups
+            ]
+        )
+
+    def z_scores(self, sums: Array) -> Array:
+        """Standardise group sums; row 0 is observed and the rest are resamples.
+
+        A sum that a few members dominate has heavy tails, and would take over the
+        null maximum. It is shrunk to the normal deviate of a Poisson law with its
+        kurtosis (the rate function of Bennett, 1962).
+        """
+        n_groups, n_candidates = sums.shape[:2]
+        table = sums.reshape(n_groups, n_candidates, -1).astype(np.float32)
+        table -= table.mean(axis=1, keepdims=True)
+        squares = table**2
+        variances = squares.mean(axis=1)
+        cumulant = np.einsum("gck,gck->k", squares, squares) / n_candidates
+        cumulant -= 3 * np.sum(variances**2, axis=0)
+        # Features are of order 1, so a smaller variance is rounding error.
+        variance = variances.sum(axis=0)
+        variance[variance < 1e-5] = np.inf
+        z = self._selection @ table.reshape(n_groups * n_candidates, -1)
+        z /= np.sqrt(variance)
+        excess = cumulant / variance**2 - 0.03
+        heavy = np.flatnonzero(excess > 0.003)
+        jump = np.sqrt(excess[heavy])
+        u = np.abs(z[:, heavy]) * jump
+        deviance = np.maximum(2 * ((1 + u) * np.log1p(u) - u), 0)
+        z[:, heavy] = np.copysign(np.sqrt(deviance) / jump, z[:, heavy])
+        return z.reshape(len(z), *sums.shape[2:])
+
+
+def pvalues(observed: Array, resampled: Array) -> Array:
+    """Return the share of ``resampled``, the observed row included, that is as large.
+
+    Ties, and values that only rounding separates, count against rejection.
+    """
+    slack = 1e-5 * (1 + np.abs(observed))
+    return np.mean(resampled >= observed - slack, axis=0)
+
+
+def tail_scale(statistic: Array) -> tuple[float, float]:
+    """Fit an exponential tail to a chi-squared-like statistic and its resamples.
+
+    ``(statistic - origin) / unit`` approximates minus the log p-value, and has no
+    floor, unlike a resampled p-value. All rows are treated alike, so tests stay exact.
+    """
+    low, high = np.quantile(statistic, [0.8, 0.98])
+    unit = max((high - low) / np.log(10), 1.5)
+    return low - unit * np.log(5), unit
