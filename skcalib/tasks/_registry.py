@@ -5,9 +5,13 @@ from typing import Any
 
 from skcalib._core.settings import check_option
 from skcalib.tasks._bernoulli_glm import bernoulli_glm, bernoulli_glm_raw
+from skcalib.tasks._bivariate_ou import bivariate_ou
 from skcalib.tasks._gaussian_linear import gaussian_linear, gaussian_linear_uniform
 from skcalib.tasks._gaussian_mixture import gaussian_mixture
 from skcalib.tasks._lotka_volterra import lotka_volterra
+from skcalib.tasks._lotka_volterra_sde import lotka_volterra_sde
+from skcalib.tasks._mapk import mapk
+from skcalib.tasks._ou import ou
 from skcalib.tasks._sir import sir
 from skcalib.tasks._slcp import slcp, slcp_distractors
 from skcalib.tasks._task import Task
@@ -24,6 +28,10 @@ _TASKS: dict[str, Callable[..., Task]] = {
     "two_moons": two_moons,
     "sir": sir,
     "lotka_volterra": lotka_volterra,
+    "ou": ou,
+    "bivariate_ou": bivariate_ou,
+    "lotka_volterra_sde": lotka_volterra_sde,
+    "mapk": mapk,
 }
 
 
