@@ -1,0 +1,135 @@
+"""The archive behind every ``save`` and ``load``: JSON and arrays, with no pickle."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+from uuid import uuid4
+from zipfile import ZipFile
+
+import numpy as np
+from numpy.lib.format import read_array, write_array
+
+from skcalib._core.typing import Array
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+VERSION = 1
+_HEADER = "skcalib.json"
+
+
+def encode(value: Any, arrays: list[Array], name: str = "content") -> Any:
+    """Turn a value into strict JSON, moving its arrays to the end of ``arrays``."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biufcU":
+        arrays.append(value)
+        return {"array": len(arrays) - 1}
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not np.isfinite(value):
+        return {"float": str(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {"dict": {key: encode(item, arrays, key) for key, item in value.items()}}
+    if isinstance(value, list | tuple):
+        items = [encode(item, arrays, name) for item in value]
+        return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, np.ndarray) and all(isinstance(x, str) for x in value.flat):
+        return encode(value.astype(str), arrays, name)
+    raise TypeError(
+        f"Cannot save {name}, which is a {type(value).__name__}: files hold only "
+        "numbers, text and arrays, so that opening one runs no code."
+    )
+
+
+def decode(value: Any, arrays: list[Array]) -> Any:
+    """Undo ``encode``."""
+    if isinstance(value, list):
+        return [decode(item, arrays) for item in value]
+    if not isinstance(value, dict):
+        return value
+    ((kind, held),) = value.items()
+    if kind == "array":
+        return arrays[held]
+    if kind == "dict":
+        return {key: decode(item, arrays) for key, item in held.items()}
+    return {"float": float, "tuple": tuple}[kind](decode(held, arrays))
+
+
+@contextmanager
+def atomic_file(path: FilePath) -> Iterator[IO[bytes]]:
+    """Write a file that takes the place of ``path`` only once it is complete."""
+    path = Path(path).expanduser()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_archive(path: FilePath, kind: str, content: Mapping[str, Any]) -> None:
+    """Save nested dicts, lists and tuples of arrays, numbers, text and None.
+
+    ``kind`` names the class that can load the file. Anything else in ``content``
+    raises a TypeError that names its key, and nothing is written.
+    """
+    arrays: list[Array] = []
+    header = {"version": VERSION, "kind": kind, "content": encode(content, arrays)}
+    with atomic_file(path) as file, ZipFile(file, "w") as archive:
+        archive.writestr(_HEADER, json.dumps(header, indent=1))
+        for number, array in enumerate(arrays):
+            with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
+                write_array(member, array, allow_pickle=False)
+
+
+@contextmanager
+def read_archive(path: FilePath, kind: str) -> Iterator[dict[str, Any]]:
+    """Yield the content of a file of the given ``kind``.
+
+    Rebuild the object inside the ``with`` block: a missing key or a bad value there
+    is then reported as a damaged file.
+    """
+    with Path(path).expanduser().open("rb") as file:
+        with _reporting_damage(path):
+            archive = ZipFile(file)
+            header = json.loads(archive.read(_HEADER))
+            is_newer, held = header["version"] > VERSION, header.get("kind")
+        if is_newer:
+            raise ValueError(
+                f"{path} has format version {header['version']}, which is newer than "
+                f"this skcalib reads (up to {VERSION}). Upgrade skcalib."
+            )
+        if held != kind:
+            raise ValueError(f"{path} holds a {held}, not a {kind}. Use {held}.load.")
+        with _reporting_damage(path):
+            n_arrays = len(archive.namelist()) - 1
+            arrays = [_read_member(archive, f"{j}.npy") for j in range(n_arrays)]
+            yield decode(header["content"], arrays)
+
+
+def _read_member(archive: ZipFile, name: str) -> Array:
+    with archive.open(name) as member:
+        array = read_array(member, allow_pickle=False)
+        if member.read(1):  # The checksum is only compared at the member's end.
+            raise ValueError(f"{name} is longer than its array")
+    return array
+
+
+@contextmanager
+def _reporting_damage(path: FilePath) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # Damage surfaces in zipfile and NumPy as nearly any.
+        raise ValueError(
+            f"{path} is damaged, or was not written by skcalib's save "
+            f"({type(error).__name__}: {error}). Copy or save it again."
+        ) from error

@@ -1,0 +1,312 @@
+"""One interface to the priors of SciPy, PyTorch and NumPyro, and to functions."""
+
+from collections.abc import Callable, Mapping
+from inspect import signature
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from skcalib._core.random import draw_seed
+from skcalib._core.typing import Array
+from skcalib._core.validation import check_names
+from skcalib.interop._containers import is_from, read_variables
+from skcalib.interop._torch import seeded_torch
+from skcalib.interop._variables import Elements, Layout, element_names, to_floats
+
+
+class Prior:
+    """A law over flat vectors of parameters.
+
+    A subclass defines ``sample``, and ``log_prob`` if it sets ``has_density``.
+    ``bounds`` is (n_params, 2), with infinities, or None if the support is unknown.
+    """
+
+    has_density: bool = False
+    bounds: Array | None = None
+    names: list[str] | None = None
+
+    def sample(self, n: int, rng: np.random.Generator) -> Array:
+        """Return draws (n, n_params), using no randomness but that of ``rng``."""
+        raise NotImplementedError
+
+    def log_prob(self, theta: Array) -> Array:
+        """Return the log density (n,) at theta (n, n_params); -inf off the support."""
+        raise TypeError(
+            "This needs the prior's density, and a prior given as a function has none. "
+            "Pass a SciPy or PyTorch distribution, or a list or dict of them."
+        )
+
+
+def as_prior(prior: Any) -> Prior:
+    """Adapt a distribution, a list or dict of them, or ``prior(rng) -> theta``."""
+    if isinstance(prior, Prior):
+        return prior
+    if isinstance(prior, Mapping):
+        return _Product(list(prior.values()), [str(name) for name in prior])
+    if isinstance(prior, list | tuple):
+        return _Product(list(prior), None)
+    if isinstance(prior, type):
+        raise TypeError(
+            f"The prior is the class {prior.__name__}; call it with its parameters."
+        )
+    if hasattr(prior, "sample") and is_from(prior, "torch"):
+        return _Torch(prior)
+    if hasattr(prior, "sample") and is_from(prior, "numpyro"):
+        return _NumPyro(prior)
+    if hasattr(prior, "support") and (hasattr(prior, "rvs") or hasattr(prior, "icdf")):
+        return _Univariate(prior)
+    if hasattr(prior, "rvs"):
+        return _Multivariate(prior)
+    if callable(prior):
+        return _Function(prior)
+    raise TypeError(
+        "A prior must be a SciPy, PyTorch or NumPyro distribution, a list or dict of "
+        f"them, or a function prior(rng) -> theta; got {type(prior).__name__}. For a "
+        "range, use scipy.stats.uniform(low, high - low)."
+    )
+
+
+class _Distribution(Prior):
+    """A library's distribution, one draw of which has some ``shape``."""
+
+    has_density = True
+    shape: tuple[int, ...]
+
+    def __init__(self, distribution: Any) -> None:
+        self.distribution = distribution
+
+    def sample(self, n: int, rng: np.random.Generator) -> Array:
+        draws = to_floats(self._sample(n, rng), "The prior's draws")
+        return draws.astype(np.float64).reshape(n, prod(self.shape))
+
+    def log_prob(self, theta: Array) -> Array:
+        theta = _check_width(theta, prod(self.shape))
+        if not len(theta):
+            return np.empty(0)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            terms = np.asarray(self._log_prob(theta.reshape(-1, *self.shape)), float)
+            total = terms.reshape(len(theta), -1).sum(axis=1)
+        return np.where(np.isnan(total), -np.inf, total)
+
+    def _sample(self, n: int, rng: np.random.Generator) -> Any:
+        raise NotImplementedError
+
+    def _log_prob(self, theta: Array) -> Any:
+        raise NotImplementedError
+
+    def _set_bounds(self, low: Any, high: Any) -> None:
+        ends = [np.broadcast_to(end, self.shape).ravel() for end in (low, high)]
+        self.bounds = np.column_stack(ends).astype(np.float64)
+
+
+class _Univariate(_Distribution):
+    """SciPy's frozen and new-style distributions, with scalar or array arguments."""
+
+    def __init__(self, distribution: Any) -> None:
+        super().__init__(distribution)
+        low, high = distribution.support()
+        if np.isnan(low).any():
+            raise ValueError(
+                "A distribution in the prior has invalid parameters, such as a scale "
+                "that is not positive."
+            )
+        self.shape = np.broadcast_shapes(np.shape(low), np.shape(high))
+        self._set_bounds(low, high)
+
+    def _sample(self, n: int, rng: np.random.Generator) -> Any:
+        if hasattr(self.distribution, "rvs"):
+            return self.distribution.rvs(size=(n, *self.shape), random_state=rng)
+        return self.distribution.sample(n, rng=rng)
+
+    def _log_prob(self, theta: Array) -> Any:
+        # New-style distributions have both logpdf and logpmf, so ask for the kind.
+        kinds = type(getattr(self.distribution, "dist", self.distribution)).__mro__
+        if any("discrete" in kind.__name__.lower() for kind in kinds):
+            return self.distribution.logpmf(theta)
+        return self.distribution.logpdf(theta)
+
+
+class _Multivariate(_Distribution):
+    """SciPy's distributions of vectors and matrices."""
+
+    def __init__(self, distribution: Any) -> None:
+        super().__init__(distribution)
+        self.shape = np.shape(self._sample(2, np.random.default_rng(0)))[1:]
+        self.has_density = any(hasattr(distribution, f) for f in ("logpdf", "logpmf"))
+        kind = type(distribution).__name__
+        self._unbounded = kind.startswith(("multivariate_normal", "multivariate_t"))
+        if self._unbounded:
+            self._set_bounds(-np.inf, np.inf)
+        elif kind == "dirichlet_frozen":
+            self._set_bounds(0, 1)
+
+    def _sample(self, n: int, rng: np.random.Generator) -> Any:
+        return self.distribution.rvs(size=n, random_state=rng)
+
+    def _log_prob(self, theta: Array) -> Any:
+        if not self.has_density:
+            return Prior.log_prob(self, theta)
+        density = getattr(self.distribution, "logpdf", None) or self.distribution.logpmf
+        if self._unbounded:
+            return density(theta)
+        # The others disagree on the axis of a batch, and raise outside their support.
+        values = np.full(len(theta), -np.inf)
+        for i, point in enumerate(theta):
+            try:
+                values[i] = np.squeeze(density(point))
+            except ValueError:
+                continue
+        return values
+
+
+class _Torch(_Distribution):
+    """PyTorch's distributions, and those of sbi."""
+
+    def __init__(self, distribution: Any) -> None:
+        super().__init__(distribution)
+        self._example = self._sample(2, np.random.default_rng(0)).detach()
+        self.shape = tuple(self._example.shape[1:])
+        self._set_bounds(*_constraint_bounds(distribution.support))
+
+    def _sample(self, n: int, rng: np.random.Generator) -> Any:
+        with seeded_torch(rng):
+            return self.distribution.sample((n,))
+
+    def _log_prob(self, theta: Array) -> Any:
+        example = self._example
+        points = (
+            example if example.is_floating_point() else example.float()
+        ).new_tensor(theta)
+        # PyTorch raises outside the support.
+        inside = self.distribution.support.check(points).reshape(len(theta), -1).all(1)
+        values = np.full(len(theta), -np.inf)
+        if inside.any():
+            terms = to_floats(self.distribution.log_prob(points[inside]), "log_prob")
+            values[inside.cpu().numpy()] = terms.reshape(int(inside.sum()), -1).sum(1)
+        return values
+
+
+class _NumPyro(_Distribution):
+    """NumPyro's distributions."""
+
+    def __init__(self, distribution: Any) -> None:
+        super().__init__(distribution)
+        self.shape = tuple(distribution.shape())
+        self._set_bounds(*_constraint_bounds(distribution.support))
+
+    def _sample(self, n: int, rng: np.random.Generator) -> Any:
+        from jax.random import PRNGKey
+
+        return np.asarray(self.distribution.sample(PRNGKey(draw_seed(rng)), (n,)))
+
+    def _log_prob(self, theta: Array) -> Any:
+        inside = np.reshape(self.distribution.support(theta), (len(theta), -1)).all(1)
+        values = np.full(len(theta), -np.inf)
+        if inside.any():
+            terms = np.asarray(self.distribution.log_prob(theta[inside]))
+            values[inside] = terms.reshape(inside.sum(), -1).sum(axis=1)
+        return values
+
+
+def _constraint_bounds(support: Any) -> tuple[Any, Any]:
+    """Return the ends of the box around a PyTorch or NumPyro constraint."""
+    if hasattr(support, "base_constraint"):
+        return _constraint_bounds(support.base_constraint)
+    if hasattr(support, "cseq"):  # Constraints side by side, as sbi combines priors.
+        ends = [
+            [np.broadcast_to(np.ravel(end), n) for end in _constraint_bounds(part)]
+            for part, n in zip(support.cseq, support.lengths, strict=True)
+        ]
+        low, high = np.concatenate(ends, axis=1)
+        return low, high
+    if type(support).__name__ in ("_Simplex", "_Boolean"):
+        return 0.0, 1.0
+    return (
+        to_floats(getattr(support, "lower_bound", -np.inf), "lower_bound"),
+        to_floats(getattr(support, "upper_bound", np.inf), "upper_bound"),
+    )
+
+
+class _Function(Prior):
+    """A user's ``prior(rng)``, which returns a number, an array or a dict of them."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        try:
+            signature(function).bind(None)
+        except TypeError as error:
+            raise TypeError(
+                "A prior function is called as prior(rng), with a numpy Generator, and "
+                f"returns one theta; {error}."
+            ) from None
+        self.function = function
+        example = read_variables(function(np.random.default_rng(0)), ())
+        self._layout = Layout.from_variables(example)
+        self.names = self._layout.names
+        self.shape = next(iter(example.values()))[1].shape or ()
+        self._size = sum(values.size for values, _ in example.values())
+        if self.names is not None:
+            self.shape = (self._size,)
+
+    def sample(self, n: int, rng: np.random.Generator) -> Array:
+        theta = np.empty((n, self._size))
+        for row in theta:
+            value = self.function(rng)
+            if self.names is None:
+                value = to_floats(value, "theta").ravel()
+            else:
+                value = self._layout.gather(read_variables(value, ()))
+            if value.size != self._size:
+                raise ValueError(
+                    "A prior function must always return the same number of "
+                    f"parameters; got {self._size} and then {value.size}."
+                )
+            row[:] = value
+        return theta
+
+
+class _Product(Prior):
+    """Independent priors side by side."""
+
+    def __init__(self, priors: list[Any], keys: list[str] | None) -> None:
+        if not priors:
+            raise ValueError("The prior is empty; it needs at least one distribution.")
+        self.parts = [as_prior(prior) for prior in priors]
+        sizes = [part.sample(1, np.random.default_rng(0)).size for part in self.parts]
+        self._ends = np.cumsum(sizes)
+        self.has_density = all(part.has_density for part in self.parts)
+        if any(part.bounds is not None for part in self.parts):
+            self.bounds = np.concatenate(
+                [
+                    [[-np.inf, np.inf]] * size if part.bounds is None else part.bounds
+                    for part, size in zip(self.parts, sizes, strict=True)
+                ]
+            )
+        names: list[str] = []
+        for j, (part, size) in enumerate(zip(self.parts, sizes, strict=True)):
+            elements = Elements(getattr(part, "shape", (size,)))
+            names += element_names(keys[j], elements) if keys else part.names or []
+        if len(names) == sum(sizes):
+            self.names = check_names(None, names, len(names))
+
+    def sample(self, n: int, rng: np.random.Generator) -> Array:
+        return np.hstack([part.sample(n, rng) for part in self.parts])
+
+    def log_prob(self, theta: Array) -> Array:
+        columns = np.hsplit(_check_width(theta, self._ends[-1]), self._ends[:-1])
+        terms = np.array(
+            [p.log_prob(c) for p, c in zip(self.parts, columns, strict=True)]
+        )
+        # One factor may be infinite where another is zero.
+        terms[:, np.isneginf(terms).any(axis=0)] = -np.inf
+        return terms.sum(axis=0)
+
+
+def _check_width(theta: Any, n_params: int) -> Array:
+    theta = np.asarray(theta, dtype=np.float64)
+    if theta.ndim != 2 or theta.shape[1] != n_params:
+        raise ValueError(
+            f"The prior has {n_params} parameter(s), so theta must have shape "
+            f"(n, {n_params}); got {theta.shape}."
+        )
+    return theta

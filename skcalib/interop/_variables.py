@@ -1,0 +1,211 @@
+"""Named variables, and the matching of their elements between two containers."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from skcalib._core.typing import Array
+from skcalib._core.validation import as_floats, check_names
+
+UNNAMED = ""
+_BRACKETS = re.compile(r"(.+?)\[(.+)\]")
+_DOTS = re.compile(r"([A-Za-z_]\w*)\.(\d+(?:\.\d+)*)")  # As in Stan's CSV files.
+
+Index = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Elements:
+    """Which elements of a variable a container holds, in the container's order.
+
+    An array has a ``shape``, the columns of a table have ``labels``, and an xarray
+    variable has a shape, ``dims`` and perhaps labels.
+    """
+
+    shape: tuple[int, ...] | None = None
+    labels: tuple[Index, ...] | None = None
+    dims: tuple[str, ...] = ()
+
+    def indices(self) -> list[Index]:
+        """Return each element's label, or else its position counting from 0."""
+        return self.positions() if self.labels is None else list(self.labels)
+
+    def positions(self) -> list[Index]:
+        """Return each element's position counting from 0; none if that is unknown."""
+        if self.shape is not None:
+            return [tuple(map(str, index)) for index in np.ndindex(self.shape)]
+        labels = self.labels or ()
+        parts = {part for label in labels for part in label}
+        if not all(part.isdecimal() for part in parts):
+            return []
+        first = "0" not in parts
+        return [tuple(str(int(part) - first) for part in label) for label in labels]
+
+    def __str__(self) -> str:
+        if self.labels is None:
+            return f"shape {self.shape}"
+        shown = [f"[{','.join(label)}]" for label in self.labels[:4]]
+        more = ", ..." if len(self.labels) > 4 else ""
+        return f"{len(self.labels)} element(s) {', '.join(shown)}{more}"
+
+
+# Each variable's values have its elements along their last axis.
+Variables = dict[str, tuple[Array, Elements]]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The parameters that are wanted, and their order."""
+
+    variables: dict[str, Elements]
+    names: list[str] | None = None
+    order: list[int] | None = None  # Where columns of variables are interleaved.
+
+    @classmethod
+    def from_names(cls, names: Sequence[str]) -> "Layout":
+        """Group names such as ``beta[0]`` into variables."""
+        names = check_names(None, names, len(names))
+        groups = group_columns(names)
+        columns = [j for positions, _ in groups.values() for j in positions]
+        return cls(
+            {name: elements for name, (_, elements) in groups.items()},
+            names,
+            None if columns == sorted(columns) else np.argsort(columns).tolist(),
+        )
+
+    @classmethod
+    def from_variables(cls, found: Variables) -> "Layout":
+        """Take every element of some variables, in their order."""
+        variables = {name: elements for name, (_, elements) in found.items()}
+        if UNNAMED in variables:
+            return cls(variables)
+        names = [n for name, e in variables.items() for n in element_names(name, e)]
+        return cls(variables, check_names(None, names, len(names)))
+
+    @property
+    def wanted(self) -> list[str] | None:
+        """The names of the variables to read, or None for all."""
+        return None if self.names is None else list(self.variables)
+
+    def gather(self, found: Variables, *, hint: str = "") -> Array:
+        """Return the wanted parameters, in order, along the last axis."""
+        if UNNAMED in found or self.names is None:
+            return self._gather_unnamed(found, hint)
+        columns = []
+        for name, wanted in self.variables.items():
+            values, held = found[name]
+            positions = slice(None) if wanted == held else _match(wanted, held)
+            if positions is None:
+                raise ValueError(
+                    f"{name!r} has {wanted} among the parameters, but {held} in each "
+                    f"draw. {hint}"
+                )
+            columns.append(values[..., positions])
+        if len({column.shape[:-1] for column in columns}) > 1:
+            shapes = [column.shape[:-1] for column in columns]
+            raise ValueError(
+                "Every variable needs the same number of simulations and of draws; got "
+                f"{dict(zip(self.variables, shapes, strict=True))}."
+            )
+        values = np.concatenate(columns, axis=-1)
+        return values if self.order is None else values[..., self.order]
+
+    def _gather_unnamed(self, found: Variables, hint: str) -> Array:
+        if "theta" in self.variables and "theta" in found:
+            found = {"theta": found["theta"]}
+        if len(found) != 1:
+            raise ValueError(
+                f"The draws hold the variables {list(found)}, but the parameters have "
+                "no names to match them with. Pass parameter_names=, or give the truth "
+                "or the prior as a dict."
+            )
+        ((values, held),) = found.values()
+        if held.shape is None and (positions := held.positions()):
+            numbers = [tuple(map(int, position)) for position in positions]
+            values = values[..., sorted(range(len(numbers)), key=numbers.__getitem__)]
+        size = sum(len(elements.indices()) for elements in self.variables.values())
+        shapes = [_squeeze(e.shape or ()) for e in self.variables.values()]
+        shape = _squeeze(held.shape or ())
+        if (size and values.shape[-1] != size) or (
+            len(shape) > 1 and [shape] != shapes
+        ):
+            expected = f"{size} parameter(s)" if size else "a vector of parameters"
+            raise ValueError(f"Each draw must hold {expected}; got {held}. {hint}")
+        return values
+
+
+def to_floats(values: Any, name: str) -> Array:
+    """Return a float array; quick enough to call once for each simulation."""
+    if type(values) is np.ndarray and values.dtype.char in "df":
+        return values
+    if np.isscalar(values) or getattr(values, "ndim", None) == 0:
+        return np.asarray(float(values.item() if hasattr(values, "item") else values))
+    return as_floats(values, name)
+
+
+def element_names(name: str, elements: Elements) -> list[str]:
+    """Name a variable's elements ``name[i,j]``; a lone number keeps the bare name."""
+    indices = elements.indices()
+    if len(indices) == 1 and elements.shape is not None:
+        return [name]
+    return [f"{name}[{','.join(index)}]" if index else name for index in indices]
+
+
+def group_columns(columns: Sequence[str]) -> dict[str, tuple[list[int], Elements]]:
+    """Return the positions and elements of each variable among a table's columns."""
+    groups: dict[str, dict[int, Index]] = {}
+    for position, column in enumerate(columns):
+        name, index = column, list[str]()
+        if found := _BRACKETS.fullmatch(column):
+            name, index = found[1], found[2].split(",")
+        elif found := _DOTS.fullmatch(column):
+            name, index = found[1], found[2].split(".")
+        groups.setdefault(name, {})[position] = tuple(part.strip() for part in index)
+    return {
+        name: (list(group), Elements(labels=tuple(group.values())))
+        for name, group in groups.items()
+    }
+
+
+def _squeeze(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(length for length in shape if length != 1)
+
+
+def _match(wanted: Elements, held: Elements) -> list[int] | None:
+    """Find each wanted element among those held, or return None if that is unsure."""
+    labels, positions = held.indices(), held.positions()
+    if len(set(labels)) < len(labels):
+        return None
+    if wanted.dims != held.dims and sorted(wanted.dims) == sorted(held.dims):
+        axes = [held.dims.index(dim) for dim in wanted.dims]
+        labels = [tuple(label[axis] for axis in axes) for label in labels]
+        positions = [tuple(index[axis] for axis in axes) for index in positions]
+    same_size = len(wanted.indices()) == len(labels)
+    if wanted.labels and held.labels and (same_size or wanted.shape is None):
+        found = _lookup(wanted.indices(), labels)
+        # Only numbered columns may differ in their labels: Stan counts from 1.
+        if found is not None or (wanted.shape and held.shape):
+            return found
+    if same_size:
+        return _lookup(_drop_fixed(wanted.positions()), _drop_fixed(positions))
+    if wanted.shape is None and any("0" in label for label in wanted.indices()):
+        return _lookup(wanted.indices(), labels)
+    return None
+
+
+def _drop_fixed(positions: list[Index]) -> list[Index]:
+    """Leave out axes of length one, which libraries add and drop freely."""
+    axes = [
+        j for j, axis in enumerate(zip(*positions, strict=False)) if {*axis} != {"0"}
+    ]
+    return [tuple(position[j] for j in axes) for position in positions]
+
+
+def _lookup(wanted: list[Index], held: list[Index]) -> list[int] | None:
+    where = {index: position for position, index in enumerate(held)}
+    if wanted and all(index in where for index in wanted):
+        return [where[index] for index in wanted]
+    return None
