@@ -1,0 +1,147 @@
+"""The calls of a user's simulator and sampler, as they run on a worker."""
+
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from inspect import signature
+from traceback import format_exception
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.random import PCG64, Generator
+
+from skcalib._core.typing import Array
+from skcalib.interop._draws import read_fits
+from skcalib.interop._samplers import as_posterior, layout_of
+from skcalib.interop._variables import to_floats
+
+
+class Unit(NamedTuple):
+    """Consecutive simulations that share a call: one, unless it is vectorized."""
+
+    seeds: list[int]  # One for each simulation; the call gets the first.
+    theta: Array  # (n_sims, n_params)
+    data: list[Array] | None  # From an earlier stage, for a sampler on its own.
+
+
+@dataclass
+class Failed:
+    """Why a call gave no result; ``fatal`` if its output has the wrong form."""
+
+    stage: str
+    message: str
+    seed: int
+    fatal: bool = False
+    whole_batch: bool = False
+    cause: BaseException | None = None
+    trace: str = ""
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Many exceptions do not survive pickling, so a worker sends their text.
+        trace = "".join(format_exception(self.cause)) if self.cause else ""
+        return {**vars(self), "cause": None, "trace": trace}
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Runs a simulator, a sampler or, if neither is vectorized, both on a unit.
+
+    A call returns, for each simulation, ``[data]``, ``[draws]``, ``[data, draws]``
+    or a ``Failed``. It never raises, so finished neighbours are not lost with it.
+    """
+
+    simulator: Callable[..., Any] | None
+    sampler: Callable[..., Any] | None
+    vectorized: bool
+    names: tuple[str, ...]
+    isolate: bool  # Whether to look for the guilty rows of a batch that raises.
+
+    def __call__(self, unit: Unit) -> list[Any]:
+        seed, n_sims = unit.seeds[0], len(unit.seeds)
+        rng = Generator(PCG64(seed))
+        outputs: list[Any] = []
+        stage, reading = "simulator", False
+        try:
+            # Both functions get copies and their outputs are copied, so they may
+            # write to their input or return the same buffer every time.
+            if self.simulator is not None:
+                theta = unit.theta if self.vectorized else unit.theta[0]
+                data = self.simulator(theta.copy(), rng)
+                reading = True
+                outputs.append(self._read_data(data, n_sims))
+                if not np.isfinite(outputs[0]).all():
+                    return _check_data(outputs[0], seed)
+            elif unit.data is not None:
+                data = np.array(unit.data if self.vectorized else unit.data[0])
+            if self.sampler is not None:
+                stage, reading = "sampler", False
+                draws = self.sampler(data, rng)
+                reading = True
+                outputs.append(self._read_draws(draws, n_sims))
+        except Exception as error:
+            if self.isolate and n_sims > 1 and not reading:
+                return [self(_single(unit, i))[0] for i in range(n_sims)]
+            message = f"{type(error).__name__}: {error}"
+            return [Failed(stage, message, seed, reading, True, error)] * n_sims
+        rows = [[output[i] for output in outputs] for i in range(n_sims)]
+        if self.sampler is None:
+            return rows
+        return [_check_draws(row, seed) for row in rows]
+
+    def _read_data(self, data: Any, n_sims: int) -> Array:
+        """Return (n_sims, ...); a dict's values are laid end to end."""
+        if type(data) is not np.ndarray and isinstance(data, Mapping):
+            parts = [self._read_data(value, n_sims) for value in data.values()]
+            return np.hstack([part.reshape(n_sims, -1) for part in parts])
+        if data is None:
+            return np.full(n_sims, np.nan)
+        if hasattr(data, "detach") or isinstance(data, np.ma.MaskedArray):
+            data = to_floats(data, "data")
+        array = np.array(data)
+        if array.dtype.kind not in "biufc":
+            array = array.astype(np.float64)
+        if not self.vectorized:
+            return array[None]
+        if array.shape[:1] != (n_sims,):
+            raise ValueError(
+                f"With vectorized=True it must return one row for each of the {n_sims} "
+                f"rows of theta; got shape {array.shape}."
+            )
+        return array
+
+    def _read_draws(self, draws: Any, n_sims: int) -> Any:
+        if draws is None or (isinstance(draws, list) and not draws):
+            return [np.empty((0, len(self.names)))] * n_sims
+        if not self.vectorized:
+            return [as_posterior(draws, self.names)]
+        return deepcopy(read_fits(draws, layout_of(self.names), n_sims))
+
+
+def _check_data(data: Array, seed: int) -> list[Any]:
+    failed = Failed("simulator", "it returned None, NaN or infinity", seed)
+    return [[row] if np.isfinite(row).all() else failed for row in data]
+
+
+def _check_draws(row: list[Array], seed: int) -> list[Array] | Failed:
+    if len(row[-1]) and np.isfinite(row[-1]).all():
+        return row
+    found = "NaN or infinity" if len(row[-1]) else "no draws"
+    return Failed("sampler", f"it returned {found}", seed)
+
+
+def _single(unit: Unit, row: int) -> Unit:
+    rows = slice(row, row + 1)
+    return Unit(unit.seeds[rows], unit.theta[rows], unit.data and unit.data[rows])
+
+
+def check_function(function: Any, name: str, first: str) -> None:
+    """Refuse a function that cannot take ``(first, rng)`` before the run starts."""
+    try:
+        signature(function, follow_wrapped=False).bind(None, None)
+    except ValueError:  # Compiled functions may have no signature.
+        return
+    except TypeError as error:
+        raise TypeError(
+            f"The {name} is called as {name}({first}, rng), with a numpy Generator "
+            f"from which it takes all its randomness; {error}."
+        ) from None

@@ -1,0 +1,158 @@
+"""Send the unfinished simulations of a stage to the workers, and keep what returns."""
+
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+from tqdm import tqdm
+
+from skcalib._core.random import make_rng
+from skcalib._core.typing import Array
+from skcalib.simulation._calls import Failed, Stage, Unit
+from skcalib.simulation._checkpoint import Checkpoint
+from skcalib.simulation._failures import Failure, SimulationError
+from skcalib.simulation._parallel import map_unordered
+
+
+@dataclass
+class Run:
+    """The state of one call of ``simulate``."""
+
+    theta: Array
+    pieces: Checkpoint
+    batch_size: int
+    on_error: str
+    n_jobs: int | None
+    progress: bool
+    outputs: dict[str, dict[int, Array]] = field(default_factory=dict)
+    failures: dict[int, Failure] = field(default_factory=dict)
+
+    def complete(self, stage: Stage) -> None:
+        """Run a stage on every simulation that has not failed, unless it is stored."""
+        name = "sampler" if stage.simulator is None else "simulator"
+        functions = {"data": stage.simulator, "draws": stage.sampler}
+        columns = [self.outputs.setdefault(k, {}) for k, f in functions.items() if f]
+        todo = []
+        for key, rows in self._batches(stage, name):
+            if key in self.pieces and self._is_reusable(self.pieces[key]):
+                self._keep(columns, rows, _from_piece(self.pieces[key]))
+            else:
+                todo.append((key, rows))
+        units = self._units(name, [rows for _, rows in todo])
+        saving = self.pieces.folder is not None
+        results = map_unordered(stage, units, n_jobs=self.n_jobs, chunked=not saving)
+        n_sims = len(self.theta)
+        bar = tqdm(
+            desc="Sampling" if name == "sampler" else "Simulating",
+            total=n_sims,
+            initial=n_sims - sum(len(rows) for _, rows in todo),
+            unit="sim",
+            disable=not self.progress,
+        )
+        with bar, closing(results):
+            for position, outcomes in results:
+                key, rows = todo[position]
+                self._keep(columns, rows, outcomes)
+                if saving:
+                    self.pieces[key] = _to_piece(outcomes, stage.vectorized)
+                bar.update(len(rows))
+
+    def _batches(self, stage: Stage, name: str) -> list[tuple[str, list[int]]]:
+        """Return each call's rows, with a key that changes whenever its input would."""
+        n_sims = len(self.theta)
+        size = self.batch_size if stage.vectorized else 1
+        if size == 1 and name == "simulator":
+            return [(f"{name} {i}", [i]) for i in range(n_sims)]
+        batches = []
+        for start in range(0, n_sims, size):
+            span = range(start, min(start + size, n_sims))
+            rows = [i for i in span if i not in self.failures]
+            key = f"{name} {start}" if size == 1 else f"{name} {start}-{span.stop}"
+            if name == "sampler" and self.pieces.folder is not None:
+                # A batch of data that was redone need not equal the one it replaces.
+                data = b"".join(self.outputs["data"][i].tobytes() for i in rows)
+                key += f" {crc32(data):x}"
+            if rows:
+                batches.append((key, rows))
+        return batches
+
+    def _units(self, name: str, batches: list[list[int]]) -> list[Unit]:
+        rng = make_rng(self.pieces.seed, name)
+        seeds = rng.integers(2**63, size=len(self.theta)).tolist()
+        data = self.outputs["data"] if name == "sampler" else None
+        return [
+            Unit(
+                [seeds[i] for i in rows],
+                self.theta[rows[0] : rows[0] + 1]
+                if len(rows) == 1
+                else self.theta[rows],
+                None if data is None else [data[i] for i in rows],
+            )
+            for rows in batches
+        ]
+
+    def _is_reusable(self, piece: Any) -> bool:
+        """Tell whether to keep a piece; a run that raises retries recorded failures."""
+        return self.on_error == "record" or not any(
+            isinstance(outcome, Failed) for outcome in _from_piece(piece)
+        )
+
+    def _keep(
+        self, columns: list[dict[int, Array]], rows: list[int], outcomes: list[Any]
+    ) -> None:
+        for i, outcome in zip(rows, outcomes, strict=True):
+            if not isinstance(outcome, Failed):
+                for column, values in zip(columns, outcome, strict=True):
+                    column[i] = values
+            elif outcome.fatal or self.on_error == "raise":
+                error = self._error(outcome, i, rows)
+                raise error from outcome.cause
+            else:
+                theta = tuple(self.theta[i].tolist())
+                self.failures[i] = Failure(
+                    i, theta, outcome.seed, outcome.stage, outcome.message
+                )
+
+    def _error(self, failed: Failed, row: int, rows: list[int]) -> Exception:
+        if failed.fatal:
+            return ValueError(
+                f"The {failed.stage}'s output for simulation {row} cannot be used. "
+                + failed.message.partition(": ")[2]
+            )
+        which, theta = f"simulation {row}", self.theta[row]
+        if failed.whole_batch and len(rows) > 1:
+            which, theta = f"simulations {rows[0]} to {rows[-1]}", self.theta[rows]
+        shown = (
+            theta.tolist() if theta.ndim == 1 else np.array2string(theta, threshold=9)
+        )
+        error = SimulationError(
+            f"The {failed.stage} failed in {which}, with theta={shown} and "
+            f"seed={failed.seed}: {failed.message}\nTo repeat the call, pass "
+            'rng=np.random.default_rng(seed). With on_error="record", failures are '
+            "recorded and the run goes on."
+        )
+        error.theta, error.seed = theta.copy(), failed.seed
+        if failed.trace:
+            error.add_note(f"\nOn the worker:\n{failed.trace}")
+        return error
+
+
+def _to_piece(outcomes: list[Any], vectorized: bool) -> Any:
+    """Return what a checkpoint stores: a sound batch as one array, for speed."""
+    sound = vectorized and not any(isinstance(o, Failed) for o in outcomes)
+    if sound and len({outcome[0].shape for outcome in outcomes}) == 1:
+        return np.array([outcome[0] for outcome in outcomes])
+    return [
+        {"stage": o.stage, "message": o.message, "seed": o.seed}
+        if isinstance(o, Failed)
+        else o
+        for o in outcomes
+    ]
+
+
+def _from_piece(piece: Any) -> list[Any]:
+    if isinstance(piece, np.ndarray):
+        return [[row] for row in piece]
+    return [Failed(**o) if isinstance(o, dict) else o for o in piece]

@@ -1,0 +1,330 @@
+"""A table of simulations, one to a row."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from skcalib._core.settings import check_option
+from skcalib._core.storage import FilePath, read_archive, write_archive
+from skcalib._core.typing import Array
+from skcalib._core.validation import (
+    check_finite,
+    check_log_values,
+    check_names,
+    check_rows,
+    check_sample_weight,
+)
+from skcalib.interop._draws import read_fits, read_truth
+from skcalib.interop._lengths import stack_fits
+from skcalib.interop._variables import to_floats
+from skcalib.simulation._failures import ON_ERROR, Failure, report_failures
+
+_COLUMNS = ("theta", "data", "draws", "sample_weight", "log_ratio")
+
+
+class Simulations:
+    """Parameters, the data simulated from them, and posterior draws given those data.
+
+    ``simulate`` returns one. Build one yourself from simulations made elsewhere, and
+    join tables with ``+``. ``len`` counts the rows, and a slice, a mask or a list of
+    rows selects some.
+
+    Parameters
+    ----------
+    theta : array-like of shape (n_sims, n_params), DataFrame or dict
+        The parameters that generated each simulation.
+    data : array-like of shape (n_sims, ...), default=None
+        The simulated data.
+    draws : array-like of shape (n_sims, n_draws, n_params), default=None
+        Posterior draws, in any container that ``as_draws`` takes without ``axes``.
+    parameter_names : sequence of str, default=None
+        Names for the columns of theta, if it has none.
+    sample_weight : array-like of shape (n_sims,), default=None
+        Prior over proposal, if theta came from a proposal.
+    log_ratio : array-like of shape (n_sims, n_draws + 1), default=None
+        The log of proposal over prior at theta, then at each draw.
+    on_error : {"raise", "record"}, default="raise"
+        Whether a row whose data or draws hold NaN or infinity raises an error, or is
+        dropped from every array and listed in ``failures``.
+
+    Attributes
+    ----------
+    theta, data, draws, sample_weight, log_ratio : ndarray or None
+        As above. Data sets of unequal shape are held in a 1-D array of objects.
+    parameter_names : list of str
+        One name for each column of theta.
+    failures : list of Failure
+        The simulations that were dropped.
+
+    Examples
+    --------
+    >>> sims = Simulations({"mu": [0.1, 0.4]}, data=[[0.3], [0.2]])
+    >>> len(sims + Simulations({"mu": [0.7]}, data=[[0.9]]))
+    3
+    """
+
+    theta: Array
+    data: Any
+    draws: Any
+    sample_weight: Array | None
+    log_ratio: Array | None
+    parameter_names: list[str]
+    failures: list[Failure]
+
+    def __init__(
+        self,
+        theta: Any,
+        data: Any = None,
+        draws: Any = None,
+        *,
+        parameter_names: Sequence[str] | None = None,
+        sample_weight: Any = None,
+        log_ratio: Any = None,
+        on_error: str = "raise",
+    ) -> None:
+        check_option(on_error, "on_error", ON_ERROR)
+        self.theta, layout = read_truth(theta, parameter_names)
+        check_finite(self.theta, "theta")
+        n_sims, n_params = self.theta.shape
+        self.parameter_names = check_names(None, layout.names, n_params)
+        self.data = None if data is None else _check_data(data, n_sims)
+        fits = None if draws is None else read_fits(draws, layout, n_sims)
+        self.failures = self._find_failures(fits, on_error)
+        report_failures(self.failures, n_sims)
+        kept: Any = slice(None)
+        if self.failures:
+            kept = np.delete(np.arange(n_sims), [f.index for f in self.failures])
+        self.theta = self.theta[kept]
+        self.data = None if self.data is None else self.data[kept]
+        if isinstance(fits, list):
+            self.draws = stack_fits([fits[i] for i in np.arange(n_sims)[kept]])
+        else:
+            self.draws = None if fits is None else fits[kept]
+        self.sample_weight = self.log_ratio = None
+        if sample_weight is not None:
+            weight = check_rows(sample_weight, "sample_weight", n_sims)[kept]
+            self.sample_weight = check_sample_weight(weight, len(self))
+        if log_ratio is not None:
+            ratio = check_rows(log_ratio, "log_ratio", n_sims)[kept]
+            width = 1 if self.draws is None else self.draws.shape[1] + 1
+            self.log_ratio = check_log_values(ratio, "log_ratio", (len(self), width))
+
+    def _find_failures(self, fits: Any, on_error: str) -> list[Failure]:
+        failures = {}
+        for name, rows, stage in [
+            ("draws", fits, "sampler"),
+            ("data", self.data, "simulator"),
+        ]:
+            for i in _bad_rows(rows):
+                message = f"NaN or infinity in the {name}"
+                if on_error == "raise":
+                    raise ValueError(
+                        f"There is {message} of simulation {i} (counting from 0). Pass "
+                        'on_error="record" to drop failed simulations from every array.'
+                    )
+                theta = tuple(self.theta[i].tolist())
+                failures[i] = Failure(i, theta, None, stage, message)
+        return [failures[i] for i in sorted(failures)]
+
+    @classmethod
+    def _assemble(
+        cls, names: list[str], failures: list[Failure], **columns: Any
+    ) -> "Simulations":
+        """Build a table from arrays that have been checked already."""
+        sims = cls.__new__(cls)
+        vars(sims).update({name: columns.get(name) for name in _COLUMNS})
+        sims.parameter_names, sims.failures = list(names), failures
+        return sims
+
+    def _columns(self) -> dict[str, Array]:
+        columns = {name: getattr(self, name) for name in _COLUMNS}
+        return {name: values for name, values in columns.items() if values is not None}
+
+    def __len__(self) -> int:
+        return len(self.theta)
+
+    def __getitem__(self, rows: Any) -> "Simulations":
+        if isinstance(rows, int | np.integer):
+            rows = [rows]
+        columns = {name: values[rows] for name, values in self._columns().items()}
+        return self._assemble(self.parameter_names, list(self.failures), **columns)
+
+    def __add__(self, other: "Simulations") -> "Simulations":
+        if not isinstance(other, Simulations):
+            return NotImplemented
+        return self.concatenate([self, other])
+
+    def __repr__(self) -> str:
+        shapes = [f"{name}: {values.shape}" for name, values in self._columns().items()]
+        return f"<Simulations {', '.join(shapes)}, failures: {len(self.failures)}>"
+
+    @classmethod
+    def concatenate(cls, tables: Iterable["Simulations"]) -> "Simulations":
+        """Join tables of the same model, matching their parameters by name.
+
+        Fits of unequal length are thinned to the shortest, with a warning. If only
+        some tables have weights, the others are taken to come from the prior.
+
+        Parameters
+        ----------
+        tables : iterable of Simulations
+            The tables, in order.
+
+        Returns
+        -------
+        sims : Simulations
+            All their rows.
+        """
+        return join(list(tables))
+
+    def save(self, path: FilePath) -> None:
+        """Write the table to one file, which holds no pickle.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file's exact name. It is replaced only once the new one is complete.
+        """
+        content: dict[str, Any] = self._columns()
+        if self.data is not None and self.data.dtype == object:
+            content["data"] = list(self.data)
+        content["parameter_names"] = self.parameter_names
+        content["failures"] = [asdict(failure) for failure in self.failures]
+        write_archive(path, "Simulations", content)
+
+    @classmethod
+    def load(cls, path: FilePath) -> "Simulations":
+        """Read a file that ``save`` wrote; no code in it can run.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file.
+
+        Returns
+        -------
+        sims : Simulations
+            The table.
+        """
+        with read_archive(path, "Simulations") as content:
+            failures = [Failure(**failure) for failure in content.pop("failures")]
+            sims = cls(**content)
+        sims.failures = failures
+        return sims
+
+
+def stack_data(rows: Sequence[Array]) -> Array:
+    """Stack data sets, into a 1-D array of objects if their shapes differ."""
+    if len({row.shape for row in rows}) == 1:
+        return np.array(rows)
+    return np.fromiter(rows, object, len(rows))
+
+
+def _check_data(data: Any, n_sims: int) -> Array:
+    """Return (n_sims, ...), keeping integers as they are."""
+    if isinstance(data, list | tuple) or getattr(data, "dtype", None) == np.dtype("O"):
+        data = stack_data([_as_numbers(row) for row in data])
+    else:
+        data = _as_numbers(data)
+    if data.shape[:1] != (n_sims,):
+        raise ValueError(
+            f"data must have one row for each of the {n_sims} simulations; got shape "
+            f"{data.shape}."
+        )
+    return data
+
+
+def _as_numbers(values: Any) -> Array:
+    if not hasattr(values, "detach") and not isinstance(values, np.ma.MaskedArray):
+        array = np.asarray(values)
+        if array.dtype.kind in "biufc":
+            return array
+    return to_floats(values, "data")
+
+
+def _bad_rows(rows: Any) -> list[int]:
+    if rows is None:
+        return []
+    if isinstance(rows, np.ndarray) and rows.dtype != object:
+        finite = np.isfinite(rows).reshape(len(rows), prod(rows.shape[1:])).all(axis=1)
+        return np.flatnonzero(~finite).tolist()
+    return [i for i, row in enumerate(rows) if not np.isfinite(row).all()]
+
+
+def join(tables: list[Simulations]) -> Simulations:
+    """Concatenate tables; see ``Simulations.concatenate``."""
+    if not tables:
+        raise ValueError("There are no tables to join.")
+    names = tables[0].parameter_names
+    for name in ("data", "draws"):
+        if len({getattr(table, name) is None for table in tables}) > 1:
+            raise ValueError(f"Either all the tables must have {name}, or none.")
+    orders = [_column_order(table.parameter_names, names) for table in tables]
+    parts = list(zip(tables, orders, strict=True))
+    columns = {"theta": np.concatenate([t.theta[:, order] for t, order in parts])}
+    if tables[0].data is not None:
+        shapes = {
+            table.data.shape[1:] for table in tables if table.data.dtype != object
+        }
+        if len(shapes) > 1:
+            raise ValueError(f"The tables' data must have one shape; got {shapes}.")
+        columns["data"] = stack_data([row for table in tables for row in table.data])
+    if tables[0].draws is not None:
+        columns["draws"] = stack_fits([f for t, o in parts for f in t.draws[..., o]])
+    if any(table.sample_weight is not None for table in tables):
+        # Weights are known only up to a factor, which differs between proposals.
+        weights = [t.sample_weight for t in tables]
+        columns["sample_weight"] = np.concatenate(
+            [
+                np.ones(len(table)) if weight is None else weight / weight.mean()
+                for table, weight in zip(tables, weights, strict=True)
+            ]
+        )
+    known = [t.log_ratio is not None or t.sample_weight is None for t in tables]
+    if all(known) and any(table.log_ratio is not None for table in tables):
+        n_draws = columns["draws"].shape[1] if "draws" in columns else 0
+        columns["log_ratio"] = np.concatenate([_thin_ratio(t, n_draws) for t in tables])
+    failures, offset = [], 0
+    for table, order in parts:
+        for failure in table.failures:
+            theta = tuple(failure.theta[j] for j in order)
+            failures.append(replace(failure, index=failure.index + offset, theta=theta))
+        offset += len(table) + len(table.failures)
+    _warn_of_copies([table.theta[:, order] for table, order in parts])
+    return Simulations._assemble(names, failures, **columns)
+
+
+def _column_order(held: list[str], names: list[str]) -> list[int]:
+    if sorted(held) != sorted(names):
+        raise ValueError(
+            f"The tables must have the same parameters; got {names} and {held}. Name "
+            "the columns of an array with parameter_names=."
+        )
+    return [held.index(name) for name in names]
+
+
+def _thin_ratio(table: Simulations, n_draws: int) -> Array:
+    if table.log_ratio is None:
+        return np.zeros((len(table), n_draws + 1))
+    kept = np.arange(n_draws) * (table.log_ratio.shape[1] - 1) // max(n_draws, 1)
+    return table.log_ratio[:, [0, *(kept + 1)]]
+
+
+def _warn_of_copies(thetas: list[Array]) -> None:
+    """Warn of runs that had one seed, whose rows a test would count twice."""
+    # Values that recur within a table, or are whole, are those of a discrete prior.
+    theta = np.concatenate(thetas)
+    if any(len(np.unique(part, axis=0)) < len(part) for part in thetas):
+        return
+    n_copies = len(theta) - len(np.unique(theta, axis=0))
+    if n_copies and np.any(theta != np.round(theta)):
+        warnings.warn(
+            f"{n_copies} simulations repeat the parameters of another table, as runs "
+            "with the same random_state do. Tests need independent simulations: give "
+            "each run its own random_state.",
+            stacklevel=4,
+        )
