@@ -1,0 +1,21 @@
+"""Inference algorithms, as estimators."""
+
+from skcalib.inference._forest import RandomForestABC
+from skcalib.inference._neural import NLE, NPE, NRE
+from skcalib.inference._rejection import RejectionABC
+from skcalib.inference._sequential import SNLE, SNPE, SNRE
+from skcalib.inference._smc import SMCABC
+from skcalib.inference._synthetic import SyntheticLikelihood
+
+__all__ = [
+    "NLE",
+    "NPE",
+    "NRE",
+    "SMCABC",
+    "SNLE",
+    "SNPE",
+    "SNRE",
+    "RandomForestABC",
+    "RejectionABC",
+    "SyntheticLikelihood",
+]

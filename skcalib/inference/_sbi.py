@@ -1,0 +1,210 @@
+"""Train and sample the networks of the sbi package, with NumPy at the edges."""
+
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from math import ceil
+from typing import Any
+
+import numpy as np
+
+from skcalib._core.blocks import row_blocks
+from skcalib._core.bounds import log_jacobian, to_constrained, to_unconstrained
+from skcalib._core.extras import import_extra
+from skcalib._core.random import draw_seed
+from skcalib._core.typing import Array
+from skcalib.inference._base import likelihood_weights
+from skcalib.interop._priors import Prior
+from skcalib.interop._torch import seeded_torch
+
+# What a network learns: sbi's trainer, its builder, and the published network.
+_TARGETS: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "posterior": ("NPE_C", "posterior_nn", {"model": "nsf"}),
+    "likelihood": ("NLE_A", "likelihood_nn", {"model": "maf", "use_batch_norm": True}),
+    "ratio": ("NRE_B", "classifier_nn", {"model": "resnet"}),
+}
+_N_CANDIDATES = 100_000
+_MIN_ACCEPTANCE = 1e-3
+
+
+def import_sbi(module: str) -> Any:
+    """Import a module of sbi, or name the extra."""
+    return import_extra(f"sbi.{module}", extra="sbi")
+
+
+@contextmanager
+def _one_thread() -> Iterator[Any]:
+    """Lend out PyTorch on one thread.
+
+    Its sums depend on the number of threads, which joblib's backends set differently.
+    """
+    torch = import_extra("torch", extra="sbi")
+    n_threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield torch
+    finally:
+        torch.set_num_threads(n_threads)
+
+
+def _tensor(values: Array) -> Any:
+    return import_extra("torch", extra="sbi").from_numpy(values.astype(np.float32))
+
+
+class _NoLog:
+    """A tracker that drops everything; sbi's own writes a folder of logs."""
+
+    log_dir = None
+
+    def _drop(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    log_metric = log_metrics = log_params = add_figure = flush = _drop
+
+
+def _torch_prior(prior: Any, n_params: int) -> Any:
+    """Give sbi the prior's density, which the atomic loss of SNPE needs."""
+    torch = import_extra("torch", extra="sbi")
+
+    def sample(self: Any, shape: tuple[int, ...] = ()) -> Any:
+        return torch.zeros(*shape, n_params)  # sbi only looks at its device.
+
+    def log_prob(self: Any, theta: Any) -> Any:
+        return _tensor(prior.log_prob(theta.numpy().astype(np.float64)))
+
+    methods = {"sample": sample, "log_prob": log_prob}
+    kind = type("Prior", (torch.distributions.Distribution,), methods)
+    return kind(event_shape=torch.Size([n_params]), validate_args=False)
+
+
+class Trainer:
+    """Trains one network, on all rounds of simulations so far."""
+
+    def __init__(
+        self, target: str, network: Any, *, batch_size: int, max_epochs: int
+    ) -> None:
+        trainer, builder, published = _TARGETS[target]
+        if network is None or isinstance(network, str):
+            settings = published if network is None else {"model": network}
+            network = getattr(import_sbi("neural_nets"), builder)(**settings)
+        self._class = getattr(import_sbi("inference"), trainer)
+        self._target, self._network = target, network
+        self._options = {
+            "training_batch_size": batch_size,
+            "max_num_epochs": max_epochs,
+        }
+        self._sbi: Any = None
+
+    def train(
+        self, data: Array, theta: Array, prior: Prior | None, rng: np.random.Generator
+    ) -> Any:
+        """Add a round and return the network; only the first is from the prior."""
+        options = {}
+        with (
+            seeded_torch(rng),
+            _one_thread(),
+            redirect_stdout(io.StringIO()),
+            warnings.catch_warnings(),
+        ):
+            if self._sbi is None:
+                self._sbi = self._class(
+                    prior and _torch_prior(prior, theta.shape[1]),
+                    self._network,
+                    tracker=_NoLog(),
+                    show_progress_bars=False,
+                )
+            elif self._target == "posterior":
+                # The atomic loss never evaluates the proposal: any object other than
+                # sbi's own prior switches it on.
+                options["proposal"] = _torch_prior(prior, theta.shape[1])
+                warnings.filterwarnings("ignore", "The proposal you passed is neither")
+            self._sbi.append_simulations(_tensor(theta), _tensor(data), **options)
+            return self._sbi.train(**self._options).eval()
+
+
+def evaluate(network: Any, target: str, data: Array, theta: Array) -> Array:
+    """Return the learned log density or log ratio of each pair of rows."""
+    values = np.empty(len(theta))
+    with _one_thread() as torch, torch.no_grad():
+        for rows in row_blocks(len(theta), 1, max_size=10_000):
+            x, t = _tensor(data[rows]), _tensor(theta[rows])
+            if target == "ratio":
+                block = network(t, x)
+            elif target == "likelihood":
+                block = network.log_prob(x[None], t)
+            else:
+                block = network.log_prob(t[None], x)
+            values[rows] = block.numpy().ravel()
+    return np.where(np.isnan(values), -np.inf, values)
+
+
+def in_support(theta: Array, prior: Prior | None) -> Array:
+    """Tell which rows the prior allows, as far as it can say."""
+    if prior is None or not prior.has_density:
+        return np.ones(len(theta), dtype=bool)
+    return prior.log_prob(theta) > -np.inf
+
+
+def sample_flow(
+    network: Any, row: Array, prior: Prior | None, n: int, rng: np.random.Generator
+) -> Array:
+    """Draw from a learned posterior, rejecting what lies outside the prior."""
+    kept, n_kept, n_tried = [], 0, 0
+    with seeded_torch(rng), _one_thread() as torch, torch.no_grad():
+        while n_kept < n:
+            if n_tried >= 100_000 and n_kept < _MIN_ACCEPTANCE * n_tried:
+                raise RuntimeError(
+                    f"Only {n_kept} of the network's {n_tried} draws lie in the "
+                    "prior's support. Check that the data resemble the simulations, "
+                    "or use a likelihood or ratio estimator."
+                )
+            size = min(max(n, n_tried), 10_000)
+            theta = network.sample((size,), _tensor(row[None]))[:, 0].double().numpy()
+            kept.append(theta[in_support(theta, prior)])
+            n_kept, n_tried = n_kept + len(kept[-1]), n_tried + size
+    return np.concatenate(kept)[:n]
+
+
+def unconstrain(theta: Array, bounds: Array) -> Array:
+    """Map parameters to the real line; one on a limit goes far out, not to infinity."""
+    return np.nan_to_num(to_unconstrained(theta, bounds), posinf=20, neginf=-20)
+
+
+def slice_sample(
+    log_likelihood: Callable[[Array], Array],
+    prior: Prior,
+    bounds: Array,
+    n_draws: int,
+    rng: np.random.Generator,
+    *,
+    n_chains: int,
+    n_warmup: int,
+    thin: int,
+    start: Array | None = None,
+) -> tuple[Array, Array]:
+    """Return draws by sbi's slice sampler, and the chains' last states.
+
+    ``log_likelihood`` and the states are on the unconstrained scale. New chains start
+    at prior draws resampled by their likelihood, so each mode gets its share.
+    """
+
+    def log_density(z: Array) -> Array:
+        log_prior = prior.log_prob(to_constrained(z, bounds)) + log_jacobian(z, bounds)
+        # Far out, rounding can land on a limit where the prior's density is infinite.
+        return np.where(np.isfinite(log_prior), log_prior, -np.inf) + log_likelihood(z)
+
+    if start is None:
+        candidates = unconstrain(prior.sample(_N_CANDIDATES, rng), bounds)
+        weight = likelihood_weights(log_likelihood(candidates))
+        start = rng.choice(candidates, n_chains, p=weight)
+    sampler = import_sbi("samplers.mcmc").SliceSamplerVectorized(
+        log_density, start, num_chains=n_chains, verbose=False
+    )
+    sampler.rng = np.random.RandomState(
+        draw_seed(rng)
+    )  # Its default is the global one.
+    chains = sampler.run(n_warmup + thin * ceil(n_draws / n_chains))
+    # Step by step, so that neighbouring draws come from different chains.
+    z = chains[:, n_warmup + thin - 1 :: thin].swapaxes(0, 1).reshape(-1, len(bounds))
+    return to_constrained(z[:n_draws], bounds), chains[:, -1]
