@@ -4,10 +4,12 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from scipy import linalg, stats
+from scipy import linalg, optimize, stats
 from scipy.special import expit
 
 from skcalib._core.typing import Array
+from skcalib.tasks._mixture import Mixture
+from skcalib.tasks._rejection import accept, adapt
 from skcalib.tasks._task import Task
 
 _N_TIMES, _N_LAGS = 100, 9
@@ -48,6 +50,7 @@ def _task(name: str, simulator: Callable, summarise: Callable, size: int) -> Tas
         name=name,
         vectorized=True,
         grad_log_posterior=partial(_gradient, summarise=summarise),
+        reference=partial(_reference, summarise=summarise),
         parameter_names=["offset", *(f"filter_{j + 1}" for j in range(_N_LAGS))],
         data_shape=(size,),
     )
@@ -82,3 +85,30 @@ def _log_likelihood(theta: Array, x: Array, summarise: Callable) -> Array:
 
 def _gradient(theta: Array, x: Array, summarise: Callable) -> Array:
     return summarise(x) - expit(theta @ _DESIGN.T) @ _DESIGN - theta @ _PRECISION
+
+
+def _reference(
+    x: Array, n_draws: int, rng: np.random.Generator, summarise: Callable
+) -> Array:
+    """Start from the Laplace approximation: a log-concave posterior has one mode."""
+
+    def log_density(theta: Array) -> Array:
+        penalty = np.sum(theta @ _PRECISION * theta, axis=1) / 2
+        return _log_likelihood(theta, x, summarise) - penalty
+
+    def curvature(theta: Array) -> Array:
+        chance = expit(_DESIGN @ theta)
+        return _DESIGN.T * (chance * (1 - chance)) @ _DESIGN + _PRECISION
+
+    mode = optimize.minimize(
+        lambda theta: -log_density(theta[None])[0],
+        np.zeros(len(_PRECISION)),
+        jac=lambda theta: -_gradient(theta, x, summarise),
+        hess=curvature,
+        method="trust-exact",
+    ).x
+    root = np.linalg.cholesky(np.linalg.inv(curvature(mode)))
+    proposal = adapt(
+        log_density, Mixture(np.ones(1), mode[None], root[None]), 3000, rng
+    )
+    return accept(log_density, proposal, n_draws, rng).draws

@@ -78,8 +78,8 @@ def _check_prior(target: Target, rng: np.random.Generator) -> None:
     theta = target.prior.sample(200, rng)
     if np.any((theta < target.bounds[:, 0]) | (theta > target.bounds[:, 1])):
         raise ValueError("The prior gives draws outside bounds; widen or omit bounds.")
-    repeats = np.any(np.diff(np.sort(theta, axis=0), axis=0) == 0, axis=0)
-    repeats |= np.all(theta == np.round(theta), axis=0)
+    # A few ties are rounding, in a prior of single precision.
+    repeats = np.sum(np.diff(np.sort(theta, axis=0), axis=0) == 0, axis=0) > 5
     if repeats.any():
         raise ValueError(
             "The general reference sampler needs continuous parameters, and the prior "

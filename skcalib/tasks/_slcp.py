@@ -6,8 +6,12 @@ import numpy as np
 from scipy import stats
 
 from skcalib._core.typing import Array
+from skcalib.interop._priors import as_prior
 from skcalib.tasks._derivative import complex_step
+from skcalib.tasks._normal import truncated_normal
+from skcalib.tasks._reference import general_reference
 from skcalib.tasks._task import Task
+from skcalib.tasks._tempering import Target
 
 _LIMIT = 3
 _JITTER = 1e-6  # Added to both variances.
@@ -23,6 +27,7 @@ def slcp() -> Task:
         name="slcp",
         vectorized=True,
         grad_log_posterior=_gradient,
+        reference=_reference,
         data_shape=(2 * _N_POINTS,),
     )
 
@@ -36,6 +41,7 @@ def slcp_distractors() -> Task:
         name="slcp_distractors",
         vectorized=True,
         grad_log_posterior=_gradient,
+        reference=_reference,
         data_shape=(2 * _N_POINTS + _N_DISTRACTORS,),
     )
 
@@ -71,6 +77,40 @@ def _log_likelihood(theta: Array, x: Array) -> Array:
 
 def _gradient(theta: Array, x: Array) -> Array:
     return complex_step(lambda theta: _log_likelihood(theta, x), theta)
+
+
+def _reference(x: Array, n_draws: int, rng: np.random.Generator) -> Array:
+    """Sample one of the four mirror images, in coordinates that have no funnel.
+
+    The spread of the mean follows the unknown variances over orders of magnitude. So
+    the first mean is replaced by its level in its law given the covariance, and the
+    second is integrated out and drawn last.
+    """
+    centre = _points(x).mean(axis=0)
+    first, second = (_points(x) - centre).T[..., None]
+
+    def complete(rows: Array, level: Array) -> tuple[Array, Array]:
+        """Return theta and the log density of rows (level, theta_3, _4, _5)."""
+        top, cross, bottom = _cholesky(rows[:, 1:])
+        u = first / top
+        squares = np.sum(u**2 + ((second - cross * u) / bottom) ** 2, axis=0)
+        log_density = -squares / 2 - (_N_POINTS - 1) * np.log(top * bottom)
+        root = np.sqrt(_N_POINTS)
+        mean_1, mass_1 = truncated_normal(rows[:, 0], centre[0], top / root, _LIMIT)
+        expected = centre[1] + cross / top * (mean_1 - centre[0])
+        mean_2, mass_2 = truncated_normal(level, expected, bottom / root, _LIMIT)
+        theta = np.column_stack([mean_1, mean_2, rows[:, 1:]])
+        return theta, log_density + mass_1 + mass_2
+
+    bounds = np.array(
+        [[0, 1], [0, _LIMIT], [0, _LIMIT], [-_LIMIT, _LIMIT]], dtype=float
+    )
+    prior = as_prior(stats.uniform(bounds[:, 0], bounds[:, 1] - bounds[:, 0]))
+    target = Target(prior, lambda rows: complete(rows, np.array(0.5))[1], bounds)
+    rows = general_reference(target, n_draws, rng, n_particles=1000)
+    theta = complete(rows, rng.random(n_draws))[0]
+    theta[:, 2:4] *= rng.choice([-1, 1], (n_draws, 2))
+    return theta
 
 
 @cache

@@ -12,7 +12,7 @@ _RADIUS, _SD, _OFFSET = 0.1, 0.01, 0.25
 def two_moons() -> Task:
     """Return the task whose posterior is two thin crescents."""
     return Task(
-        dict.fromkeys(["theta_1", "theta_2"], stats.uniform(-1, 2)),
+        _prior(),
         _simulate,
         _log_likelihood,
         name="two_moons",
@@ -21,6 +21,10 @@ def two_moons() -> Task:
         reference=_reference,
         data_shape=(2,),
     )
+
+
+def _prior() -> dict[str, object]:
+    return dict.fromkeys(["theta_1", "theta_2"], stats.uniform(-1, 2))
 
 
 def _shift(theta: Array) -> Array:
@@ -55,7 +59,7 @@ def _gradient(theta: Array, x: Array) -> Array:
 def _reference(x: Array, n_draws: int, rng: np.random.Generator) -> Array:
     """Draw the noise, solve for theta, and keep the solutions inside the prior."""
     kept, n_kept, size = [], 0, 2 * n_draws + 100
-    for _ in range(200):
+    for _ in range(60):
         shift = x - _noise(size, rng)
         total, gap = _OFFSET - shift[:, 0], shift[:, 1]
         possible = (total >= 0) & (total + np.abs(gap) <= np.sqrt(2))
@@ -66,4 +70,6 @@ def _reference(x: Array, n_draws: int, rng: np.random.Generator) -> Array:
         if n_kept >= n_draws:
             return np.concatenate(kept)[:n_draws]
         size = min(2 * size, 2**18)
-    raise RuntimeError(f"Two Moons hardly ever gives x = {x}.")
+    # At the rim of what the model can give, nearly every solution is outside the prior.
+    task = Task(_prior(), _simulate, _log_likelihood, vectorized=True)
+    return task.reference_posterior(x, n_draws, rng)
