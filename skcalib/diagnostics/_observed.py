@@ -1,0 +1,87 @@
+"""What the checks at the observed data share."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+
+from skcalib._core.random import draw_seed
+from skcalib._core.typing import Array
+from skcalib._core.validation import as_floats, match_columns
+
+
+class DataForm(NamedTuple):
+    """The shape and type of one simulated data set, and its columns if it has any."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    columns: list[str] | None
+
+    @classmethod
+    def of(cls, given: Any, data: Array) -> "DataForm":
+        """Describe ``data`` (n_sims, ...), which the user gave as ``given``."""
+        columns = getattr(given, "columns", None)
+        names = None if columns is None else [str(column) for column in columns]
+        return cls(data.shape[1:], data.dtype, names)
+
+    def feature_names(self) -> list[str]:
+        """Name each entry of a flattened data set."""
+        if self.columns is not None:
+            return self.columns
+        if not self.shape:
+            return ["data"]
+        return [f"data{list(index)}" for index in np.ndindex(self.shape)]
+
+    def several(self, observed: Any) -> Array:
+        """Return one observation or several as (n_observed, *shape)."""
+        if self.columns is not None and hasattr(observed, "to_frame"):
+            observed = observed.to_frame().T
+        values = as_floats(
+            [observed] if np.isscalar(observed) else observed, "observed"
+        )
+        if self.columns is not None and hasattr(observed, "columns"):
+            values = values[:, match_columns(observed, self.columns, "observed")]
+        if values.shape == self.shape or (values.ndim == 0 and self.shape == (1,)):
+            values = values.reshape(1, *self.shape)
+        if values.ndim == 0 or values.shape[1:] != self.shape or not len(values):
+            raise ValueError(
+                f"observed must have the shape of one simulated data set, {self.shape},"
+                f" or hold such data sets along a first axis; got shape {values.shape}."
+                " Apply the same summaries to it as to the simulations."
+            )
+        missing = ~np.isfinite(values.reshape(len(values), -1)).all(axis=0)
+        if missing.any():
+            raise ValueError(
+                "observed contains NaN or infinity in "
+                f"{self.feature_names()[np.argmax(missing)]}. Leave missing features "
+                "out of both the observation and the simulated data."
+            )
+        # Rounded like the simulations, it ties with them wherever it should.
+        largest = np.finfo(self.dtype).max
+        return np.clip(values.astype(float), -largest, largest).astype(self.dtype)
+
+    def one(self, observed: Any) -> Array:
+        """Return exactly one observation as (1, *shape)."""
+        values = self.several(observed)
+        if len(values) > 1:
+            raise ValueError(
+                f"observed must be one data set of shape {self.shape}; got shape "
+                f"{values.shape}. Test each observation with its own draws."
+            )
+        return values
+
+
+def seeded_clone(estimator: Any, rng: np.random.Generator) -> Any:
+    """Clone an estimator, and seed every part of it that the user left unseeded."""
+    copy = clone(estimator)
+    if copy is not estimator:  # A frozen estimator is its own clone.
+        for key, value in copy.get_params().items():
+            if key.split("__")[-1] == "random_state" and value is None:
+                copy.set_params(**{key: draw_seed(rng)})
+    return copy
+
+
+def listing(names: list[str], limit: int = 8) -> str:
+    """Join the first few names, and count the rest."""
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest

@@ -1,0 +1,153 @@
+"""Displays of the checks at the observed data and of surrogates."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from skcalib._core.typing import Array
+from skcalib.plot._axes import panels, plain
+
+_MAX_PANELS = _MAX_BARS = 12
+
+
+class CheckDisplay:
+    """A statistic beside its null law, and the parts that depart most.
+
+    Parameters
+    ----------
+    null : ndarray of shape (n_null,)
+        Values of the statistic when nothing is wrong.
+    observed : float or ndarray of shape (n_observed,)
+        Its observed values.
+    statistic : str
+        The name of the statistic.
+    parts : mapping of str to float
+        The departure of each feature, parameter or other part.
+    unit : str
+        The unit of ``parts``.
+    limit : float, default=None
+        The absolute departure past which a part is out of line.
+
+    Attributes
+    ----------
+    figure_ : Figure
+    axes_ : ndarray of Axes
+    """
+
+    def __init__(
+        self,
+        null: Array,
+        observed: Array | float,
+        *,
+        statistic: str,
+        parts: Mapping[str, float],
+        unit: str,
+        limit: float | None = None,
+    ) -> None:
+        self.null = null
+        self.observed = observed
+        self.statistic = statistic
+        self.parts = parts
+        self.unit = unit
+        self.limit = limit
+
+    def plot(self, *, ax: Any = None, title: str | None = None) -> Self:
+        """Draw both panels, or only the first if given one Axes.
+
+        Parameters
+        ----------
+        ax : Axes or array-like of Axes, default=None
+            Where to draw; by default, in a new figure.
+        title : str, default=None
+            The title of a new figure.
+
+        Returns
+        -------
+        display : CheckDisplay
+            This display.
+        """
+        n_panels = 1 if ax is not None and np.size(ax) == 1 else 2
+        self.axes_ = panels(n_panels, ax, size=(4.2, 3.2))
+        self.figure_ = self.axes_[0].figure
+        _histogram(self.axes_[0], self.null, self.observed, "if nothing is wrong")
+        self.axes_[0].set_xlabel(self.statistic)
+        self.axes_[0].legend(frameon=False)
+        if n_panels == 2:
+            self._bars(self.axes_[1])
+        if ax is None and title:
+            self.figure_.suptitle(plain(title))
+        return self
+
+    def _bars(self, ax: Any) -> None:
+        names = sorted(self.parts, key=lambda name: -abs(self.parts[name]))[:_MAX_BARS]
+        values = np.array([self.parts[name] for name in names])
+        out = np.abs(values) > (np.inf if self.limit is None else self.limit)
+        ax.barh(range(len(names)), values, color=np.where(out, "C3", "C0"))
+        ax.set_yticks(range(len(names)), [plain(name) for name in names])
+        ax.invert_yaxis()
+        ax.axvline(0, color="black", linewidth=0.8)
+        if self.limit is not None:
+            for edge in (-self.limit, self.limit):
+                ax.axvline(edge, color="grey", linestyle="--", linewidth=0.8)
+        ax.set_xlabel(self.unit)
+
+
+class PredictiveDisplay:
+    """Histograms of replicated statistics, each with its observed value.
+
+    Parameters
+    ----------
+    replicated : ndarray of shape (n_replicates, n_statistics)
+        The statistics of the replicated data. The first twelve are drawn.
+    observed : ndarray of shape (n_statistics,)
+        Those of the observation.
+    names : list of str
+        Their names.
+
+    Attributes
+    ----------
+    figure_ : Figure
+    axes_ : ndarray of Axes
+    """
+
+    def __init__(self, replicated: Array, observed: Array, *, names: list[str]) -> None:
+        self.replicated = replicated
+        self.observed = observed
+        self.names = names
+
+    def plot(self, *, ax: Any = None, title: str | None = None) -> Self:
+        """Draw one panel for each statistic, as far as the axes go.
+
+        Parameters
+        ----------
+        ax : Axes or array-like of Axes, default=None
+            Where to draw; by default, in a new figure.
+        title : str, default=None
+            The title of a new figure.
+
+        Returns
+        -------
+        display : PredictiveDisplay
+            This display.
+        """
+        n_panels = min(len(self.names), _MAX_PANELS if ax is None else np.size(ax))
+        self.axes_ = panels(n_panels, ax, size=(max(3.0, 6 / n_panels), 2.4))
+        self.figure_ = self.axes_[0].figure
+        for k, axis in enumerate(self.axes_):
+            _histogram(axis, self.replicated[:, k], self.observed[k], "replicated")
+            axis.set_xlabel(plain(self.names[k]))
+        self.axes_[0].legend(frameon=False)
+        if ax is None and title:
+            self.figure_.suptitle(plain(title))
+        return self
+
+
+def _histogram(ax: Any, null: Array, observed: Array | float, label: str) -> None:
+    null = null[np.isfinite(null)].astype(float)
+    if len(null) and np.ptp(null) <= 1e-12 * np.abs(null).max():
+        null = np.full_like(null, null[0])  # Too narrow a range cannot be binned.
+    ax.hist(null, bins=int(np.clip(np.sqrt(len(null)), 8, 40)), alpha=0.6, label=label)
+    span = {"transform": ax.get_xaxis_transform(), "color": "C3", "label": "observed"}
+    ax.vlines(observed, 0, 1 if np.size(observed) == 1 else 0.3, **span)
+    ax.set_yticks([])
