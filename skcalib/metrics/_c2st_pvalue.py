@@ -1,0 +1,99 @@
+"""A valid p-value for the classifier two-sample test.
+
+Cross-validated predictions are dependent, since every fold trains the others, and a
+test that pools them raises too many false alarms. Here each fold is scored by a
+classifier that saw only the folds before it. Given those, a permutation test of the
+fold is exact, so the folds' p-values are independent and can be combined exactly.
+"""
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+from scipy.stats import rankdata
+
+from skcalib._core.blocks import row_blocks
+from skcalib._core.typing import Array
+from skcalib.metrics._folds import Table
+
+
+def sequential_pvalue(
+    table: Table,
+    stages: list[tuple[Array, Array]],
+    n_resamples: int,
+    rng: np.random.Generator,
+) -> float:
+    """Combine the tests of (rows, scores) of the second fold, the third and so on."""
+    z = np.zeros(len(stages))
+    informative = False
+    for k, (rows, scores) in enumerate(stages):
+        if len(rows) and np.ptp(scores) > 0:
+            test = _paired_z if table.n_members else _two_sample_z
+            z[k] = test(table, rows, scores, n_resamples, rng)
+            informative = True
+    if not informative:
+        return 1.0
+    # Fixed weights keep the sum normal; later classifiers have learned from more rows.
+    weights = np.sqrt(np.arange(1, len(stages) + 1))
+    return max(
+        float(ndtr(-weights @ z / np.linalg.norm(weights))), np.finfo(float).tiny
+    )
+
+
+def _normal_score(observed: float, null: Array, rng: np.random.Generator) -> float:
+    """Map a statistic's rank among resamples, ties broken at random, to a normal."""
+    tied = np.isclose(null, observed, rtol=1e-9, atol=1e-12)
+    above = np.sum((null > observed) & ~tied)
+    return -ndtri((above + rng.uniform() * (1 + tied.sum())) / (len(null) + 1))
+
+
+def _two_sample_z(
+    table: Table, rows: Array, scores: Array, n_resamples: int, rng: np.random.Generator
+) -> float:
+    """Compare the samples' mean ranks, permuting whole groups."""
+    label = table.label[rows]
+    if label.all() or not label.any():
+        return 0.0
+    # Splitting a group that spans both samples errs on the safe side.
+    units, unit = np.unique(2 * table.group[rows] + label, return_inverse=True)
+    ranks = rankdata(scores) / (len(scores) + 1) - 0.5
+    total, size = np.bincount(unit, ranks), np.bincount(unit).astype(float)
+    columns = np.column_stack([total, size, total**2])
+
+    def statistic(side: Array) -> Array:
+        first = side @ columns
+        (t1, n1, s1), (t0, n0, s0) = first.T, (columns.sum(axis=0) - first).T
+        if size.max() == 1:
+            return t1
+        # Groups of unlike sizes are not exchangeable, so studentise (Janssen, 1997).
+        return (t1 / n1 - t0 / n0) / np.sqrt(s1 / n1**2 + s0 / n0**2 + 1e-300)
+
+    side = (units % 2).astype(float)
+    null = [
+        statistic(rng.permuted(np.tile(side, (block.stop - block.start, 1)), axis=1))
+        for block in row_blocks(n_resamples, len(side))
+    ]
+    return _normal_score(statistic(side[None])[0], np.concatenate(null), rng)
+
+
+def _paired_z(
+    table: Table, rows: Array, scores: Array, n_resamples: int, rng: np.random.Generator
+) -> float:
+    """Compare the truths' ranks with those of a random member of each simulation."""
+    ranks = rankdata(scores).reshape(-1, table.n_members) / len(scores)
+    ranks -= ranks.mean(axis=1, keepdims=True)
+    truths = rows[:: table.n_members]
+    weight, group = table.weight[truths], table.group[truths]
+    if np.ptp(weight) > 0 or len(np.unique(group)) < len(group):
+        # No member can play the truth here. Against one draw, a simulation's term is
+        # close to symmetric, so flip the signs of whole groups.
+        unit = np.unique(group, return_inverse=True)[1]
+        total = np.bincount(unit, weight * (ranks[:, 0] - ranks[:, 1]))
+        ranks = np.column_stack([total, -total])
+    n_units, n_members = ranks.shape
+    null = [
+        ranks[
+            np.arange(n_units),
+            rng.integers(n_members, size=(block.stop - block.start, n_units)),
+        ].sum(axis=1)
+        for block in row_blocks(n_resamples, n_units)
+    ]
+    return _normal_score(ranks[:, 0].sum(), np.concatenate(null), rng)
