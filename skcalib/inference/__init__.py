@@ -3,6 +3,7 @@
 from skcalib.inference._forest import RandomForestABC
 from skcalib.inference._neural import NLE, NPE, NRE
 from skcalib.inference._rejection import RejectionABC
+from skcalib.inference._sampler import PosteriorSampler
 from skcalib.inference._sequential import SNLE, SNPE, SNRE
 from skcalib.inference._smc import SMCABC
 from skcalib.inference._synthetic import SyntheticLikelihood
@@ -15,6 +16,7 @@ __all__ = [
     "SNLE",
     "SNPE",
     "SNRE",
+    "PosteriorSampler",
     "RandomForestABC",
     "RejectionABC",
     "SyntheticLikelihood",

@@ -57,10 +57,12 @@ def log_prob_from(estimator: Any, X: Any, theta: Array) -> Array:
     last = steps[-1]
     if hasattr(last, "log_prob"):
         inputs = _transform(steps[:-1], X, X)
+        if getattr(last, "_takes_many_theta", False):
+            return last.log_prob(inputs, theta)
         columns = [last.log_prob(inputs, points) for points in theta.swapaxes(0, 1)]
         return np.column_stack([as_floats(c, "log_prob") for c in columns])
     if _predicts_std(last):
-        mean, std = _gaussian(last, _transform(steps[:-1], X, X))
+        mean, std = gaussian_from(estimator, X)
         return norm.logpdf(theta, mean[:, None], std[:, None]).sum(axis=2)
     if any(hasattr(step, "log_prob") for step in steps):
         raise TypeError(
@@ -72,6 +74,17 @@ def log_prob_from(estimator: Any, X: Any, theta: Array) -> Array:
         f"{type(last).__name__} gives no density. It needs log_prob(data, theta) or "
         "predict(X, return_std=True)."
     )
+
+
+def is_gaussian(estimator: Any) -> bool:
+    """Tell whether an estimator ends in a step that predicts means and sds."""
+    return _predicts_std(_steps(estimator)[-1])
+
+
+def gaussian_from(estimator: Any, X: Any) -> tuple[Array, Array]:
+    """Return such an estimator's means and sds, each (n_sims, n_params)."""
+    steps = _steps(estimator)
+    return _gaussian(steps[-1], _transform(steps[:-1], X, X))
 
 
 def _steps(estimator: Any) -> list[Any]:

@@ -13,7 +13,7 @@ from numpy.random import PCG64, Generator
 from skcalib._core.typing import Array
 from skcalib.interop._draws import read_fits
 from skcalib.interop._samplers import as_posterior, layout_of
-from skcalib.interop._variables import to_floats
+from skcalib.simulation._data import as_numbers
 
 
 class Unit(NamedTuple):
@@ -88,18 +88,22 @@ class Stage:
             return rows
         return [_check_draws(row, seed) for row in rows]
 
+    def crashed(self, unit: Unit) -> list[Any]:
+        """Return the outcomes of a call that killed its worker."""
+        stage = "sampler" if self.simulator is None else "simulator"
+        either = ", in it or in the sampler" * bool(self.simulator and self.sampler)
+        message = f"its process died{either}, by a crash or for lack of memory"
+        failed = Failed(stage, message, unit.seeds[0], whole_batch=True)
+        return [failed] * len(unit.seeds)
+
     def _read_data(self, data: Any, n_sims: int) -> Array:
-        """Return (n_sims, ...); a dict's values are laid end to end."""
-        if type(data) is not np.ndarray and isinstance(data, Mapping):
-            parts = [self._read_data(value, n_sims) for value in data.values()]
+        """Return (n_sims, ...); the parts of a dict or a tuple are laid end to end."""
+        if type(data) is not np.ndarray and (parts := _parts(data)):
+            parts = [self._read_data(part, n_sims) for part in parts]
             return np.hstack([part.reshape(n_sims, -1) for part in parts])
         if data is None:
             return np.full(n_sims, np.nan)
-        if hasattr(data, "detach") or isinstance(data, np.ma.MaskedArray):
-            data = to_floats(data, "data")
-        array = np.array(data)
-        if array.dtype.kind not in "biufc":
-            array = array.astype(np.float64)
+        array = np.array(as_numbers(data))
         if not self.vectorized:
             return array[None]
         if array.shape[:1] != (n_sims,):
@@ -115,6 +119,14 @@ class Stage:
         if not self.vectorized:
             return [as_posterior(draws, self.names)]
         return deepcopy(read_fits(draws, layout_of(self.names), n_sims))
+
+
+def _parts(data: Any) -> list[Any]:
+    if isinstance(data, Mapping):
+        return list(data.values())
+    if isinstance(data, tuple) and len({np.shape(part) for part in data}) > 1:
+        return list(data)
+    return []
 
 
 def _check_data(data: Array, seed: int) -> list[Any]:
@@ -134,14 +146,17 @@ def _single(unit: Unit, row: int) -> Unit:
     return Unit(unit.seeds[rows], unit.theta[rows], unit.data and unit.data[rows])
 
 
-def check_function(function: Any, name: str, first: str) -> None:
+def check_function(
+    function: Any, name: str, first: str, settings: Mapping[str, Any] | None = None
+) -> None:
     """Refuse a function that cannot take ``(first, rng)`` before the run starts."""
     try:
-        signature(function, follow_wrapped=False).bind(None, None)
+        signature(function, follow_wrapped=False).bind(None, None, **settings or {})
     except ValueError:  # Compiled functions may have no signature.
         return
     except TypeError as error:
+        more = "".join(f", {key}=..." for key in settings or {})
         raise TypeError(
-            f"The {name} is called as {name}({first}, rng), with a numpy Generator "
-            f"from which it takes all its randomness; {error}."
+            f"The {name} is called as {name}({first}, rng{more}), with a numpy "
+            f"Generator from which it takes all its randomness; {error}."
         ) from None

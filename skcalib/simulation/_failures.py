@@ -18,8 +18,9 @@ class Failure:
     theta : tuple of float
         Its parameters.
     seed : int or None
-        ``numpy.random.default_rng(seed)`` is the generator that the failed call got.
-        None for a simulation made elsewhere.
+        ``numpy.random.default_rng(seed)`` is the generator that the simulator got and,
+        unless either is vectorized, passed on to the sampler. None for a simulation
+        made elsewhere.
     stage : {"simulator", "sampler"}
         The function that failed.
     message : str

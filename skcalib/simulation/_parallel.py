@@ -9,6 +9,7 @@ from joblib import effective_n_jobs
 from sklearn.utils.parallel import Parallel, delayed
 
 _CHUNK_SECONDS = 0.1
+_CRASHES = ("TerminatedWorkerError", "KilledWorker")  # Of loky, and of dask.
 
 
 def map_unordered(
@@ -17,34 +18,64 @@ def map_unordered(
     *,
     n_jobs: int | None,
     chunked: bool = False,
+    on_crash: Callable[[Any], Any] | None = None,
 ) -> Generator[tuple[int, Any], None, None]:
     """Yield ``(position, function(items[position]))`` in the order of completion.
 
     With ``chunked``, quick calls travel together, which saves the cost of a task for
-    each but lets one slow call hold back the finished results of its chunk. Close the
-    generator (``contextlib.closing``) to stop the workers early.
+    each but lets one slow call hold back the finished results of its chunk. If given,
+    ``on_crash(item)`` stands in for a call that kills its worker even when run alone.
+    Close the generator (``contextlib.closing``) to stop the workers early.
     """
-    n_workers = effective_n_jobs(n_jobs)
-    if n_workers == 1 or not items:
+    if effective_n_jobs(n_jobs) == 1 or not items:
         yield from enumerate(map(function, items))
         return
-    size = 1
+    groups = [list(range(len(items)))]
+    while groups:
+        group = groups.pop()
+        waiting, running = group[::-1], set[int]()
+        try:
+            yield from _dispatch(function, items, waiting, running, n_jobs, chunked)
+        except Exception as error:
+            if on_crash is None or type(error).__name__ not in _CRASHES:
+                raise
+            if len(group) == 1:
+                yield group[0], on_crash(items[group[0]])
+                continue
+            # A dead worker does not say what it was running, so halve the suspects.
+            suspects = sorted(running)
+            half = len(suspects) // 2
+            groups += filter(None, [waiting[::-1], suspects[half:], suspects[:half]])
+
+
+def _dispatch(
+    function: Callable[[Any], Any],
+    items: Sequence[Any],
+    waiting: list[int],
+    running: set[int],
+    n_jobs: int | None,
+    chunked: bool,
+) -> Iterator[tuple[int, Any]]:
+    """Move positions from the end of ``waiting`` to ``running``, and out again."""
+    n_workers, size = effective_n_jobs(n_jobs), 1
 
     def tasks() -> Iterator[Any]:
-        start = 0
-        while start < len(items):
+        while waiting:
             # Chunks shrink towards the end, so that the workers finish together.
-            stop = start + max(1, min(size, (len(items) - start) // (2 * n_workers)))
-            yield delayed(_run_chunk)(function, items[start:stop], start)
-            start = stop
+            length = max(1, min(size, len(waiting) // (2 * n_workers)))
+            positions = [waiting.pop() for _ in range(length)]
+            running.update(positions)
+            chunk = [items[position] for position in positions]
+            yield delayed(_run_chunk)(function, chunk, positions)
 
     parallel = Parallel(n_jobs, batch_size=1, return_as="generator_unordered")
     chunks = parallel(tasks())
     try:
-        for start, results, seconds in chunks:
+        for positions, results, seconds in chunks:
             if chunked:
                 size = int(len(results) * min(8, _CHUNK_SECONDS / (seconds + 1e-9)))
-            yield from enumerate(results, start)
+            running.difference_update(positions)
+            yield from zip(positions, results, strict=True)
     finally:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # joblib warns of the tasks it cancels.
@@ -52,7 +83,7 @@ def map_unordered(
 
 
 def _run_chunk(
-    function: Callable[[Any], Any], items: Sequence[Any], start: int
-) -> tuple[int, list[Any], float]:
+    function: Callable[[Any], Any], items: list[Any], positions: list[int]
+) -> tuple[list[int], list[Any], float]:
     began = perf_counter()
-    return start, [function(item) for item in items], perf_counter() - began
+    return positions, [function(item) for item in items], perf_counter() - began

@@ -6,7 +6,6 @@ from typing import Any
 from zlib import crc32
 
 import numpy as np
-from tqdm import tqdm
 
 from skcalib._core.random import make_rng
 from skcalib._core.typing import Array
@@ -31,6 +30,8 @@ class Run:
 
     def complete(self, stage: Stage) -> None:
         """Run a stage on every simulation that has not failed, unless it is stored."""
+        from tqdm import tqdm
+
         name = "sampler" if stage.simulator is None else "simulator"
         functions = {"data": stage.simulator, "draws": stage.sampler}
         columns = [self.outputs.setdefault(k, {}) for k, f in functions.items() if f]
@@ -42,7 +43,9 @@ class Run:
                 todo.append((key, rows))
         units = self._units(name, [rows for _, rows in todo])
         saving = self.pieces.folder is not None
-        results = map_unordered(stage, units, n_jobs=self.n_jobs, chunked=not saving)
+        results = map_unordered(
+            stage, units, n_jobs=self.n_jobs, chunked=not saving, on_crash=stage.crashed
+        )
         n_sims = len(self.theta)
         bar = tqdm(
             desc="Sampling" if name == "sampler" else "Simulating",

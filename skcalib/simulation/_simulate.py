@@ -9,14 +9,15 @@ from skcalib._core.random import make_rng
 from skcalib._core.settings import check_count, check_option
 from skcalib._core.storage import FilePath
 from skcalib._core.typing import Array, RandomState
-from skcalib._core.validation import check_names
+from skcalib._core.validation import check_names, given_names
 from skcalib.interop._lengths import stack_fits
 from skcalib.interop._priors import as_prior
 from skcalib.simulation._calls import Stage, check_function
 from skcalib.simulation._checkpoint import Checkpoint, fingerprint, is_same
+from skcalib.simulation._data import stack_data
 from skcalib.simulation._failures import ON_ERROR, report_failures
 from skcalib.simulation._run import Run
-from skcalib.simulation._simulations import Simulations, stack_data
+from skcalib.simulation._simulations import Simulations
 from skcalib.simulation._theta import draw_theta, importance_ratios
 
 
@@ -50,12 +51,13 @@ def simulate(
         names the parameters.
     simulator : callable
         ``simulator(theta, rng) -> data``, where theta is (n_params,) in the order of
-        the prior and ``rng`` is a NumPy generator. The values of a dict are stored
-        end to end.
+        the prior and ``rng`` is a NumPy generator. The values of a dict, or of a
+        tuple of unequal shapes, are stored end to end.
     sampler : callable, default=None
         ``sampler(data, rng) -> draws``: an array (n_draws, n_params), a dict, a
         DataFrame, an xarray object or an InferenceData. Fits of unequal length are
-        thinned to the shortest, with a warning.
+        thinned to the shortest, with a warning. It gets the data as the simulator
+        returned them or, if either is vectorized, as they are stored.
     n_simulations : int
         The number of simulations to attempt.
     proposal : same types as ``prior``, default=None
@@ -72,9 +74,9 @@ def simulate(
         The most rows in a vectorized call. The result depends on it, and a
         checkpoint keeps whole batches.
     on_error : {"raise", "record"}, default="raise"
-        What to do when a call raises or returns NaN: raise a ``SimulationError``
-        with its theta and seed, or drop the simulation, list it in ``failures`` and
-        go on.
+        What to do when a call raises, returns NaN or kills its worker process: raise
+        a ``SimulationError`` with its theta and seed, or drop the simulation, list it
+        in ``failures`` and go on.
     checkpoint : str or path-like, default=None
         A folder that receives each simulation as it finishes. The same call resumes
         from it, and a larger ``n_simulations`` extends it.
@@ -121,6 +123,7 @@ def simulate(
             "tag": tag,
             "prior": fingerprint(prior),
             "proposal": fingerprint(proposal),
+            "parameter_names": given_names(None, parameter_names),
             "sampler": "none" if sampler is None else "given",
             "vectorized": vectorized,
             "vectorized_sampler": vectorized_sampler,

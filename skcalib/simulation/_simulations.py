@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from skcalib._core.validation import (
 )
 from skcalib.interop._draws import read_fits, read_truth
 from skcalib.interop._lengths import stack_fits
-from skcalib.interop._variables import to_floats
+from skcalib.simulation._data import bad_rows, read_data, stack_data
 from skcalib.simulation._failures import ON_ERROR, Failure, report_failures
 
 _COLUMNS = ("theta", "data", "draws", "sample_weight", "log_ratio")
@@ -91,7 +90,12 @@ class Simulations:
         check_finite(self.theta, "theta")
         n_sims, n_params = self.theta.shape
         self.parameter_names = check_names(None, layout.names, n_params)
-        self.data = None if data is None else _check_data(data, n_sims)
+        self.data = None if data is None else read_data(data)
+        if data is not None and self.data.shape[:1] != (n_sims,):
+            raise ValueError(
+                f"data must have one row for each of the {n_sims} simulations; got "
+                f"shape {self.data.shape}."
+            )
         fits = None if draws is None else read_fits(draws, layout, n_sims)
         self.failures = self._find_failures(fits, on_error)
         report_failures(self.failures, n_sims)
@@ -119,7 +123,7 @@ class Simulations:
             ("draws", fits, "sampler"),
             ("data", self.data, "simulator"),
         ]:
-            for i in _bad_rows(rows):
+            for i in [] if rows is None else bad_rows(rows):
                 message = f"NaN or infinity in the {name}"
                 if on_error == "raise":
                     raise ValueError(
@@ -212,47 +216,27 @@ class Simulations:
         """
         with read_archive(path, "Simulations") as content:
             failures = [Failure(**failure) for failure in content.pop("failures")]
-            sims = cls(**content)
-        sims.failures = failures
-        return sims
+            names = content.pop("parameter_names")
+            if isinstance(content.get("data"), list):
+                content["data"] = np.fromiter(content["data"], object)
+            _check_stored(content, len(names))
+            return cls._assemble(names, failures, **content)
 
 
-def stack_data(rows: Sequence[Array]) -> Array:
-    """Stack data sets, into a 1-D array of objects if their shapes differ."""
-    if len({row.shape for row in rows}) == 1:
-        return np.array(rows)
-    return np.fromiter(rows, object, len(rows))
-
-
-def _check_data(data: Any, n_sims: int) -> Array:
-    """Return (n_sims, ...), keeping integers as they are."""
-    if isinstance(data, list | tuple) or getattr(data, "dtype", None) == np.dtype("O"):
-        data = stack_data([_as_numbers(row) for row in data])
-    else:
-        data = _as_numbers(data)
-    if data.shape[:1] != (n_sims,):
-        raise ValueError(
-            f"data must have one row for each of the {n_sims} simulations; got shape "
-            f"{data.shape}."
-        )
-    return data
-
-
-def _as_numbers(values: Any) -> Array:
-    if not hasattr(values, "detach") and not isinstance(values, np.ma.MaskedArray):
-        array = np.asarray(values)
-        if array.dtype.kind in "biufc":
-            return array
-    return to_floats(values, "data")
-
-
-def _bad_rows(rows: Any) -> list[int]:
-    if rows is None:
-        return []
-    if isinstance(rows, np.ndarray) and rows.dtype != object:
-        finite = np.isfinite(rows).reshape(len(rows), prod(rows.shape[1:])).all(axis=1)
-        return np.flatnonzero(~finite).tolist()
-    return [i for i, row in enumerate(rows) if not np.isfinite(row).all()]
+def _check_stored(columns: dict[str, Array], n_params: int) -> None:
+    """Check shapes alone, so that whatever ``save`` wrote opens as it was."""
+    n_sims = len(columns["theta"])
+    n_draws = columns["draws"].shape[1] if "draws" in columns else 0
+    shapes = {
+        "theta": (n_sims, n_params),
+        "data": (n_sims, *columns.get("data", columns["theta"]).shape[1:]),
+        "draws": (n_sims, n_draws, n_params),
+        "sample_weight": (n_sims,),
+        "log_ratio": (n_sims, n_draws + 1),
+    }
+    for name, values in columns.items():
+        if values.shape != shapes[name]:
+            raise ValueError(f"{name} has shape {values.shape}, not {shapes[name]}")
 
 
 def join(tables: list[Simulations]) -> Simulations:

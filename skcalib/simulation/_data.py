@@ -1,0 +1,41 @@
+"""Simulated data sets as arrays, which keep their dtype and may differ in shape."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from skcalib._core.typing import Array
+from skcalib.interop._variables import to_floats
+
+
+def stack_data(rows: Sequence[Array]) -> Array:
+    """Stack data sets, into a 1-D array of objects if their shapes differ."""
+    if len({row.shape for row in rows}) == 1:
+        return np.array(rows)
+    return np.fromiter(rows, object, len(rows))
+
+
+def read_data(data: Any) -> Array:
+    """Return (n_sims, ...), keeping integers as they are."""
+    if isinstance(data, list | tuple) or getattr(data, "dtype", None) == np.dtype("O"):
+        return stack_data([as_numbers(row) for row in data])
+    return as_numbers(data)
+
+
+def as_numbers(values: Any) -> Array:
+    """Return an array of numbers; masked entries become NaN."""
+    if not hasattr(values, "detach") and not isinstance(values, np.ma.MaskedArray):
+        array = np.asarray(values)
+        if array.dtype.kind in "biufc":
+            return array
+    return to_floats(values, "data")
+
+
+def bad_rows(rows: Any) -> list[int]:
+    """Return the rows, of an array or a ragged list, that hold NaN or infinity."""
+    if isinstance(rows, np.ndarray) and rows.dtype != object:
+        finite = np.isfinite(rows).reshape(len(rows), prod(rows.shape[1:])).all(axis=1)
+        return np.flatnonzero(~finite).tolist()
+    return [i for i, row in enumerate(rows) if not np.isfinite(row).all()]
