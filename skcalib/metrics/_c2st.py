@@ -16,7 +16,7 @@ from skcalib._core.validation import (
 )
 from skcalib.metrics._c2st_pvalue import sequential_pvalue
 from skcalib.metrics._classifiers import check_classifier, held_out_scores, sbibm_hits
-from skcalib.metrics._dependence import MIN_UNITS
+from skcalib.metrics._dependence import MIN_UNITS, check_n_groups
 from skcalib.metrics._folds import N_FOLDS, Table, paired_table, two_sample_table
 from skcalib.metrics._inputs import check_samples
 
@@ -156,7 +156,7 @@ def c2st_test(
     rng = make_rng(random_state, "c2st")
     table = _table(draws, reference, classifier, groups, data, sample_weight, rng)
     if groups is not None and not isinstance(groups, str):
-        _check_n_groups(table, MIN_UNITS)
+        check_n_groups(table.group, table.label, MIN_UNITS)
     accuracy, stderr = _accuracy(table, classifier, n_jobs, rng)
     splits = [
         (table.thinned & (table.fold < k), table.thinned & (table.fold == k))
@@ -196,17 +196,8 @@ def _table(
     else:
         table = two_sample_table(*check_samples(draws, reference), groups, rng)
     if groups is not None and not isinstance(groups, str):
-        _check_n_groups(table, 2)
+        check_n_groups(table.group, table.label, 2)
     return table
-
-
-def _check_n_groups(table: Table, minimum: int) -> None:
-    n_groups = min(len(np.unique(table.group[table.label == side])) for side in (0, 1))
-    if n_groups < minimum:
-        raise ValueError(
-            f"Each sample needs at least {minimum} groups; got {n_groups}. A group "
-            'counts as one independent draw. For MCMC chains, use groups="auto".'
-        )
 
 
 def _accuracy(

@@ -59,8 +59,18 @@ def find_dependence(first: Array, second: Array, groups: Any) -> Dependence:
     return Dependence(_copy_groups(first, second), time, memory, thinned)
 
 
+def check_n_groups(group: Array, label: Array, minimum: int) -> None:
+    """Raise unless each sample holds enough of the user's groups."""
+    n_groups = min(len(np.unique(group[label == side])) for side in (False, True))
+    if n_groups < minimum:
+        raise ValueError(
+            f"Each sample needs at least {minimum} groups; got {n_groups}. A group "
+            'counts as one independent draw. For MCMC chains, use groups="auto".'
+        )
+
+
 def value_ids(rows: Array) -> Array:
-    """Number the distinct rows from 0, in an order that no change of units alters."""
+    """Return ids from 0 for the distinct rows, in an order free of their units."""
     if len(np.unique(rows[:, 0])) == len(rows):
         return np.arange(len(rows))
     _, first, ids = np.unique(rows, axis=0, return_index=True, return_inverse=True)
@@ -68,7 +78,7 @@ def value_ids(rows: Array) -> Array:
 
 
 def label_ids(labels: Any, n_rows: int) -> Array:
-    """Number a user's group labels from 0."""
+    """Return ids from 0 for a user's group labels."""
     labels = np.asarray(labels)
     if labels.shape != (n_rows,):
         raise ValueError(

@@ -1,0 +1,165 @@
+"""The Kullback-Leibler divergence, from densities or from nearest neighbours."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.spatial import KDTree
+from scipy.special import log_expit, logsumexp
+
+from skcalib._core.settings import check_count, check_option
+from skcalib._core.typing import Array
+from skcalib._core.validation import as_floats
+from skcalib.metrics._inputs import check_samples
+
+_MIN_OVERLAP = 5
+
+
+def kl_divergence(
+    draws: Any,
+    reference: Any,
+    *,
+    log_prob: Callable[[Array], Any] | None = None,
+    log_posterior: Callable[[Array], Any] | None = None,
+    direction: str = "forward",
+    n_neighbors: int = 3,
+) -> float:
+    """Estimate the Kullback-Leibler divergence of an approximation, in nats.
+
+    With both densities it is a Monte Carlo mean. Neither need be normalised, since
+    bridge sampling finds the ratio of their constants. Without them it comes from
+    distances to nearest neighbours, which is biased beyond about five parameters and
+    understates a divergence of more than a few nats.
+
+    Parameters
+    ----------
+    draws : array-like of shape (n_draws, n_params)
+        Draws from the approximation q.
+    reference : array-like of shape (n_reference, n_params)
+        Draws from the exact posterior p.
+    log_prob, log_posterior : callable, default=None
+        The log densities of q and of p: each takes (n, n_params) and returns (n,).
+    direction : {"forward", "reverse"}, default="forward"
+        ``"forward"`` is KL(p || q), which punishes missing mass. ``"reverse"`` is
+        KL(q || p), which variational inference minimises.
+    n_neighbors : int, default=3
+        Which neighbour's distance is used. More give less noise and more bias.
+
+    Returns
+    -------
+    divergence : float
+        Near 0, on either side, for exact draws. It is infinite if a density is 0 at a
+        draw that the mean runs over.
+
+    References
+    ----------
+    Meng and Wong (1996). Simulating ratios of normalizing constants via a simple
+    identity: a theoretical exploration.
+
+    Wang, Kulkarni and Verdú (2009). Divergence estimation for multidimensional
+    densities via k-nearest-neighbor distances.
+    """
+    forward = check_option(direction, "direction", ["forward", "reverse"]) == "forward"
+    k = check_count(n_neighbors, "n_neighbors")
+    if log_prob is None and log_posterior is None:
+        draws, reference = _whiten(*check_samples(draws, reference, min_draws=k + 1))
+        first, second = (reference, draws) if forward else (draws, reference)
+        return _by_neighbours(first, second, k)
+    if not callable(log_prob) or not callable(log_posterior):
+        raise TypeError(
+            "Pass both log_prob and log_posterior as functions of theta (n, n_params), "
+            "or neither, for an estimate from the draws alone."
+        )
+    draws, reference = check_samples(draws, reference)
+    exact, approximate = ("log_posterior", log_posterior), ("log_prob", log_prob)
+    at_reference = _log_ratio(reference, exact, approximate)
+    at_draws = _log_ratio(draws, approximate, exact)
+    first, second = (at_reference, at_draws) if forward else (at_draws, at_reference)
+    if np.isinf(first).any() or np.isinf(second).all():
+        return np.inf
+    return float(first.mean() - _log_constant(first, -second))
+
+
+def _log_ratio(points: Array, own: tuple[str, Any], other: tuple[str, Any]) -> Array:
+    """Return the log of the density that ``points`` came from, over the other one."""
+    logs = []
+    for name, function in (own, other):
+        values = np.ravel(as_floats(function(points.copy()), name)).astype(np.float64)
+        if len(values) != len(points) or not np.all(values < np.inf):
+            raise ValueError(
+                f"{name} must return one number or -inf, and no NaN, for each of the "
+                f"{len(points)} rows of theta; got {len(values)} values, of which "
+                f"{np.sum(~(values < np.inf))} are NaN or +inf."
+            )
+        logs.append(values)
+    if np.isinf(logs[0]).any():
+        raise ValueError(
+            f"{own[0]} is -inf at its own draw {np.argmax(np.isinf(logs[0]))}. "
+            "log_prob is the density of draws, and log_posterior that of reference."
+        )
+    return logs[0] - logs[1]
+
+
+def _log_constant(first: Array, second: Array) -> float:
+    """Return log(Z1 / Z2), given log(f1 / f2) at draws from f1 and from f2."""
+    odds = np.log(len(first) / len(second))
+
+    def overlaps(constant: float) -> tuple[float, float]:
+        return (
+            logsumexp(log_expit(constant - first - odds)),
+            logsumexp(log_expit(second + odds - constant)),
+        )
+
+    finite = np.concatenate([first, second[np.isfinite(second)]])
+    constant = brentq(
+        lambda value: np.subtract(*overlaps(value)),
+        finite.min() - 50,
+        finite.max() + 50,
+        maxiter=2000,
+    )
+    if overlaps(constant)[0] < np.log(min(_MIN_OVERLAP, len(finite) / 20)):
+        warnings.warn(
+            "The two samples hardly overlap, so the divergence is large and its value "
+            "is only rough.",
+            stacklevel=3,
+        )
+    return float(constant)
+
+
+def _whiten(draws: Array, reference: Array) -> tuple[Array, Array]:
+    """Map both samples linearly, which keeps the divergence, to a round pooled one.
+
+    Directions in which neither varies are dropped.
+    """
+    pooled = np.vstack([draws, reference])
+    pooled = pooled[:, np.ptp(pooled, axis=0) > 0]
+    pooled = (pooled - pooled.mean(axis=0)) / pooled.std(axis=0)
+    _, spread, axes = np.linalg.svd(pooled, full_matrices=False)
+    kept = spread > 1e-6 * spread.max(initial=0)
+    # Row by row, so that equal rows stay equal to the last bit.
+    white = np.einsum("ij,kj->ik", pooled, axes[kept] / spread[kept, None])
+    return white[: len(draws)], white[len(draws) :]
+
+
+def _by_neighbours(first: Array, second: Array, k: int) -> float:
+    """Estimate the divergence whose mean runs over ``first``."""
+    n_params = first.shape[1]
+    if not n_params:
+        return 0.0
+    for sample in (first, second):
+        counts = np.unique(sample, axis=0, return_counts=True)[1]
+        if counts.max() > k or len(counts) < 0.9 * len(sample):
+            raise ValueError(
+                "Nearest neighbours need draws that do not repeat; one sample has "
+                f"{len(counts)} distinct rows in {len(sample)}. Thin it, pass log_prob "
+                "and log_posterior, or use c2st."
+            )
+    own = KDTree(first).query(first, [k + 1])[0][:, 0]
+    nearest = KDTree(second).query(first, k + 1)[0]
+    # A row that both samples hold is not its own neighbour in either.
+    shared = nearest[:, 0] == 0
+    other = np.where(shared, nearest[:, k], nearest[:, k - 1])
+    sizes = (len(second) - shared) / (len(first) - 1)
+    return float(np.mean(n_params * np.log(other / own) + np.log(sizes)))
