@@ -1,0 +1,84 @@
+"""The weights that undo the proposal of ``calibrate``.
+
+Any weight of the form prior / proposal times v(data) leaves the posterior of each data
+set as it is, and only changes which data sets count (Bon, Warne, Nott and Drovandi,
+2022, Theorem 1). The default chooses v to keep the weights even, and then to centre
+the data sets on the observation.
+"""
+
+import numpy as np
+from scipy.special import logsumexp
+
+from skcalib._core.settings import check_number, check_option
+from skcalib._core.typing import Array
+from skcalib._core.weights import (
+    clipped_weights,
+    effective_size,
+    raw_weights,
+    smoothed_weights,
+    truncated_weights,
+)
+from skcalib.calibration._proposals import Normal
+
+WEIGHTS = ("auto", "unit", "raw", "clipped", "truncated", "smoothed")
+KEEP = 0.6
+
+
+def check_weights(weights: str, clip: float | None) -> tuple[str, float]:
+    """Return the kind of weights and the share that is clipped."""
+    check_option(weights, "weights", WEIGHTS)
+    if clip is None:
+        return weights, 0.5
+    if weights not in ("auto", "clipped"):
+        raise ValueError(f'clip applies to weights="clipped"; got weights={weights!r}.')
+    return "clipped", check_number(clip, "clip", 0, 1, ends="[]")
+
+
+def tame(log_weight: Array, kind: str, clip: float) -> Array:
+    """Return weights with a mean of 1, after the remedy that ``kind`` names."""
+    if kind == "clipped":
+        return clipped_weights(log_weight, clip)
+    remedies = {"truncated": truncated_weights, "smoothed": smoothed_weights}
+    return remedies.get(kind, raw_weights)(log_weight)
+
+
+def stabilized(log_ratio: Array) -> Array:
+    """Return the log of each truth's share of its row's importance weights.
+
+    ``log_ratio`` is (n_sims, n_members), the truth first. Dividing by the row's total
+    is the v that gives the largest effective size, if the draws are near the posterior.
+    """
+    log_weight = np.where(np.isfinite(log_ratio), -log_ratio, -np.inf)
+    total = logsumexp(log_weight, axis=1)
+    return log_weight[:, 0] - np.where(np.isfinite(total), total, 0)
+
+
+def pooling(centres: Array, regions: list[Normal], sizes: list[int]) -> Array:
+    """Return the log v that spreads all rounds' posteriors as the last one's are."""
+    densities = np.array([region.log_density(centres) for region in regions])
+    return densities[-1] - logsumexp(densities, axis=0, b=np.array(sizes)[:, None])
+
+
+def centring(offsets: Array, log_weight: Array) -> Array:
+    """Return the log v that brings the weighted mean of ``offsets`` (n_sims, d) to 0.
+
+    A shared map then suits the observation even if the bias changes linearly around
+    it. This is entropy balancing (Hainmueller, 2012), stopped early if it would cost
+    too much of the effective size.
+    """
+    share = raw_weights(log_weight) / len(log_weight)
+    floor = KEEP * effective_size(share)
+    spread = np.sqrt(share @ offsets**2)
+    offsets = offsets / np.where(spread > 0, spread, 1)
+    tilt, ridge = np.zeros(len(offsets)), 0.01 * np.eye(offsets.shape[1])
+    for _ in range(20):
+        mean = share @ offsets
+        covariance = (share * offsets.T) @ offsets - np.outer(mean, mean) + ridge
+        direction = np.linalg.solve(covariance, mean)
+        # Short steps of Newton's method, so that the floor is met closely.
+        step = offsets @ direction / max(1, 8 * np.sqrt(abs(mean @ direction)))
+        share = raw_weights(log_weight + tilt - step) / len(log_weight)
+        if effective_size(share) < floor:
+            break
+        tilt -= step
+    return tilt
