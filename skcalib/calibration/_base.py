@@ -1,6 +1,7 @@
 """What the calibrators share: reading draws, keeping their form, and scoring."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skcalib._core.base import Calibrator
 from skcalib._core.blocks import row_blocks
-from skcalib._core.bounds import check_bounds, check_inside
+from skcalib._core.bounds import check_inside
 from skcalib._core.energy import standard_score
 from skcalib._core.typing import Array
 from skcalib._core.validation import (
@@ -67,12 +68,24 @@ class BaseCalibrator(Calibrator):
     parameter_names: Any
     n_jobs: int | None
 
+    @contextmanager
+    def _fitting(self, X: Any, y: Any, sample_weight: Any) -> Iterator[Training]:
+        """Yield the checked simulations; a fit that fails leaves the last one whole."""
+        before = vars(self).copy()
+        for name in before:
+            if name.endswith("_"):
+                delattr(self, name)
+        try:
+            yield self._read_training(X, y, sample_weight)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
     def _read_training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         X = X if y is None else as_floats(X, "X")
         draws, theta = check_draws(X, y, min_sims=2, min_draws=2)
         n_sims, n_draws, n_params = draws.shape
         names = check_names(y, self.parameter_names, n_params)
-        bounds = check_bounds(_in_order(self.bounds, names), n_params)
         weight = check_sample_weight(sample_weight, n_sims)
         weight = np.ones(n_sims) if weight is None else weight / weight.max()
         kept = np.flatnonzero(weight)
@@ -81,7 +94,7 @@ class BaseCalibrator(Calibrator):
                 "At least 2 simulations need a positive sample_weight; got 1 sample. "
                 "Use a proposal closer to the prior, or clip the weights."
             )
-        self._support = learn_support(draws, theta, kept, bounds, names)
+        self._support = learn_support(draws, theta, kept, self.bounds, names)
         self._flat = X.ndim == 2
         self._named = given_names(y, self.parameter_names) is not None
         self.parameter_names_ = names
@@ -166,14 +179,3 @@ class BaseCalibrator(Calibrator):
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-def _in_order(bounds: Any, names: list[str]) -> Any:
-    """Turn bounds given by name into a list."""
-    if not isinstance(bounds, Mapping):
-        return bounds
-    by_name = {str(name): pair for name, pair in bounds.items()}
-    unknown = [name for name in by_name if name not in names]
-    if unknown:
-        raise ValueError(f"bounds names {unknown}, but the parameters are {names}.")
-    return [by_name.get(name) for name in names]

@@ -32,8 +32,16 @@ class Map(NamedTuple):
 class Terms(NamedTuple):
     """Values (n_sims, n_terms) that each add to one parameter's shift or log scale."""
 
-    values: Array
+    values: Array  # Each has a root mean square of 1.
     parameter: Array
+    guess: Array  # A first estimate of each term's coefficient.
+
+    @classmethod
+    def from_columns(cls, columns: Array, weight: Array) -> "Terms":
+        """Make a term of each column (n_sims, n_params) that is not all zero."""
+        size = np.sqrt(weight @ columns**2)
+        parameter = np.flatnonzero(size)
+        return cls(columns[:, parameter] / size[parameter], parameter, size[parameter])
 
     def total(self, coef: Array, n_params: int) -> Array:
         """Return the (n_sims, n_params) sums of the terms times ``coef``."""
@@ -63,7 +71,7 @@ class AffineFamily:
         self.symmetric = name != "cholesky"
         self.mixes = name not in ("shift", "diagonal") and n_params > 1
         self.below = np.tril_indices(n_params if self.mixes else 0, -1)
-        none = Terms(np.empty((n_sims, 0)), np.empty(0, dtype=int))
+        none = Terms(np.empty((n_sims, 0)), np.empty(0, dtype=int), np.empty(0))
         self.local_shift, self.local_scale = local or (none, none)
         sizes = {
             "shift": n_params,
@@ -75,6 +83,19 @@ class AffineFamily:
         self.size = sum(sizes.values())
         parts = np.split(np.arange(self.size), np.cumsum(list(sizes.values()))[:-1])
         self.stages = dict(zip(sizes, parts, strict=True))
+
+    def needs(self) -> tuple[Array, Array]:
+        """Return pairs of coefficients of which the first is no use without the second.
+
+        Mixing changes the marginal widths, and a local term has a mean of zero.
+        """
+        stages = self.stages
+        first = [stages[name] for name in ("local_shift", "local_scale")]
+        second = [
+            stages["shift"][self.local_shift.parameter],
+            stages["scale"][np.r_[self.local_scale.parameter, *self.below]],
+        ]
+        return np.r_[*first, np.tile(stages["mixing"], 2)], np.r_[*second]
 
     def matrix(self, coef: Array) -> Array:
         """Return the shared matrix, scales included."""

@@ -1,55 +1,66 @@
 """Minimise an objective, with a fixed penalty or with shrinkage set by the data."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 
 from skcalib._core.typing import Array
-from skcalib.calibration._objectives import Objective
+from skcalib.calibration._objectives import Objective, Search
 from skcalib.calibration._shrinkage import effective_size, squared_t, trust
 
 _FIRST_STEP = 0.1  # L-BFGS starts with a step of length 1 in its own variables.
 _MAX_ITER = 500
 
 
-def fit_coefficients(objective: Objective, penalty: float | None) -> Array:
+def fit_coefficients(
+    objective: Objective, search: Search, penalty: float | None
+) -> Array:
     """Return the best coefficients under a ridge ``penalty``; None is automatic.
 
     The automatic rule frees one stage at a time, if the rows' gradients at the fit so
     far show that it is needed. It ends by scaling each coefficient by its `trust`.
     """
-    size = len(objective.guess)
+    size = len(search.guess)
+    minimise = partial(_minimise, objective, search.step)
     if penalty is not None:
-        return _minimise(objective, objective.guess, np.arange(size), penalty, 1e-6)
+        return minimise(search.guess / (1 + penalty), np.arange(size), penalty, 1e-6)
 
     n_rows = effective_size(objective.weight)
     coef, share, ridge = np.zeros((3, size))
     # With fewer rows than parameters, free mixing could collapse the draws.
-    ridge[objective.stages.get("mixing", [])] = 0.02 / n_rows
-    stages = [item for item in objective.stages.items() if len(item[1])]
-    settled = True
+    ridge[search.stages.get("mixing", [])] = 0.02 * objective.unit / n_rows
+    stages = [item for item in search.stages.items() if len(item[1])]
+    first, second = search.needs
     for stage, index in stages:
+        was_fixed = share == 0
         if stage.startswith("local"):  # Each of these terms has passed its own test.
             share[index] = 1
         else:
             t2 = squared_t(objective.slopes(coef, stage), objective.weight)
-            share[index] = trust(t2, n_rows)
-        if share[index].any():
-            coef[index] = np.where(share[index] > 0, objective.guess[index], 0)
-            settled = False
-            if stage != stages[-1][0]:  # A rough fit is enough to test the next stage.
-                coef = _minimise(objective, coef, np.flatnonzero(share), ridge, 1e-3)
-    if not settled:
-        coef = _minimise(objective, coef, np.flatnonzero(share), ridge, 1e-5)
+            share[index] = np.maximum(share[index], trust(t2, n_rows))
+        np.maximum.at(share, second, share[first])
+        freed = was_fixed & (share > 0)
+        coef[freed] = search.guess[freed]
+        if freed.any() and stage != stages[-1][0]:
+            # A rough fit is enough to test the next stage.
+            coef = minimise(coef, np.flatnonzero(share), ridge, 1e-3)
+    if share.any():
+        coef = minimise(coef, np.flatnonzero(share), ridge, 1e-5)
     return coef * share
 
 
 def _minimise(
-    objective: Objective, start: Array, free: Array, ridge: Array | float, tol: float
+    objective: Objective,
+    steps: Array,
+    start: Array,
+    free: Array,
+    ridge: Array | float,
+    tol: float,
 ) -> Array:
-    step = _FIRST_STEP * objective.step[free]
+    step = _FIRST_STEP * steps[free]
 
     def coefficients(x: Array) -> Array:
         coef = start.copy()
@@ -60,7 +71,8 @@ def _minimise(
         coef = coefficients(x)
         value, gradient = objective(coef, free)
         pull = ridge * coef
-        return value + pull @ coef, step * (gradient + 2 * pull[free])
+        value, gradient = value + pull @ coef, gradient + 2 * pull[free]
+        return value / objective.unit, step * gradient / objective.unit
 
     result = minimize(
         penalised,

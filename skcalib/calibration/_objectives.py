@@ -1,7 +1,7 @@
 """The weighted mean score of corrected draws, as a function of a map's coefficients."""
 
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,13 +11,20 @@ from skcalib.calibration._families import AffineFamily, Map
 from skcalib.calibration._sample import Sample, spread
 
 
+class Search(NamedTuple):
+    """How to look for a family's coefficients."""
+
+    stages: dict[str, Array]  # Groups of coefficients, simplest first.
+    needs: tuple[Array, Array]  # Freeing each of the first frees the second.
+    guess: Array  # Where the search for each coefficient starts.
+    step: Array  # Changes of the coefficients that cost about the same.
+
+
 class Objective(Protocol):
     """What `fit_coefficients` minimises."""
 
     weight: Array
-    stages: dict[str, Array]
-    guess: Array  # Where the search for each coefficient starts.
-    step: Array  # Changes of the coefficients that cost about the same.
+    unit: float  # A large change of the value; tolerances are relative to it.
 
     def __call__(self, coef: Array, free: Array) -> tuple[float, Array]:
         """Return the value, and the gradient in the coefficients ``free``."""
@@ -103,12 +110,10 @@ class EnergyTerms:
 class EnergyObjective:
     """The energy score of a built-in family, with exact gradients."""
 
-    def __init__(
-        self, terms: EnergyTerms, family: AffineFamily, sample: Sample
-    ) -> None:
-        self.terms, self.family = terms, family
-        self.weight, self.stages = sample.weight, family.stages
-        self.guess, self.step = search_scales(family, sample)
+    unit = 1.0
+
+    def __init__(self, terms: EnergyTerms, family: AffineFamily) -> None:
+        self.terms, self.family, self.weight = terms, family, terms.weight
 
     def value(self, coef: Array) -> float:
         """Return the value alone."""
@@ -147,18 +152,22 @@ class EnergyObjective:
             yield rows, outer[:, *self.family.below]
 
 
-def search_scales(family: AffineFamily, sample: Sample) -> tuple[Array, Array]:
-    """Return coefficients that match moments, and steps of about equal cost."""
+def plan_search(family: AffineFamily, sample: Sample) -> Search:
+    """Start from coefficients that match moments, with steps of about equal cost."""
     guess, step, stages = np.zeros(family.size), np.ones(family.size), family.stages
-    errors, width = sample.theta - sample.mean, sample.weight @ sample.sd
+    local = family.local_shift
+    errors = sample.theta - sample.mean - local.total(local.guess, family.n_params)
     guess[stages["shift"]] = sample.weight @ errors
+    guess[stages["local_shift"]] = local.guess
+    guess[stages["local_scale"]] = family.local_scale.guess
     if len(stages["scale"]):
+        width = sample.weight @ sample.sd
         wanted = np.maximum(spread(errors, sample.weight), 1e-3)
         guess[stages["scale"]] = np.log(wanted / np.where(width > 0, width, wanted))
     # The energy score's curvature at a standard normal, relative to that in a shift.
     for stage in ("scale", "mixing", "local_scale"):
         step[stages[stage]] = np.sqrt((family.n_params + 2) / 2)
-    return guess, step
+    return Search(stages, family.needs(), guess, step)
 
 
 class NumericObjective:
@@ -167,21 +176,17 @@ class NumericObjective:
     _DELTA = 1e-4
 
     def __init__(
-        self,
-        scores: Callable[[Array], Array],
-        weight: Array,
-        stages: dict[str, Array],
-        scales: tuple[Array, Array],
+        self, scores: Callable[[Array], Array], weight: Array, search: Search
     ) -> None:
-        self.scores, self.weight, self.stages = scores, weight, stages
-        self.guess, self.step = scales
+        self.scores, self.weight, self.stages = scores, weight, search.stages
+        self.unit = float(spread(scores(search.guess), weight)) or 1.0
 
     def __call__(self, coef: Array, free: Array) -> tuple[float, Array]:
         return self.weight @ self.scores(coef), self.weight @ self._jacobian(coef, free)
 
     def slopes(self, coef: Array, stage: str) -> Iterator[tuple[slice, Array]]:
         """Yield each row's gradient in a stage."""
-        yield slice(None), self._jacobian(coef, self.stages[stage])
+        yield slice(None), self._jacobian(coef, self.stages[stage]) / self.unit
 
     def _jacobian(self, coef: Array, free: Array) -> Array:
         nudges = self._DELTA * (free[:, None] == np.arange(len(coef)))

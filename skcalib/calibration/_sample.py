@@ -28,6 +28,23 @@ class Sample(NamedTuple):
     location: Array
     scale: Array
 
+    def in_units_of(self, errors: Array) -> "Sample":
+        """Rescale, so that a posterior with these errors is about 1 wide on every axis.
+
+        Otherwise the score would hardly see a parameter that the data pin down.
+        """
+        weight = self.weight
+        unit = np.maximum(spread(errors, weight), 1e-3 * (weight @ self.sd))
+        unit = np.maximum(unit, 1e-6 * (weight @ np.abs(errors)))
+        unit[unit == 0] = 1
+        return self._replace(
+            draws=self.draws / unit,
+            theta=self.theta / unit,
+            mean=self.mean / unit,
+            sd=self.sd / unit,
+            scale=self.scale * unit,
+        )
+
 
 def scored_draws(n_sims: int, n_draws: int, n_params: int) -> int:
     """Return how many draws of each row a fit scores.
@@ -43,13 +60,13 @@ def take_sample(
     training: Training,
     support: Support,
     *,
-    n_scored: int,
     apart: bool,
     rng: np.random.Generator,
     n_jobs: int | None = None,
 ) -> Sample:
-    """Pick ``n_scored`` draws of each row; ``apart`` keeps them out of its moments."""
+    """Pick the draws to score; ``apart`` keeps them out of their row's moments."""
     n_sims, n_draws = len(training.kept), training.draws.shape[1]
+    n_scored = scored_draws(n_sims, n_draws, int(np.sum(~support.known)))
     if apart:
         n_scored = min(n_scored, max(2, n_draws // 2))
     apart = apart and n_scored < n_draws
@@ -60,18 +77,20 @@ def take_sample(
     )
     draws, mean, sd = (np.concatenate(part) for part in zip(*parts, strict=True))
     theta = support.unconstrain(training.theta)[:, ~support.known]
-    weight = training.weight
-    location = weight @ theta
-    # In units of the errors, a corrected posterior has a width near 1 on every axis.
-    scale = np.maximum(spread(theta - mean, weight), 1e-3 * (weight @ sd))
-    scale = np.maximum(scale, 1e-6 * (weight @ np.abs(theta - mean)))
-    scale[scale == 0] = 1
+    location = training.weight @ theta
     draws -= location
-    draws /= scale
-    theta, mean = (theta - location) / scale, (mean - location) / scale
-    return Sample(
-        draws, theta, weight, mean, sd / scale, n_draws, apart, location, scale
+    sample = Sample(
+        draws,
+        theta - location,
+        training.weight,
+        mean - location,
+        sd,
+        n_draws,
+        apart,
+        location,
+        np.ones_like(location),
     )
+    return sample.in_units_of(theta - mean)
 
 
 def spread(values: Array, weight: Array) -> Array:

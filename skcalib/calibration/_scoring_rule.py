@@ -1,26 +1,124 @@
 """Bayesian score calibration as a scikit-learn transformer."""
 
+import warnings
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from skcalib._core.random import make_rng
-from skcalib._core.settings import check_number, check_option
+from skcalib._core.settings import check_number
 from skcalib._core.typing import Array, RandomState
-from skcalib.calibration._base import BaseCalibrator
-from skcalib.calibration._families import FAMILIES, AffineFamily
-from skcalib.calibration._fitting import fit_coefficients
-from skcalib.calibration._objectives import EnergyObjective, EnergyTerms
-from skcalib.calibration._sample import scored_draws, take_sample
+from skcalib.calibration._base import BaseCalibrator, Training
+from skcalib.calibration._corrections import (
+    Correction,
+    Criterion,
+    Local,
+    fit_conditional,
+    fit_global,
+)
+from skcalib.calibration._custom import (
+    CustomCorrection,
+    Family,
+    checked_rule,
+    fit_custom,
+)
+from skcalib.calibration._data import DataForm, flatten_data, learn_data
+from skcalib.calibration._families import FAMILIES, Map
+from skcalib.calibration._features import describe
+from skcalib.calibration._sample import moments, take_sample
 
 
 class ScoringRuleCalibrator(BaseCalibrator):
-    """Correct draws by the affine map that gives the best energy score."""
+    """Correct draws by the map that gives the best score on simulations.
+
+    Each posterior's draws z become ``matrix_ @ (z - mean) + mean + shift_``, where
+    ``mean`` is their own mean. This repairs bias, width and correlation, and keeps
+    the shape. The map minimises a proper score, so the exact posterior is left alone.
+
+    Parameters
+    ----------
+    family : str or object, default="affine"
+        The maps to choose from.
+
+        - ``"shift"``: the matrix is the identity.
+        - ``"diagonal"``: a shift and a scale for each parameter.
+        - ``"affine"``: the matrix is symmetric positive definite on the standardised
+          scale, so the order of the parameters does not matter.
+        - ``"cholesky"``: the matrix is lower triangular, with a positive diagonal.
+        - ``"conditional"``: ``"affine"``, with shifts and scales that are functions
+          of each posterior's means and standard deviations, and of ``data`` if given.
+          Simulations from a proposal must come with their importance weights, or it
+          learns the posterior under the proposal.
+        - An object with ``n_coefficients(n_params)`` and
+          ``apply(coef, draws, centre, data)``, the identity at ``coef = 0``.
+    scoring_rule : "energy" or callable, default="energy"
+        The score to minimise. A function ``rule(draws, theta)`` returns one score for
+        each simulation, and gets values on the standardised scale.
+    beta : float, default=1.0
+        The exponent of the energy score, between 0 and 2.
+    bounds : list or dict of (low, high), default=None
+        The prior's support, in order or by name; ``None`` is no limit. The map acts
+        on the logarithm or the logit of a bounded parameter, so no draw leaves it.
+    penalty : "auto" or float, default="auto"
+        ``"auto"`` keeps each part of the correction as far as the simulations show
+        that it is needed. A number weighs the sum of squared coefficients against the
+        mean score, and 0 is the published, unshrunk fit.
+    parameter_names : list of str, default=None
+        By default the columns of a DataFrame ``y``.
+    n_jobs : int, default=None
+        The number of parallel jobs.
+    random_state : int, Generator or None, default=None
+        Seeds the choice and pairing of draws, and the folds of ``"conditional"``.
+
+    Attributes
+    ----------
+    shift_ : ndarray of shape (n_params,)
+        The shift on the unconstrained scale; for ``"conditional"``, its average.
+    matrix_ : ndarray of shape (n_params, n_params)
+        The matrix on that scale; for ``"conditional"``, the part that all rows share.
+    coef_ : ndarray of shape (n_coefficients,)
+        The coefficients of a user's family, in place of ``shift_`` and ``matrix_``.
+    parameter_names_ : list of str
+        The names of the parameters.
+    n_features_in_ : int
+        The number of draws in ``fit``.
+
+    See Also
+    --------
+    CoverageCalibrator : Repairs the shape of each marginal, and gives intervals.
+
+    References
+    ----------
+    Bon, Warne, Nott and Drovandi (2022). Bayesian score calibration for approximate
+    models. arXiv:2211.05357.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> centre = rng.normal(size=(2000, 1, 2))
+    >>> theta = centre[:, 0] + rng.normal(size=(2000, 2))
+    >>> draws = centre + 3 + 0.5 * rng.normal(size=(2000, 50, 2))
+    >>> calibrator = ScoringRuleCalibrator(random_state=0).fit(draws, theta)
+    >>> calibrator.shift_.round(), calibrator.matrix_.diagonal().round()
+    (array([-3., -3.]), array([2., 2.]))
+    >>> calibrator.transform(draws[0]).shape
+    (50, 2)
+    """
+
+    __metadata_request__fit = {"data": True, "sample_weight": True}
+    __metadata_request__transform = {"data": True}
+    __metadata_request__score = {"data": True, "sample_weight": True}
+
+    _local: Local | None
+    _custom: CustomCorrection | None
+    _data_form: DataForm | None
 
     def __init__(
         self,
         *,
         family: Any = "affine",
+        scoring_rule: Any = "energy",
         beta: float = 1.0,
         bounds: Any = None,
         penalty: float | str = "auto",
@@ -29,6 +127,7 @@ class ScoringRuleCalibrator(BaseCalibrator):
         random_state: RandomState = None,
     ) -> None:
         self.family = family
+        self.scoring_rule = scoring_rule
         self.beta = beta
         self.bounds = bounds
         self.penalty = penalty
@@ -36,48 +135,193 @@ class ScoringRuleCalibrator(BaseCalibrator):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn the map from simulations."""
-        name = check_option(self.family, "family", FAMILIES[:4])
-        beta = check_number(self.beta, "beta", 0, 2)
-        penalty = None
-        if self.penalty != "auto":
-            penalty = check_number(self.penalty, "penalty", 0, ends="[)")
-        training = self._read_training(X, y, sample_weight)
-        active = ~self._support.known
-        self.shift_, self.matrix_ = np.zeros(len(active)), np.eye(len(active))
-        if not active.any():
-            return self
-        n_sims, n_params = len(training.kept), int(active.sum())
-        sample = take_sample(
-            training,
-            self._support,
-            n_scored=scored_draws(n_sims, self.n_features_in_, n_params),
-            apart=False,
-            rng=make_rng(self.random_state, "score calibration"),
-            n_jobs=self.n_jobs,
-        )
-        family = AffineFamily(name, n_sims, n_params)
-        objective = EnergyObjective(EnergyTerms(sample, beta), family, sample)
-        coef = fit_coefficients(objective, penalty)
-        self.shift_[active] = sample.scale * coef[family.stages["shift"]]
-        self.matrix_[np.ix_(active, active)] = family.matrix(coef) * (
-            sample.scale[:, None] / sample.scale
-        )
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, data: Any = None
+    ) -> Self:
+        """Learn the map from simulations.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_sims, n_draws, n_params) or (n_sims, n_draws)
+            Draws from the approximate posterior of each simulated data set.
+        y : array-like of shape (n_sims, n_params) or (n_sims,)
+            The parameters that generated the data sets.
+        sample_weight : array-like of shape (n_sims,), default=None
+            Importance weights, if ``y`` came from a proposal and not from the prior.
+        data : array-like of shape (n_sims, ...), default=None
+            The data sets, for ``"conditional"`` (at most 2,000 numbers each) or a
+            user's family. The other families ignore them.
+
+        Returns
+        -------
+        self : ScoringRuleCalibrator
+            The fitted calibrator.
+        """
+        criterion = self._check_settings()
+        rng = make_rng(self.random_state, "score calibration")
+        with self._fitting(X, y, sample_weight) as training:
+            self._local = self._custom = self._data_form = None
+            if data is None or self.family in FAMILIES[:4]:
+                data = None
+            else:
+                data, self._data_form = learn_data(data, len(training.draws))
+                data = data[training.kept]
+            active = ~self._support.known
+            correction = self._learn(training, data, criterion, rng)
+            if isinstance(correction, CustomCorrection):
+                self._custom, self.coef_ = correction, correction.coef
+            else:
+                self.shift_, self.matrix_ = np.zeros(len(active)), np.eye(len(active))
+                self.shift_[active] = correction.shift
+                self.matrix_[np.ix_(active, active)] = correction.matrix
+                self._local = correction.local
         return self
 
-    def transform(self, X: Any) -> Any:
-        """Correct draws."""
+    def _check_settings(self) -> Criterion:
+        family, rule = self.family, self.scoring_rule
+        is_object = isinstance(family, Family) and not isinstance(family, type)
+        if not (is_object or (isinstance(family, str) and family in FAMILIES)):
+            raise ValueError(
+                f"family must be one of {list(FAMILIES)}, or an instance with the "
+                "methods n_coefficients(n_params) and apply(coef, draws, centre, data)"
+                f"; got {family!r}."
+            )
+        if not (callable(rule) or (isinstance(rule, str) and rule == "energy")):
+            raise ValueError(
+                'scoring_rule must be "energy" or a function rule(draws, theta); got '
+                f"{rule!r}."
+            )
+        penalty = None
+        if not (isinstance(self.penalty, str) and self.penalty == "auto"):
+            penalty = check_number(
+                self.penalty, 'penalty, unless "auto",', 0, ends="[)"
+            )
+        beta = check_number(self.beta, "beta", 0, 2)
+        return Criterion(checked_rule(rule) if callable(rule) else None, beta, penalty)
+
+    def _learn(
+        self,
+        training: Training,
+        data: Array | None,
+        criterion: Criterion,
+        rng: np.random.Generator,
+    ) -> Correction | CustomCorrection:
+        name, active = self.family, ~self._support.known
+        if not active.any():
+            return Correction(np.zeros(0), np.eye(0))
+        sample = partial(take_sample, training, self._support, n_jobs=self.n_jobs)
+        rng, local_rng = rng.spawn(2)
+        if not isinstance(name, str):
+            return fit_custom(
+                name, sample(apart=True, rng=rng), active, data, criterion
+            )
+        if name == "conditional":
+            name, data = "affine", flatten_data(data)
+            rows = sample(apart=True, rng=local_rng)
+            correction = fit_conditional(rows, data, criterion, local_rng, self.n_jobs)
+            if correction is not None:
+                return correction
+        apart = criterion.rule is not None
+        return fit_global(name, sample(apart=apart, rng=rng), criterion)
+
+    def transform(self, X: Any, *, data: Any = None) -> Any:
+        """Correct draws.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_sims, n_draws, n_params) or (n_draws, n_params)
+            Many posteriors, or one. ``n_draws`` may differ from that in ``fit``. After
+            a fit on (n_sims, n_draws), that shape again or one posterior (n_draws,).
+        data : array-like of shape (n_sims, ...), default=None
+            The data behind each posterior, or the one data set behind one. Needed
+            only if ``fit`` used data.
+
+        Returns
+        -------
+        draws : ndarray or DataFrame
+            The corrected draws, in the form and the precision of ``X``.
+        """
         reading = self._read(X)
+        draws, active = reading.draws, ~self._support.known
+        form = self._data_form
+        data = None if form is None else form.read(data, len(draws), reading.single)
+        far = np.zeros(len(draws), dtype=bool)
 
         def correct(rows: slice) -> Array:
-            z = self._support.unconstrain(reading.draws[rows])
-            centre = z.mean(axis=1, keepdims=True)
-            z = (z - centre) @ self.matrix_.T + centre + self.shift_
-            return self._support.constrain(z, reading.draws[rows])
+            z = self._support.unconstrain(draws[rows])
+            given = None if data is None else data[rows]
+            z[..., active], far[rows] = self._move(z[..., active], given)
+            return self._support.constrain(z, draws[rows])
 
-        return reading.restore(self._correct(reading.draws, correct), X)
+        corrected = self._correct(draws, correct)
+        if far.mean() > 0.1:
+            warnings.warn(
+                f"{far.sum()} of {len(far)} posteriors, or their data, lie far outside "
+                "the range seen in fit, where the conditional map is only a guess. "
+                "Check the units of data, or fit on simulations more like these.",
+                stacklevel=2,
+            )
+        return reading.restore(corrected, X)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return minus the mean energy score of the corrected draws."""
-        return self._score(X, y, sample_weight)
+    def _move(self, z: Array, data: Array | None) -> tuple[Array, Array | bool]:
+        """Return corrected draws, and which rows are unlike any in the fit."""
+        mean, sd = moments(z)
+        if self._custom is not None:
+            return self._custom.apply(z, mean, data), False
+        active = ~self._support.known
+        shift, matrix = self.shift_[active], self.matrix_[np.ix_(active, active)]
+        if self._local is None:
+            return Map(shift, np.ones_like(mean), matrix).apply(z, mean), False
+        table = describe(mean, sd, flatten_data(data))
+        departure, stretch = self._local.evaluate(table, sd)
+        moved = Map(shift + departure, stretch, matrix).apply(z, mean)
+        return moved, self._local.features.far_outside(table)
+
+    def fit_transform(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, data: Any = None
+    ) -> Any:
+        """Learn the map and correct the same draws, which flatters it in any check.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_sims, n_draws, n_params) or (n_sims, n_draws)
+            Draws from the approximate posterior of each simulated data set.
+        y : array-like of shape (n_sims, n_params) or (n_sims,)
+            The parameters that generated the data sets.
+        sample_weight : array-like of shape (n_sims,), default=None
+            Importance weights.
+        data : array-like of shape (n_sims, ...), default=None
+            The data sets, for a family that uses them.
+
+        Returns
+        -------
+        draws : ndarray
+            The corrected draws, in the form of ``X``.
+        """
+        return self.fit(X, y, sample_weight, data=data).transform(X, data=data)
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, data: Any = None
+    ) -> float:
+        """Return minus the mean energy score of the corrected draws.
+
+        The score has an exponent of 1 and is on the natural scale, with each parameter
+        divided by the standard deviation of ``y``, whatever the settings.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_sims, n_draws, n_params) or (n_sims, n_draws)
+            Uncorrected draws, of simulations that ``fit`` did not see.
+        y : array-like of shape (n_sims, n_params) or (n_sims,)
+            Their true parameters.
+        sample_weight : array-like of shape (n_sims,), default=None
+            Importance weights.
+        data : array-like of shape (n_sims, ...), default=None
+            The data sets, if ``fit`` used data.
+
+        Returns
+        -------
+        score : float
+            Greater is better.
+        """
+        return self._score(X, y, sample_weight, data=data)

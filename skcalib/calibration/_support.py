@@ -1,13 +1,18 @@
 """Where each parameter lives, and the scale on which it is corrected."""
 
 import warnings
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from skcalib._core.blocks import row_blocks
-from skcalib._core.bounds import check_inside, to_constrained, to_unconstrained
+from skcalib._core.bounds import (
+    check_bounds,
+    check_inside,
+    to_constrained,
+    to_unconstrained,
+)
 from skcalib._core.typing import Array
 
 
@@ -20,7 +25,7 @@ class Support(NamedTuple):
     bounds: Array
     known: Array  # Every draw equals its truth, so there is nothing to correct.
     whole: Array  # Only whole numbers were seen.
-    seen: Array  # The range of all draws and truths.
+    seen: Array  # The range of all draws and truths; infinite if bounds were stated.
     walls: Array  # Whether each end of that range looks like a limit of the prior.
     edges: Array  # Unconstrained stand-ins for values exactly on a bound.
 
@@ -60,8 +65,8 @@ class Support(NamedTuple):
         return np.clip(values, low, high).astype(dtype, copy=False)
 
     def count_escapes(self, draws: Array, corrected: Array) -> Array:
-        """Count the draws moved past each end of the seen range that has no bound."""
-        low, high = np.where(np.isfinite(self.bounds), [-np.inf, np.inf], self.seen).T
+        """Count the draws moved past each end of the seen range."""
+        low, high = self.seen.T
         below = (corrected < low) & (draws >= low)
         above = (corrected > high) & (draws <= high)
         return np.column_stack([below.sum(axis=(0, 1)), above.sum(axis=(0, 1))])
@@ -69,8 +74,7 @@ class Support(NamedTuple):
     def warn_of_escapes(self, shares: Array, names: Sequence[str]) -> None:
         """Warn if draws crossed what looks like a limit, or many left the range."""
         # Widening an unbounded parameter always sends a few draws past the range.
-        allowed = 1.0 if np.isfinite(self.bounds).any() else 0.01
-        escaped = np.flatnonzero(np.any(shares > allowed * ~self.walls, axis=1))
+        escaped = np.flatnonzero(np.any(shares > 0.01 * ~self.walls, axis=1))
         if not len(escaped):
             return
         j = escaped[np.argmax(shares[escaped].sum(axis=1))]
@@ -79,16 +83,18 @@ class Support(NamedTuple):
             f"The correction moved {100 * shares[j].sum():.2g}% of the draws of "
             f"{names[j]}{others} outside [{self.seen[j, 0]:.4g}, "
             f"{self.seen[j, 1]:.4g}], the range of all values seen in fit. If the "
-            "prior's support is limited, pass bounds=.",
+            "prior's support is limited, pass it as bounds=; if it is not, pass "
+            "(None, None) for this parameter.",
             stacklevel=4,
         )
 
 
 def learn_support(
-    draws: Array, theta: Array, kept: Array, bounds: Array, names: Sequence[str]
+    draws: Array, theta: Array, kept: Array, given: Any, names: Sequence[str]
 ) -> Support:
-    """Check all simulations against ``bounds``, and describe those in ``kept``."""
+    """Check all simulations against the given bounds, and describe those ``kept``."""
     n_sims, n_draws, n_params = draws.shape
+    bounds, stated = _read_bounds(given, names)
     check_inside(theta, bounds, "y", names)
     extremes = np.empty((n_sims, 2, n_params), dtype=draws.dtype)
     whole = np.all(theta[kept] == np.round(theta[kept]), axis=0)
@@ -105,6 +111,7 @@ def learn_support(
     lows = np.minimum(extremes[:, 0], theta).astype(np.float64)
     highs = np.maximum(extremes[:, 1], theta).astype(np.float64)
     seen = np.column_stack([lows.min(axis=0), highs.max(axis=0)])
+    seen[stated] = -np.inf, np.inf
     support = Support(
         bounds, known, whole & ~known, seen, _walls(lows, highs), np.zeros_like(seen)
     )
@@ -114,15 +121,23 @@ def learn_support(
     return support._replace(edges=edges.filled(0.0))
 
 
+def _read_bounds(bounds: Any, names: Sequence[str]) -> tuple[Array, Array]:
+    """Return limits from a list or a dict, and for which parameters they were given."""
+    if not isinstance(bounds, Mapping):
+        return check_bounds(bounds, len(names)), np.full(len(names), bounds is not None)
+    by_name = {str(name): pair for name, pair in bounds.items()}
+    unknown = [name for name in by_name if name not in names]
+    if unknown:
+        raise ValueError(f"bounds names {unknown}, but the parameters are {names}.")
+    limits = check_bounds([by_name.get(name) for name in names], len(names))
+    return limits, np.array([name in by_name for name in names])
+
+
 def _walls(lows: Array, highs: Array) -> Array:
     """Tell ends where rows pile up, or that stop just short of zero, from tails."""
     low, high = lows.min(axis=0), highs.max(axis=0)
     near = 0.01 * (high - low)
     crowd = max(3, 0.02 * len(lows))
-    at_low = (np.sum(lows <= low + near, axis=0) >= crowd) | (low >= 0) & (
-        low < 10 * near
-    )
-    at_high = (np.sum(highs >= high - near, axis=0) >= crowd) | (high <= 0) & (
-        -high < 10 * near
-    )
-    return np.column_stack([at_low, at_high])
+    piles = np.sum([lows <= low + near, highs >= high - near], axis=1)
+    from_zero = np.array([low, -high])
+    return ((piles >= crowd) | ((from_zero >= 0) & (from_zero < 10 * near))).T

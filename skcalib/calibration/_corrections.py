@@ -1,0 +1,162 @@
+"""Fit a built-in family by a scoring rule, and hold the correction that results."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from skcalib._core.typing import Array
+from skcalib.calibration._families import AffineFamily, Terms
+from skcalib.calibration._features import Features, describe, learn_features
+from skcalib.calibration._fitting import fit_coefficients
+from skcalib.calibration._network import Network, add_networks
+from skcalib.calibration._objectives import (
+    EnergyObjective,
+    EnergyTerms,
+    NumericObjective,
+    Objective,
+    plan_search,
+)
+from skcalib.calibration._sample import Sample
+from skcalib.calibration._shrinkage import effective_size
+from skcalib.calibration._terms import Proposal, Proposer
+
+_MIN_LOCAL_ROWS = 30
+
+
+class Criterion(NamedTuple):
+    """What a fit minimises."""
+
+    rule: Callable[[Array, Array], Array] | None  # None is the energy score.
+    beta: float
+    penalty: float | None  # None is automatic.
+
+
+class Local(NamedTuple):
+    """How each row's shift and scale depart from the global map.
+
+    The network has three outputs for each parameter, in three blocks: a shift, a
+    shift in units of the row's sd, and a log stretch.
+    """
+
+    features: Features
+    network: Network
+    log_range: Array  # (n_params, 2): a stretch never goes past those seen in the fit.
+
+    def evaluate(self, table: Array, sd: Array) -> tuple[Array, Array]:
+        """Return the shifts and stretches of the rows of `describe`'s table."""
+        x = self.features.evaluate(table)
+        shift, relative, logs = np.split(self.network.predict(x), 3, axis=1)
+        return shift + relative * sd, np.exp(np.clip(logs, *self.log_range.T))
+
+
+class Correction(NamedTuple):
+    """A fitted map of the corrected parameters, on the unconstrained scale."""
+
+    shift: Array
+    matrix: Array
+    local: Local | None = None
+
+
+def fit_global(name: str, sample: Sample, criterion: Criterion) -> Correction:
+    """Fit one map for all rows."""
+    family = AffineFamily(name, *sample.theta.shape)
+    return _in_own_units(family, _fit(family, sample, criterion), sample)
+
+
+def fit_conditional(
+    sample: Sample,
+    data: Array | None,
+    criterion: Criterion,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+) -> Correction | None:
+    """Fit a map that varies by row, or return None if the rows show no need of one.
+
+    Regressions propose how the shift and the scale vary, and the score then weighs
+    their out-of-fold values together with the global map. In-sample values would flatter
+    the shifts, and so make the corrected posteriors too narrow.
+    """
+    weight, (n_sims, n_params) = sample.weight, sample.theta.shape
+    if effective_size(weight) < _MIN_LOCAL_ROWS:
+        return None
+    first_scale = sample.scale
+    mean = sample.mean * first_scale + sample.location
+    table = describe(mean, sample.sd * first_scale, data)
+    features = learn_features(table)
+    if not len(features.column):
+        return None
+    proposer = Proposer(features.evaluate(table), weight, rng, n_jobs)
+
+    shifts = proposer.shifts(sample)
+    moves = _columns(shifts, (n_sims, n_params))
+    sample = sample.in_units_of(sample.theta - sample.mean - moves)
+    shift_terms = Terms.from_columns(moves * first_scale / sample.scale, weight)
+    scale_terms = Terms.from_columns(np.zeros_like(moves), weight)
+    family = AffineFamily("affine", n_sims, n_params, (shift_terms, scale_terms))
+    coef = _fit(family, sample, criterion)
+
+    map_ = family.map(coef)
+    centre = sample.mean + map_.shift
+    scales = proposer.log_scales(
+        map_.apply(sample.draws, sample.mean) - centre[:, None], sample.theta - centre
+    )
+    if scales:
+        scale_terms = Terms.from_columns(_columns(scales, moves.shape), weight)
+        family = AffineFamily("affine", n_sims, n_params, (shift_terms, scale_terms))
+        coef = _fit(family, sample, criterion)
+    elif not shifts:
+        return None
+
+    parts, places = [], np.eye(3 * n_params).reshape(3, n_params, -1)
+    for j, factor in _factors(shift_terms, coef[family.stages["local_shift"]]):
+        outputs = places[:2, j] * [[factor * first_scale[j]], [factor]]
+        parts.append(shifts[j].network.times(outputs))
+    for j, factor in _factors(scale_terms, coef[family.stages["local_scale"]]):
+        parts.append(scales[j].network.times(places[2, j] * [[factor], [0]]))
+    logs = scale_terms.total(coef[family.stages["local_scale"]], n_params)
+    log_range = np.column_stack([logs.min(axis=0), logs.max(axis=0)])
+    local = _without_unused(Local(features, add_networks(parts), log_range))
+    return _in_own_units(family, coef, sample)._replace(local=local)
+
+
+def _fit(family: AffineFamily, sample: Sample, criterion: Criterion) -> Array:
+    search, rule = plan_search(family, sample), criterion.rule
+    objective: Objective
+    if rule is None:
+        objective = EnergyObjective(EnergyTerms(sample, criterion.beta), family)
+    else:
+
+        def scores(coef: Array) -> Array:
+            return rule(family.map(coef).apply(sample.draws, sample.mean), sample.theta)
+
+        objective = NumericObjective(scores, sample.weight, search)
+    return fit_coefficients(objective, search, criterion.penalty)
+
+
+def _in_own_units(family: AffineFamily, coef: Array, sample: Sample) -> Correction:
+    scale = sample.scale
+    shift = scale * coef[family.stages["shift"]]
+    return Correction(shift, family.matrix(coef) * (scale[:, None] / scale))
+
+
+def _columns(proposals: dict[int, Proposal], shape: tuple[int, int]) -> Array:
+    columns = np.zeros(shape)
+    for j, proposal in proposals.items():
+        columns[:, j] = proposal.values
+    return columns
+
+
+def _factors(terms: Terms, coef: Array) -> list[tuple[int, float]]:
+    """Return each term's parameter, and the factor that the fit put on its proposal."""
+    return list(zip(terms.parameter, coef / terms.guess, strict=True))
+
+
+def _without_unused(local: Local) -> Local:
+    linear, inputs = local.network.linear, local.network.inputs
+    used = np.any(np.hstack([linear, inputs]) != 0, axis=1)
+    used[0] = True
+    return local._replace(
+        features=Features(*(field[used[1:]] for field in local.features)),
+        network=local.network._replace(linear=linear[used], inputs=inputs[used]),
+    )
