@@ -81,7 +81,7 @@ class Algorithm(BaseEstimator):
         """
         budget = count_or(self.n_simulations, "n_simulations", DEFAULT_BUDGET)
         n_draws = count_or(self.n_draws, "n_draws", DRAWS_PER_POSTERIOR)
-        counted = CountedSimulator(simulator, vectorized=self.vectorized)
+        counted = CountedSimulator(simulator, vectorized=self.vectorized, budget=budget)
         rng = make_rng(self.random_state, "sample_posterior")
         draws = self._run(as_prior(prior), counted, observed, budget, n_draws, rng)
         self.n_simulator_calls_ = counted.n_calls
@@ -296,10 +296,24 @@ def drop_failed(data: Array, theta: Array) -> tuple[Array, Array]:
 
 def need_density(prior: Prior, algorithm: Algorithm) -> None:
     """Refuse a prior without a density, before any simulation is spent."""
+    need_continuous(prior, algorithm)
     if not prior.has_density:
         raise ValueError(
             f"{type(algorithm).__name__} needs the prior's density. Give the prior as "
             "SciPy or PyTorch distributions, not as a function."
+        )
+
+
+def need_continuous(prior: Prior, algorithm: Algorithm) -> None:
+    """Refuse discrete parameters, which small moves always take off the support."""
+    theta = prior.sample(50, make_rng(0, "continuity"))
+    repeats = np.any(np.diff(np.sort(theta, axis=0), axis=0) == 0, axis=0)
+    discrete = repeats & np.all(theta == np.round(theta), axis=0)
+    if discrete.any():
+        raise ValueError(
+            f"{type(algorithm).__name__} needs continuous parameters, and parameter "
+            f"{np.argmax(discrete)} (counting from 0) is discrete. Use "
+            "RejectionABC or RandomForestABC."
         )
 
 

@@ -15,6 +15,7 @@ from skcalib.inference._base import (
     AmortizedAlgorithm,
     count_or,
     likelihood_weights,
+    need_continuous,
     need_density,
 )
 from skcalib.inference._simulator import flatten
@@ -34,6 +35,12 @@ class Neural(Algorithm):
     network: Any
     batch_size: int
     max_epochs: int | None
+    _trained: _sbi.Network
+
+    @property
+    def network_(self) -> Any:
+        """The trained PyTorch module, on standardised data and parameters."""
+        return self._trained.module
 
     def _trainer(self, n_simulations: int) -> _sbi.Trainer:
         """Check the settings, for rounds of ``n_simulations``."""
@@ -59,7 +66,6 @@ class NeuralMCMC(Neural):
     n_warmup: int
     thin: int
     unbounded: bool
-    network_: Any
 
     def _chain_settings(self) -> dict[str, Any]:
         return {
@@ -74,7 +80,7 @@ class NeuralMCMC(Neural):
 
     def _log_likelihood(self, row: Array, z: Array) -> Array:
         data = np.broadcast_to(row, (len(z), len(row)))
-        return _sbi.evaluate(self.network_, self._target, data, z)
+        return _sbi.evaluate(self._trained, data, z)
 
     def _run_chains(
         self,
@@ -100,6 +106,8 @@ class _AmortizedNeural(Neural, AmortizedAlgorithm):
 
     def _check_run(self, prior: Prior, budget: int) -> None:
         self._trainer(budget)
+        if prior.has_density:  # Otherwise no draw is rejected.
+            need_continuous(prior, self)
 
     def _set_prior(self, prior: Prior | None, n_params: int) -> None:
         if prior is None and self.prior is not None:
@@ -150,7 +158,7 @@ class NPE(_AmortizedNeural):
     Attributes
     ----------
     network_ : torch.nn.Module
-        The trained network.
+        The trained network, on standardised data and parameters.
     n_simulations_ : int
         The number of simulations learned from.
     n_simulator_calls_ : int
@@ -192,14 +200,14 @@ class NPE(_AmortizedNeural):
     ) -> None:
         trainer = self._trainer(len(data))
         self._set_prior(prior, theta.shape[1])
-        self.network_ = trainer.train(data, theta, None, rng)
+        self._trained = trainer.train(data, theta, None, rng)
 
     def _draw(
         self, data: Array, n_draws: int, rngs: list[np.random.Generator]
     ) -> Array:
         return np.array(
             [
-                _sbi.sample_flow(self.network_, row, self._prior, n_draws, rng)
+                _sbi.sample_flow(self._trained, row, self._prior, n_draws, rng)
                 for row, rng in zip(data, rngs, strict=True)
             ]
         )
@@ -223,7 +231,7 @@ class NPE(_AmortizedNeural):
             The log densities.
         """
         data, theta = self._check_pairs(data, theta)
-        values = _sbi.evaluate(self.network_, self._target, data, theta)
+        values = _sbi.evaluate(self._trained, data, theta)
         return np.where(_sbi.in_support(theta, self._prior), values, -np.inf)
 
 
@@ -273,7 +281,7 @@ class _AmortizedMCMC(NeuralMCMC, _AmortizedNeural):
             self._check_run(self._prior, len(data))
         self._set_scale(self._prior, theta.shape[1])
         self._z = _sbi.unconstrain(theta, self._bounds)
-        self.network_ = trainer.train(data, self._z, None, rng)
+        self._trained = trainer.train(data, self._z, None, rng)
 
     def _draw(
         self, data: Array, n_draws: int, rngs: list[np.random.Generator]
@@ -306,7 +314,7 @@ class _AmortizedMCMC(NeuralMCMC, _AmortizedNeural):
     def _evaluate(self, data: Any, theta: Any) -> Array:
         data, theta = self._check_pairs(data, theta)
         z = _sbi.unconstrain(theta, self._bounds)
-        return _sbi.evaluate(self.network_, self._target, data, z)
+        return _sbi.evaluate(self._trained, data, z)
 
 
 class NLE(_AmortizedMCMC):

@@ -5,7 +5,7 @@ import numpy as np
 from skcalib._core.energy import truth_scale
 from skcalib._core.typing import Array, RandomState
 from skcalib.inference._base import AmortizedAlgorithm, count_or
-from skcalib.inference._smoothing import check_smoothing, smooth_draws
+from skcalib.inference._smoothing import check_smoothing, mostly_repeats, smooth_draws
 from skcalib.interop._priors import Prior
 
 
@@ -24,9 +24,10 @@ class RejectionABC(AmortizedAlgorithm):
         distance, so that units do not matter.
     smoothing : {"auto", "sbibm", "none"}, default="auto"
         How the kept parameters become draws. ``"auto"`` adds Gaussian noise that
-        preserves their covariance, within the range of the simulated parameters.
-        ``"sbibm"`` is the published kernel estimate, which depends on units and may
-        leave the prior's support. ``"none"`` resamples, as discrete parameters need.
+        preserves their covariance, within the range of the simulated parameters; a
+        parameter whose values mostly repeat is discrete, and gets none. ``"sbibm"``
+        is the published kernel estimate, which depends on units and may leave the
+        prior's support. ``"none"`` only resamples.
     n_draws : int, default=None
         None gives 200 draws a row in ``transform``, 10,000 in ``sample_posterior``.
     cv : int, default=5
@@ -84,20 +85,22 @@ class RejectionABC(AmortizedAlgorithm):
         self.vectorized = vectorized
         self.random_state = random_state
 
+    def _check_run(self, prior: Prior | None, budget: int) -> None:
+        check_smoothing(self.smoothing)
+        if count_or(self.n_accepted, "n_accepted", 1) > budget:
+            raise ValueError(
+                f"n_accepted={self.n_accepted} exceeds the {budget} simulations to "
+                "learn from. Lower it, or leave it as None."
+            )
+
     def _learn(
         self, data: Array, theta: Array, prior: Prior | None, rng: np.random.Generator
     ) -> None:
-        check_smoothing(self.smoothing)
-        n_accepted = count_or(self.n_accepted, "n_accepted", round(len(data) ** 0.5))
-        if n_accepted > len(data):
-            raise ValueError(
-                f"n_accepted={n_accepted} exceeds the {len(data)} simulations to learn "
-                "from. Lower it, or leave it as None."
-            )
-        self.n_accepted_ = n_accepted
+        self._check_run(prior, len(data))
+        self.n_accepted_ = self.n_accepted or round(len(data) ** 0.5)
         self._scale = truth_scale(data) if self.standardize else np.ones(data.shape[1])
         self._features = np.ascontiguousarray(data.T / self._scale[:, None])
-        self._theta = theta
+        self._theta, self._discrete = theta, mostly_repeats(theta)
 
     def _draw(
         self, data: Array, n_draws: int, rngs: list[np.random.Generator]
@@ -108,7 +111,12 @@ class RejectionABC(AmortizedAlgorithm):
             gaps = self._features - row[:, None]
             kept = closest(np.einsum("ij,ij->j", gaps, gaps), self.n_accepted_, rng)
             draws[i] = smooth_draws(
-                self._theta[kept], n_draws, rng, smoothing=self.smoothing, bounds=bounds
+                self._theta[kept],
+                n_draws,
+                rng,
+                smoothing=self.smoothing,
+                bounds=bounds,
+                discrete=self._discrete,
             )
         return draws
 

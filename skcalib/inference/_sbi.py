@@ -5,12 +5,18 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from skcalib._core.blocks import row_blocks
-from skcalib._core.bounds import log_jacobian, to_constrained, to_unconstrained
+from skcalib._core.bounds import (
+    check_bounds,
+    log_jacobian,
+    to_constrained,
+    to_unconstrained,
+)
+from skcalib._core.energy import truth_scale
 from skcalib._core.extras import import_extra
 from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
@@ -52,6 +58,32 @@ def _tensor(values: Array) -> Any:
     return import_extra("torch", extra="sbi").from_numpy(values.astype(np.float32))
 
 
+class _Units(NamedTuple):
+    """Standardises in float64: sbi's float32 loses tiny values and large offsets."""
+
+    centre: Array
+    scale: Array
+
+    @classmethod
+    def of(cls, values: Array) -> Self:
+        return cls(values.mean(axis=0), truth_scale(values))
+
+    def to_tensor(self, values: Array) -> Any:
+        return _tensor((values - self.centre) / self.scale)
+
+    def from_tensor(self, tensor: Any) -> Array:
+        return self.centre + self.scale * tensor.double().numpy()
+
+
+class Network(NamedTuple):
+    """A trained module of sbi, what it has learned, and the units of its inputs."""
+
+    module: Any
+    target: str
+    data: _Units
+    theta: _Units
+
+
 class _NoLog:
     """A tracker that drops everything; sbi's own writes a folder of logs."""
 
@@ -63,15 +95,19 @@ class _NoLog:
     log_metric = log_metrics = log_params = add_figure = flush = _drop
 
 
-def _torch_prior(prior: Any, n_params: int) -> Any:
+def _torch_prior(prior: Any, units: _Units) -> Any:
     """Give sbi the prior's density, which the atomic loss of SNPE needs."""
     torch = import_extra("torch", extra="sbi")
+    n_params = len(units.scale)
+    low, high = check_bounds(prior.bounds, n_params).T
+    margin = 1e-7 * units.scale  # Rounding must not push a parameter past a limit.
 
     def sample(self: Any, shape: tuple[int, ...] = ()) -> Any:
         return torch.zeros(*shape, n_params)  # sbi only looks at its device.
 
     def log_prob(self: Any, theta: Any) -> Any:
-        return _tensor(prior.log_prob(theta.numpy().astype(np.float64)))
+        inside = np.clip(units.from_tensor(theta), low + margin, high - margin)
+        return _tensor(prior.log_prob(inside))
 
     methods = {"sample": sample, "log_prob": log_prob}
     kind = type("Prior", (torch.distributions.Distribution,), methods)
@@ -98,7 +134,7 @@ class Trainer:
 
     def train(
         self, data: Array, theta: Array, prior: Prior | None, rng: np.random.Generator
-    ) -> Any:
+    ) -> Network:
         """Add a round and return the network; only the first is from the prior."""
         options = {}
         with (
@@ -108,8 +144,9 @@ class Trainer:
             warnings.catch_warnings(),
         ):
             if self._sbi is None:
+                self._data, self._theta = _Units.of(data), _Units.of(theta)
                 self._sbi = self._class(
-                    prior and _torch_prior(prior, theta.shape[1]),
+                    prior and _torch_prior(prior, self._theta),
                     self._network,
                     tracker=_NoLog(),
                     show_progress_bars=False,
@@ -117,25 +154,31 @@ class Trainer:
             elif self._target == "posterior":
                 # The atomic loss never evaluates the proposal: any object other than
                 # sbi's own prior switches it on.
-                options["proposal"] = _torch_prior(prior, theta.shape[1])
+                options["proposal"] = _torch_prior(prior, self._theta)
                 warnings.filterwarnings("ignore", "The proposal you passed is neither")
-            self._sbi.append_simulations(_tensor(theta), _tensor(data), **options)
-            return self._sbi.train(**self._options).eval()
+            self._sbi.append_simulations(
+                self._theta.to_tensor(theta), self._data.to_tensor(data), **options
+            )
+            module = self._sbi.train(**self._options).eval()
+        return Network(module, self._target, self._data, self._theta)
 
 
-def evaluate(network: Any, target: str, data: Array, theta: Array) -> Array:
+def evaluate(network: Network, data: Array, theta: Array) -> Array:
     """Return the learned log density or log ratio of each pair of rows."""
     values = np.empty(len(theta))
     with _one_thread() as torch, torch.no_grad():
         for rows in row_blocks(len(theta), 1, max_size=10_000):
-            x, t = _tensor(data[rows]), _tensor(theta[rows])
-            if target == "ratio":
-                block = network(t, x)
-            elif target == "likelihood":
-                block = network.log_prob(x[None], t)
+            x, t = (
+                network.data.to_tensor(data[rows]),
+                network.theta.to_tensor(theta[rows]),
+            )
+            if network.target == "ratio":
+                block, scale = network.module(t, x), np.ones(1)
+            elif network.target == "likelihood":
+                block, scale = network.module.log_prob(x[None], t), network.data.scale
             else:
-                block = network.log_prob(t[None], x)
-            values[rows] = block.numpy().ravel()
+                block, scale = network.module.log_prob(t[None], x), network.theta.scale
+            values[rows] = block.numpy().ravel() - np.log(scale).sum()
     return np.where(np.isnan(values), -np.inf, values)
 
 
@@ -147,7 +190,7 @@ def in_support(theta: Array, prior: Prior | None) -> Array:
 
 
 def sample_flow(
-    network: Any, row: Array, prior: Prior | None, n: int, rng: np.random.Generator
+    network: Network, row: Array, prior: Prior | None, n: int, rng: np.random.Generator
 ) -> Array:
     """Draw from a learned posterior, rejecting what lies outside the prior."""
     kept, n_kept, n_tried = [], 0, 0
@@ -160,7 +203,8 @@ def sample_flow(
                     "or use a likelihood or ratio estimator."
                 )
             size = min(max(n, n_tried), 10_000)
-            theta = network.sample((size,), _tensor(row[None]))[:, 0].double().numpy()
+            sample = network.module.sample((size,), network.data.to_tensor(row[None]))
+            theta = network.theta.from_tensor(sample[:, 0])
             kept.append(theta[in_support(theta, prior)])
             n_kept, n_tried = n_kept + len(kept[-1]), n_tried + size
     return np.concatenate(kept)[:n]
@@ -198,12 +242,14 @@ def slice_sample(
         candidates = unconstrain(prior.sample(_N_CANDIDATES, rng), bounds)
         weight = likelihood_weights(log_likelihood(candidates))
         start = rng.choice(candidates, n_chains, p=weight)
+    # A slice grows in steps of this width, so a fixed one would stall on large units.
+    pilot = unconstrain(prior.sample(200, rng), bounds)
+    width = np.subtract(*np.percentile(pilot, [75, 25], axis=0)) / 10
     sampler = import_sbi("samplers.mcmc").SliceSamplerVectorized(
-        log_density, start, num_chains=n_chains, verbose=False
+        log_density, start, num_chains=n_chains, init_width=width, verbose=False
     )
-    sampler.rng = np.random.RandomState(
-        draw_seed(rng)
-    )  # Its default is the global one.
+    # Its default is the global generator.
+    sampler.rng = np.random.RandomState(draw_seed(rng))
     chains = sampler.run(n_warmup + thin * ceil(n_draws / n_chains))
     # Step by step, so that neighbouring draws come from different chains.
     z = chains[:, n_warmup + thin - 1 :: thin].swapaxes(0, 1).reshape(-1, len(bounds))

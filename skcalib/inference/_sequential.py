@@ -47,7 +47,7 @@ class _Sequential(Neural):
         for n_next in [*[size] * (n_rounds - 1), n_draws]:
             data, theta = drop_failed(simulator(theta, rng), theta)
             row = check_observed(observed, data.shape[1:])
-            self.network_ = trainer.train(
+            self._trained = trainer.train(
                 flatten(data), self._network_scale(theta), prior, rng
             )
             theta = self._sample(row, prior, n_next, rng)
@@ -108,7 +108,7 @@ class SNPE(_Sequential):
     def _sample(
         self, row: Array, prior: Prior, n_draws: int, rng: np.random.Generator
     ) -> Array:
-        return _sbi.sample_flow(self.network_, row, prior, n_draws, rng)
+        return _sbi.sample_flow(self._trained, row, prior, n_draws, rng)
 
 
 class _SequentialMCMC(NeuralMCMC, _Sequential):

@@ -1,6 +1,8 @@
 """A user's simulator, with its calls counted."""
 
-from typing import Any, Self
+from threading import Lock
+from time import perf_counter
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -9,13 +11,18 @@ from skcalib._core.validation import as_floats, check_finite
 
 
 class CountedSimulator:
-    """Counts simulations, and refuses those past ``limit``.
+    """Counts and times simulations and, if ``strict``, refuses those past ``budget``.
 
     It takes one parameter vector or a batch, whichever the simulator itself takes.
     """
 
     def __init__(
-        self, simulator: Any, *, vectorized: bool, limit: int | None = None
+        self,
+        simulator: Any,
+        *,
+        vectorized: bool,
+        budget: int,
+        strict: bool = False,
     ) -> None:
         if not callable(simulator):
             raise TypeError(
@@ -24,25 +31,34 @@ class CountedSimulator:
             )
         self.simulator = simulator
         self.vectorized = vectorized
-        self.limit = limit
+        self.budget = budget
+        self.strict = strict
         self.n_calls = 0
+        self.seconds = 0.0
+        self._lock = Lock()
 
     def __call__(self, theta: Any, rng: np.random.Generator) -> Array:
         # A copy, since simulators have been known to write to their argument.
         batch = np.array(as_floats(theta, "theta"), dtype=np.float64, ndmin=2)
-        if self.limit is not None and self.n_calls + len(batch) > self.limit:
-            raise RuntimeError(
-                f"The algorithm asked for {self.n_calls + len(batch)} simulations, "
-                f"over its budget of {self.limit}. If it cannot keep to a budget, give "
-                "it the attribute exceeds_budget = True."
-            )
-        self.n_calls += len(batch)
+        with self._lock:
+            if self.strict and self.n_calls + len(batch) > self.budget:
+                raise RuntimeError(
+                    f"The algorithm asked for {self.n_calls + len(batch)} simulations, "
+                    f"over its budget of {self.budget}, which it can read from "
+                    "simulator.budget. If it cannot keep to a budget, give it the "
+                    "attribute exceeds_budget = True."
+                )
+            self.n_calls += len(batch)
+        began = perf_counter()
         output = (
             self.simulator(batch, rng)
             if self.vectorized
-            else [as_floats(self.simulator(row, rng), "data") for row in batch]
+            else [_read_one(self.simulator(row, rng)) for row in batch]
         )
-        data = as_floats(output, "data")
+        with self._lock:
+            self.seconds += perf_counter() - began
+        # A copy, since some return the same buffer every time.
+        data = np.array(as_floats(output, "data"))
         if data.shape[:1] != (len(batch),):
             raise ValueError(
                 f"With vectorized=True the simulator must return one row for each of "
@@ -52,6 +68,18 @@ class CountedSimulator:
 
     def __deepcopy__(self, memo: dict) -> Self:
         return self  # A copy would keep a count of its own.
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "This simulator counts its calls, so it cannot go to another process. Use "
+            "threads within a run, and n_jobs to spread the runs."
+        )
+
+
+def _read_one(output: Any) -> Array:
+    # Checking each row by scikit-learn would cost more than most simulators do.
+    is_plain = type(output) is np.ndarray or isinstance(output, float | int)
+    return np.array(output if is_plain else as_floats(output, "data"))
 
 
 def flatten(data: Array) -> Array:

@@ -223,5 +223,6 @@ def _propose(
             return moved[:n]
     raise ValueError(
         "Nearly every move of SMCABC left the prior's support. It needs continuous "
-        "parameters; for discrete ones use RejectionABC(smoothing='none')."
+        "parameters that are free of constraints such as a fixed sum; otherwise use "
+        "RejectionABC."
     )

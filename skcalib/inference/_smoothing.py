@@ -23,11 +23,13 @@ def smooth_draws(
     smoothing: str,
     bounds: Array,
     weight: Array | None = None,
+    discrete: Array | bool = False,
 ) -> Array:
     """Draw from a kernel density estimate on weighted points (n_points, n_params).
 
     ``"auto"`` shrinks the points towards their mean by as much as its kernel spreads
     them (Liu and West, 2001), so the covariance is kept, and reflects at ``bounds``.
+    It only resamples the columns marked as ``discrete``.
     """
     n_points, n_params = points.shape
     draws = points[rng.choice(n_points, n_draws, p=weight)]
@@ -41,10 +43,16 @@ def smooth_draws(
     width = np.sum(weight**2) ** (1 / (n_params + 4)) / 2
     root = np.linalg.qr(np.sqrt(weight)[:, None] * (points - mean), mode="r")
     noise = rng.standard_normal((n_draws, len(root))) @ root
-    draws = mean + np.sqrt(1 - width**2) * (draws - mean) + width * noise
+    moved = mean + np.sqrt(1 - width**2) * (draws - mean) + width * noise
     low, high = bounds.T
-    inside = np.clip(draws, low, high)
-    return np.clip(2 * inside - draws, low, high)
+    inside = np.clip(moved, low, high)
+    return np.where(discrete, draws, np.clip(2 * inside - moved, low, high))
+
+
+def mostly_repeats(theta: Array) -> Array:
+    """Tell which columns are discrete, by a rule that is free of units."""
+    n_distinct = 1 + np.count_nonzero(np.diff(np.sort(theta, axis=0), axis=0), axis=0)
+    return n_distinct <= len(theta) / 2
 
 
 def sbibm_bandwidth(points: Array) -> float:

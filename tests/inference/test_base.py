@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -203,3 +204,28 @@ def test_a_simulator_that_is_not_vectorized_is_named(algorithm):
 def test_a_missing_density_is_found_before_simulating(kind):
     with pytest.raises(ValueError, match="needs the prior's density"):
         kind().sample_posterior(lambda rng: rng.normal(size=2), pytest.fail, OBSERVED)
+
+
+@pytest.mark.parametrize("kind", [SMCABC, SyntheticLikelihood])
+def test_a_discrete_parameter_is_found_before_simulating(kind):
+    with pytest.raises(
+        ValueError, match=r"parameter 1 \(counting from 0\) is discrete"
+    ):
+        kind().sample_posterior([stats.norm(), stats.poisson(3)], pytest.fail, OBSERVED)
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_a_simulator_may_return_the_same_buffer_every_time(algorithm, vectorized):
+    buffer = np.empty(1000)
+
+    def reusing(theta, rng):
+        view = buffer[: theta.size].reshape(theta.shape)
+        view[:] = simulator(theta, rng)
+        return view
+
+    algorithm.set_params(vectorized=vectorized)
+
+    np.testing.assert_array_equal(
+        algorithm.sample_posterior(PRIOR, reusing, OBSERVED),
+        algorithm.sample_posterior(PRIOR, simulator, OBSERVED),
+    )

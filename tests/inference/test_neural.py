@@ -142,6 +142,21 @@ def test_a_prior_keeps_transform_in_its_support(kind):
 
 
 @pytest.mark.peers
+@pytest.mark.parametrize("kind", [NPE, NRE])
+def test_units_that_float32_cannot_hold_do_no_harm(kind):
+    scale, shift = np.array([1e-21, 1e6]), np.array([0, 1e14])
+    algorithm = kind(max_epochs=30, n_draws=500, random_state=0, **SMALL[kind])
+
+    draws = algorithm.set_params(n_simulations=1500).sample_posterior(
+        stats.norm(shift, scale),
+        lambda theta, rng: theta + scale * rng.normal(size=2),
+        shift + scale * OBSERVED,
+    )
+
+    assert_near_posterior((draws - shift) / scale, 0.3)
+
+
+@pytest.mark.peers
 def test_rounds_too_small_to_train_on_are_refused():
     with pytest.raises(ValueError, match="at least 20 simulations in each round"):
         SNPE(n_simulations=100).sample_posterior(PRIOR, pytest.fail, OBSERVED)

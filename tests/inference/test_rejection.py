@@ -62,6 +62,19 @@ def test_draws_stay_in_the_support():
     assert len(np.unique(draws[:, 0])) == len(draws)
 
 
+def test_a_discrete_parameter_keeps_its_values_beside_a_smoothed_one():
+    abc = RejectionABC(vectorized=True, random_state=0)
+
+    draws = abc.sample_posterior([stats.poisson(2), stats.norm()], simulator, [3, 0])
+
+    assert set(draws[:, 0]) <= set(range(10))
+    assert len(set(draws[:, 1])) == len(draws)
+
+
 def test_keeping_more_than_there_are_is_refused():
     with pytest.raises(ValueError, match="n_accepted=100 exceeds the 50"):
         RejectionABC.published().fit(*simulations(50))
+    with pytest.raises(ValueError, match="n_accepted=100 exceeds the 50"):
+        RejectionABC.published(n_simulations=50).sample_posterior(
+            PRIOR, pytest.fail, OBSERVED
+        )

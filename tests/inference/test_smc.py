@@ -56,5 +56,7 @@ def test_what_cannot_work_is_refused():
         SMCABC(n_simulations=400, n_particles=100).sample_posterior(
             PRIOR, simulator, OBSERVED
         )
-    with pytest.raises(ValueError, match="needs continuous parameters"):
-        SMCABC(n_simulations=100).sample_posterior([stats.poisson(3)], simulator, [1])
+    with pytest.raises(ValueError, match="left the prior's support"):
+        SMCABC(n_simulations=100).sample_posterior(
+            stats.dirichlet([1, 1]), simulator, OBSERVED
+        )
