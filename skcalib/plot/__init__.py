@@ -1,15 +1,19 @@
 """Displays: they take computed values and only draw."""
 
+from skcalib.plot._checks import CheckDisplay, PredictiveDisplay, QuantileDisplay
 from skcalib.plot._correction import CorrectionDisplay, PosteriorDisplay
 from skcalib.plot._coverage import CoverageDisplay
 from skcalib.plot._ranks import ECDFDifferenceDisplay, RankHistogramDisplay
 from skcalib.plot._sharpness import SharpnessDisplay
 
 __all__ = [
+    "CheckDisplay",
     "CorrectionDisplay",
     "CoverageDisplay",
     "ECDFDifferenceDisplay",
     "PosteriorDisplay",
+    "PredictiveDisplay",
+    "QuantileDisplay",
     "RankHistogramDisplay",
     "SharpnessDisplay",
 ]

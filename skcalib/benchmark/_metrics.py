@@ -1,0 +1,95 @@
+"""The metrics by which a run is scored."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from inspect import signature
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skcalib import metrics
+from skcalib._core.settings import check_option
+from skcalib._core.typing import Array
+from skcalib.benchmark._results import COLUMNS
+from skcalib.tasks import Task
+
+
+class Case(NamedTuple):
+    """One observation of a task, and what is known of its posterior."""
+
+    task: Task
+    observed: Array
+    reference: Array | None
+
+
+@dataclass(frozen=True)
+class TwoSample:
+    """A metric that compares draws with the reference."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, draws: Array, case: Case, seed: int) -> Any:
+        seeded = signature(self.function).parameters.get("random_state")
+        options = {"random_state": seed} if seeded and seeded.default is None else {}
+        # Copies, since other metrics get the same arrays.
+        return self.function(np.array(draws), np.array(case.reference), **options)
+
+
+Metric = Callable[[Array, Case, int], Any]
+
+
+def _c2st_sbibm(draws: Array, reference: Array) -> float:
+    # The published protocol does not balance its samples, so chance would not be 0.5.
+    size = min(len(draws), len(reference))
+    draws, reference = (s[np.arange(size) * len(s) // size] for s in (draws, reference))
+    return metrics.c2st(draws, reference, classifier="sbibm")
+
+
+def _median_distance(draws: Array, case: Case, seed: int) -> float:
+    simulated = case.task.simulator(draws, np.random.default_rng(seed))
+    return metrics.median_distance(simulated, case.observed)
+
+
+def _stein(draws: Array, case: Case, seed: int) -> float:
+    gradient = case.task.grad_log_posterior(draws, case.observed)
+    return metrics.kernel_stein_discrepancy(draws, gradient)
+
+
+def _built_in() -> dict[str, Metric]:
+    return {
+        "c2st": TwoSample(metrics.c2st),
+        "c2st_sbibm": TwoSample(_c2st_sbibm),
+        "mmd": TwoSample(metrics.mmd),
+        "wasserstein": TwoSample(metrics.wasserstein),
+        "kl_divergence": TwoSample(metrics.kl_divergence),
+        "kernel_stein_discrepancy": _stein,
+        "median_distance": _median_distance,
+    }
+
+
+def check_metrics(given: Any) -> dict[str, Metric]:
+    """Return each metric by the name of its column."""
+    if isinstance(given, str) or callable(given):
+        given = [given]
+    pairs = given.items() if isinstance(given, Mapping) else map(_named, given)
+    built_in, chosen = _built_in(), {}
+    for name, metric in pairs:
+        if not isinstance(name, str) or name in chosen or name in COLUMNS:
+            raise ValueError(
+                f"Each metric needs a name of its own, and none of {list(COLUMNS)}; "
+                f"got {name!r}. Pass a dict to name them."
+            )
+        chosen[name] = (
+            TwoSample(metric)
+            if callable(metric)
+            else built_in[check_option(metric, "A metric's name", built_in)]
+        )
+    return chosen
+
+
+def _named(metric: Any) -> tuple[str, Any]:
+    if not callable(metric):
+        return metric, metric
+    function = metric.func if isinstance(metric, partial) else metric
+    return getattr(function, "__name__", type(function).__name__), metric

@@ -1,0 +1,150 @@
+"""References, then runs, then scores, each kept as it finishes."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from skcalib._core.random import draw_seed, make_rng
+from skcalib._core.typing import Array
+from skcalib.benchmark._jobs import (
+    Job,
+    Piece,
+    attempt,
+    compute_reference,
+    run_algorithm,
+    score_draws,
+)
+from skcalib.benchmark._metrics import Case, Metric, TwoSample
+from skcalib.benchmark._results import COSTS, Run
+from skcalib.simulation._checkpoint import Checkpoint
+from skcalib.simulation._parallel import map_unordered
+
+Cases = dict[tuple[str, int], Case]
+
+
+@dataclass
+class Stages:
+    """Does each stage's unfinished jobs, and keeps what they return."""
+
+    pieces: Checkpoint
+    n_draws: int
+    on_error: str
+    n_jobs: int | None
+    progress: bool
+
+    def references(self, cases: Cases) -> Cases:
+        """Return the cases with their references, which are None where they failed."""
+        keys = {where: _reference_key(*where) for where in cases}
+        jobs = {
+            key: Job(compute_reference, (cases[where], self.n_draws, self._seed(key)))
+            for where, key in keys.items()
+        }
+        self._complete(jobs, "References")
+        return {
+            where: cases[where]._replace(reference=self.pieces[key].get("draws"))
+            for where, key in keys.items()
+        }
+
+    def runs(self, runs: list[Run], algorithms: dict[str, Any], cases: Cases) -> None:
+        """Run the algorithms."""
+        jobs = {}
+        for run in runs:
+            case = cases[run.task, run.observation]._replace(reference=None)
+            settings = run.budget, self.n_draws, self._run_seed("algorithm", run)
+            arguments = algorithms[run.algorithm], case, *settings
+            jobs[_run_key(run)] = Job(run_algorithm, arguments)
+        self._complete(jobs, "Runs")
+
+    def scores(self, runs: list[Run], metrics: dict[str, Metric], cases: Cases) -> None:
+        """Compute each metric of each run that has what it needs."""
+        jobs = {}
+        for run, (name, metric) in product(runs, metrics.items()):
+            if self._obstacle(run, metric) is None:
+                draws = self.pieces[_run_key(run)]["draws"]
+                case = cases[run.task, run.observation]
+                arguments = metric, draws, case, self._run_seed("metric", run)
+                jobs[self._score_key(run, name)] = Job(score_draws, arguments)
+        self._complete(jobs, "Scores")
+
+    def row(self, run: Run, metrics: dict[str, Metric]) -> dict[str, Any]:
+        """Return a run's row of the table."""
+        piece = self.pieces[_run_key(run)]
+        row = run._asdict() | {name: piece[name] for name in COSTS}
+        errors = [piece.get("error")]
+        for name, metric in metrics.items():
+            row[name], error = np.nan, self._obstacle(run, metric)
+            if error is None:
+                score = self.pieces[self._score_key(run, name)]
+                row[name] = score.get("value", np.nan)
+                if "error" in score:
+                    error = f"The metric {name!r} failed: {score['error']}"
+            errors.append(error)
+        return row | {"error": next(filter(None, errors), None)}
+
+    def draws(self, run: Run) -> Array | None:
+        """Return a run's draws, unless it failed."""
+        return self.pieces[_run_key(run)].get("draws")
+
+    def _obstacle(self, run: Run, metric: Metric) -> str | None:
+        """Return the failure that keeps a metric from being computed, if any."""
+        key = _reference_key(run.task, run.observation)
+        error = self.pieces[_run_key(run)].get("error")
+        needed = isinstance(metric, TwoSample) and key in self.pieces
+        if error is None and needed and "error" in self.pieces[key]:
+            return f"The reference failed: {self.pieces[key]['error']}"
+        return error
+
+    def _score_key(self, run: Run, name: str) -> str:
+        # Draws that were redone need not equal those they replace.
+        checksum = self.pieces[_run_key(run)]["checksum"]
+        return f"metric {name!r} of the {_run_key(run)} (draws {checksum:08x})"
+
+    def _seed(self, purpose: str) -> int:
+        return draw_seed(make_rng(self.pieces.seed, purpose))
+
+    def _run_seed(self, purpose: str, run: Run) -> int:
+        # Algorithms share it, so that chance does less to their differences.
+        return self._seed(f"{purpose} {run.task} {run.budget} {run.observation}")
+
+    def _complete(self, jobs: Mapping[str, Job], title: str) -> None:
+        todo = [key for key in jobs if not self._is_done(key)]
+        results = map_unordered(attempt, [jobs[k] for k in todo], n_jobs=self.n_jobs)
+        bar = tqdm(
+            desc=title,
+            total=len(jobs),
+            initial=len(jobs) - len(todo),
+            disable=not (self.progress and jobs),
+        )
+        with bar, closing(results):
+            for position, piece in results:
+                self._keep(todo[position], piece)
+                bar.update()
+
+    def _is_done(self, key: str) -> bool:
+        return key in self.pieces and (
+            self.on_error == "record" or "error" not in self.pieces[key]
+        )
+
+    def _keep(self, key: str, piece: Piece) -> None:
+        trace = piece.pop("trace", None)
+        if trace and self.on_error == "raise":
+            error = RuntimeError(f"The {key} failed: {piece['error']}")
+            error.add_note(f"\nIn the run:\n{trace}")
+            raise error
+        self.pieces[key] = piece
+
+
+def _reference_key(task: str, observation: int) -> str:
+    return f"reference for observation {observation} of {task!r}"
+
+
+def _run_key(run: Run) -> str:
+    return (
+        f"run of {run.algorithm!r} on observation {run.observation} of {run.task!r} "
+        f"with budget {run.budget}"
+    )
