@@ -124,6 +124,10 @@ def check_data_sets(X: Any) -> Array:
             f"X must hold at least one data set, one a row; got shape {data.shape}. "
             "For one data set, pass observed[None]."
         )
+    if data.size == 0:
+        raise ValueError(
+            f"X has 0 feature(s) (shape={data.shape}) while a minimum of 1 is required."
+        )
     if bad := bad_rows(data):
         raise ValueError(
             f"X contains NaN or infinity in simulation {bad[0]} (counting from 0)."

@@ -1,11 +1,13 @@
 """One interface to the priors of SciPy, PyTorch and NumPyro, and to functions."""
 
+import copyreg
 from collections.abc import Callable, Mapping
 from inspect import signature
 from math import prod
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
@@ -13,6 +15,10 @@ from skcalib._core.validation import check_names
 from skcalib.interop._containers import is_from, read_variables
 from skcalib.interop._torch import seeded_torch
 from skcalib.interop._variables import Elements, Layout, element_names, to_floats
+
+# Pickle and deepcopy call Normal.__new__ with no arguments, which SciPy answers with a
+# standard normal. Left so, a prior would silently lose its mean and sd on a worker.
+copyreg.pickle(stats.Normal, lambda law: (object.__new__, (type(law),), vars(law)))
 
 
 class Prior:
@@ -46,9 +52,11 @@ def as_prior(prior: Any) -> Prior:
         return _Product(list(prior.values()), [str(name) for name in prior])
     if isinstance(prior, list | tuple):
         return _Product(list(prior), None)
-    if isinstance(prior, type):
+    if isinstance(prior, type) or _is_unfrozen(prior):
+        name = getattr(prior, "__name__", type(prior).__name__.removesuffix("_gen"))
         raise TypeError(
-            f"The prior is the class {prior.__name__}; call it with its parameters."
+            f"The prior {name} is a family of distributions; call it with its "
+            "parameters."
         )
     if hasattr(prior, "sample") and is_from(prior, "torch"):
         return _Torch(prior)
@@ -65,6 +73,11 @@ def as_prior(prior: Any) -> Prior:
         f"them, or a function prior(rng) -> theta; got {type(prior).__name__}. For a "
         "range, use scipy.stats.uniform(low, high - low)."
     )
+
+
+def _is_unfrozen(prior: Any) -> bool:
+    """Tell whether this is a SciPy family that still needs its arguments."""
+    return type(prior).__name__.endswith("_gen") and getattr(prior, "numargs", 1) > 0
 
 
 class _Distribution(Prior):

@@ -99,6 +99,11 @@ class Layout:
             values, held = found[name]
             positions = slice(None) if wanted == held else _match(wanted, held)
             if positions is None:
+                if wanted.shape is None and wanted.indices() != [()]:
+                    hint += (
+                        " Single elements are not guessed at, since libraries count "
+                        "from 0 or from 1: convert all of it, then select columns."
+                    )
                 raise ValueError(
                     f"{name!r} has {wanted} among the parameters, but {held} in each "
                     f"draw. {hint}"

@@ -1,0 +1,319 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from scipy.stats import chisquare, norm
+
+from skcalib import Simulations, as_draws, simulate
+
+# (sim, chain, draw, param); every value is distinct, and exact in float32.
+CHAINS = np.arange(4 * 2 * 5 * 10.0).reshape(4, 2, 5, 10)
+X, Y = CHAINS.reshape(4, 10, 10), -np.arange(40.0).reshape(4, 10)
+NAMES = ["sigma", *(f"beta[{i}]" for i in range(3))]
+NAMES += [f"w[{i},{j}]" for i in range(2) for j in range(3)]
+STAN = ["sigma", *(f"beta[{i}]" for i in (1, 2, 3))]
+STAN += [f"w[{i},{j}]" for i in (1, 2) for j in (1, 2, 3)]
+
+
+def split(values):
+    """Return the variables in the order of the truth."""
+    w = values[..., 4:].reshape(*values.shape[:-1], 2, 3)
+    return {"sigma": values[..., 0], "beta": values[..., 1:4], "w": w}
+
+
+def fit(values):
+    """Return the variables as a sampler would: sorted, with a deterministic."""
+    return dict(sorted({**split(values), "mu": values[..., :2]}.items()))
+
+
+def stan_table(chains, dots=False):
+    table = pd.DataFrame(chains.reshape(10, 10), columns=STAN)
+    table = table[sorted(STAN, key=lambda name: name[::-1])]  # Column-major.
+    if dots:
+        table.columns = table.columns.str.replace(r"[\[,]", ".", regex=True)
+        table.columns = table.columns.str.rstrip("]")
+    return table.assign(lp__=0.5, chain__=np.repeat([1, 2], 5), draw__=range(1, 11))
+
+
+def long_table(index=False):
+    tables = [stan_table(chains).assign(sim=i) for i, chains in enumerate(CHAINS)]
+    table = pd.concat(tables).sample(frac=1, random_state=0)
+    return table.set_index("sim") if index else table
+
+
+def read_only(values):
+    values = values.astype(np.float32)
+    values.flags.writeable = False
+    return values
+
+
+PLAIN = {
+    "array": lambda: (X, None),
+    "read-only float32": lambda: (read_only(X), None),
+    "integers": lambda: (X.astype(int), None),
+    "nested lists": lambda: (X.tolist(), None),
+    "list of arrays": lambda: (list(X), None),
+    "sbi order": lambda: (X.swapaxes(0, 1), ("draw", "sim", "param")),
+    "draws last": lambda: (X.swapaxes(1, 2), ("sim", "param", "draw")),
+    "chains": lambda: (CHAINS, ("sim", "chain", "draw", "param")),
+    "emcee order": lambda: ([*CHAINS.swapaxes(1, 2)], ("draw", "chain", "param")),
+    "dict": lambda: (fit(X), None),
+    "dict, draws first": lambda: (fit(X.swapaxes(0, 1)), ("draw", "sim", "param")),
+    "dict of lists": lambda: ({k: list(v) for k, v in fit(X).items()}, None),
+    "list of dicts": lambda: ([fit(x) for x in X], None),
+    "dicts of chains": lambda: ([fit(c) for c in CHAINS], ("chain", "draw")),
+    "tables": lambda: ([pd.DataFrame(x, columns=NAMES).iloc[:, ::-1] for x in X], None),
+    "Stan tables": lambda: ([stan_table(c) for c in CHAINS], None),
+    "Stan files": lambda: ([stan_table(c, dots=True) for c in CHAINS], None),
+    "long table": lambda: (long_table(), None),
+    "indexed table": lambda: (long_table(index=True), None),
+}
+TRUTHS = {
+    "dict": lambda: split(Y),
+    "list of dicts": lambda: [split(y) for y in Y],
+    "table": lambda: pd.DataFrame(Y, columns=NAMES),
+    "list of rows": lambda: [pd.Series(y, index=NAMES) for y in Y],
+}
+
+
+def check(draws, truth, **options):
+    actual = as_draws(draws, truth, return_names=True, **options)
+    assert_array_equal(actual[0], X)
+    assert_array_equal(actual[1], Y)
+    assert actual[2] == NAMES
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("truth", TRUTHS)
+@pytest.mark.parametrize("container", PLAIN)
+def test_the_same_draws_in_every_container_give_the_same_arrays(container, truth):
+    draws, axes = PLAIN[container]()
+
+    check(draws, TRUTHS[truth](), axes=axes)
+    check(draws, Y, axes=axes, parameter_names=NAMES)
+
+
+def labelled_containers():
+    import arviz as az
+    import jax.numpy as jnp
+    import torch
+    import xarray as xr
+
+    fits = [az.from_dict(posterior=fit(chains)) for chains in CHAINS]
+    joined = xr.concat([idata.posterior for idata in fits], "sim")
+    tensor = torch.tensor(X, dtype=torch.float32, requires_grad=True)
+    return {
+        "tensor": (tensor.swapaxes(0, 1), ("draw", "sim", "param")),
+        "list of tensors": (list(tensor), None),
+        "dict of tensors": (fit(tensor), None),
+        "JAX": ([fit(jnp.array(x)) for x in X], None),
+        "InferenceData": (fits, None),
+        "DataTree": ([idata.to_datatree() for idata in fits], None),
+        "node": ([idata.to_datatree()["posterior"] for idata in fits], None),
+        "Dataset": ([idata.posterior for idata in fits], None),
+        "extract": ([az.extract(idata, rng=1) for idata in fits], None),
+        "stacked": (
+            [i.posterior.to_stacked_array("p", ["chain", "draw"]) for i in fits],
+            None,
+        ),
+        "one Dataset": (joined, None),
+        "transposed": (joined.transpose("draw", ..., "sim", "chain"), None),
+        "one InferenceData": (az.InferenceData(posterior=joined), None),
+        "one DataTree": (xr.DataTree.from_dict({"posterior": joined}), None),
+        "DataArray": (
+            xr.DataArray(X, dims=("sim", "draw", "param"), coords={"param": NAMES}),
+            None,
+        ),
+        "bare DataArray": (xr.DataArray(X, dims=("sim", "draw", "param")), None),
+    }
+
+
+@pytest.mark.peers
+def test_the_containers_of_other_libraries_give_the_same_arrays():
+    import arviz as az
+    import torch
+
+    prior = az.from_dict(prior=split(Y[None]))
+    truths = [
+        *(make() for make in TRUTHS.values()),
+        split(torch.tensor(Y)),
+        prior,
+        prior.prior,
+        [prior.prior.isel(draw=[i]) for i in range(4)],
+        [prior.prior.isel(chain=0, draw=i) for i in range(4)],
+    ]
+    for name, (draws, axes) in labelled_containers().items():
+        for i, truth in enumerate(truths):
+            try:
+                check(draws, truth, axes=axes)
+            except Exception as error:
+                error.add_note(f"With {name} and truth {i}")
+                raise
+
+
+@pytest.mark.peers
+def test_a_sampler_may_return_any_labelled_container():
+    prior = {"sigma": norm(), "beta": norm(np.zeros(3)), "w": norm(np.zeros((2, 3)))}
+    for name, (fits, _) in labelled_containers().items():
+        if isinstance(fits, list):
+            sims = simulate(
+                prior,
+                lambda theta, rng: 0,
+                lambda data, rng, fits=fits: fits[0],
+                n_simulations=1,
+                progress=False,
+            )
+            assert_array_equal(sims.draws[0], X[0], err_msg=name)
+
+
+@pytest.mark.peers
+def test_xarray_labels_are_matched_and_what_is_unclear_is_refused():
+    import xarray as xr
+
+    coords = {"run": [7, 8, 9, 10], "school": ["x", "y", "z"]}
+    draws = xr.Dataset({"beta": (("run", "draw", "school"), X[..., :3])}, coords)
+    truth = xr.Dataset({"beta": (("run", "school"), Y[:, :3])}, coords)
+    shuffled = draws.isel(run=[2, 0, 3, 1], school=[1, 2, 0])
+
+    actual, _, names = as_draws(shuffled, truth, sim_dim="run", return_names=True)
+
+    assert_array_equal(actual, X[..., :3])
+    assert names == ["beta[x]", "beta[y]", "beta[z]"]
+    with pytest.raises(ValueError, match="sim_dim="):
+        as_draws(draws.isel(run=[0, 1, 2]), {"beta": Y[:3, :3]})
+    with pytest.raises(ValueError, match="called 'draw'"):
+        as_draws(draws.rename(draw="iteration"), truth, sim_dim="run")
+    with pytest.raises(ValueError, match="same simulations"):
+        as_draws(draws.assign_coords(run=[1, 8, 9, 10]), truth, sim_dim="run")
+    broadcast = xr.Dataset(
+        {"s": ("draw", X[0, :, 0]), "b": (("draw", "k"), X[0, :, 1:4])}
+    ).to_array()
+    with pytest.raises(ValueError, match="'s' has shape"):
+        as_draws([broadcast], {"s": Y[:1, 0], "b": Y[:1, 1:4]})
+
+
+def test_the_truth_sets_the_order_and_names_pick_from_it():
+    truth = {"obs": np.zeros((4, 7)), **split(Y)}
+
+    draws, theta, names = as_draws(
+        fit(X), truth, parameter_names=["beta", "sigma"], return_names=True
+    )
+
+    assert names == [*NAMES[1:4], "sigma"]
+    assert_array_equal(draws, X[..., [1, 2, 3, 0]])
+    assert_array_equal(theta, Y[:, [1, 2, 3, 0]])
+    with pytest.raises(ValueError, match="count from 0 or from 1"):
+        as_draws(fit(X), truth, parameter_names=["beta[2]"])
+    with pytest.raises(ValueError, match=r"\['obs'\] cannot.*parameter_names=\['sig"):
+        as_draws(fit(X), truth)
+
+
+def test_a_single_parameter_needs_no_last_axis():
+    for draws in (X[..., 0], {"a": X[..., 0]}, {"a": X[..., :1]}):
+        for truth in (Y[:, 0], {"a": Y[:, :1]}, pd.Series(Y[:, 0], name="a")):
+            actual, theta = as_draws(draws, truth)
+            assert_array_equal(actual, X[..., :1])
+            assert_array_equal(theta, Y[:, :1])
+
+
+def test_numbered_columns_are_ordered_by_number_and_not_as_text():
+    values = np.arange(24.0).reshape(2, 12)
+    table = pd.DataFrame(values, columns=[f"b[{j}]" for j in range(1, 13)])
+
+    draws, _ = as_draws([table.sort_index(axis=1)], {"b": np.zeros((1, 12))})
+
+    assert_array_equal(draws[0], values)
+
+
+def test_an_array_in_the_right_order_is_not_copied():
+    assert np.shares_memory(as_draws(X, Y)[0], X)
+
+
+@pytest.mark.parametrize("wrap", [list, lambda fits: {"a": fits}])
+def test_ragged_fits_are_thinned_evenly_with_a_warning(wrap):
+    fits = [np.arange(99.0), np.arange(199.0)] * 2
+
+    with pytest.warns(UserWarning, match="from 99 to 199 draws.*thinned to 99"):
+        draws, _ = as_draws(wrap(fits), {"a": np.zeros(4)})
+
+    assert_array_equal(draws[..., 0], [np.arange(99), np.arange(99) * 2] * 2)
+
+
+def test_resampled_importance_draws_rank_the_truth_uniformly():
+    rng = np.random.default_rng(0)
+    theta = rng.normal(size=2000)
+    data, draws = rng.normal(theta), rng.normal(0, 2, size=(2000, 1000))
+    weights = np.exp(-((draws - data[:, None] / 2) ** 2) + draws**2 / 8)
+
+    with pytest.warns(UserWarning, match="resampled to 19"):
+        resampled, truth = as_draws(draws, theta, weights=weights, n_draws=19)
+
+    ranks = np.sum(resampled < truth[:, None], axis=1).ravel()
+    assert chisquare(np.bincount(ranks, minlength=20)).pvalue > 1e-4
+
+
+@pytest.mark.filterwarnings("ignore:The weighted draws")
+def test_weights_follow_the_axes_and_set_the_number_of_draws():
+    weights = np.tile([0, 3.0], (4, 5))
+
+    draws, _ = as_draws(
+        X.swapaxes(0, 1), Y, axes=("draw", "sim", "param"), weights=weights.T
+    )
+
+    assert_array_equal(draws, X[:, 1::2])
+    assert_array_equal(as_draws(list(X), Y, weights=list(weights))[0], draws)
+
+
+def with_nan():
+    draws = X.copy()
+    draws[2, 1] = np.nan
+    return draws
+
+
+@pytest.mark.parametrize(
+    ("draws", "truth", "options", "message"),
+    [
+        (X.swapaxes(0, 1), Y, {}, "4 simulations, but the draws have 10.*axes="),
+        (X[:, :7].swapaxes(1, 2), Y, {}, "must hold 10 parameter.*axes="),
+        (CHAINS, Y, {}, "axes="),
+        ([fit(c) for c in CHAINS], split(Y), {}, "In simulation 0.*axes="),
+        (X, Y, {"axes": ("draw", "draw", "param")}, "distinct names"),
+        (X, Y, {"axes": ("draw", "param")}, "must be a list"),
+        (fit(X), Y, {}, "parameter_names="),
+        ({"sigma": X[..., 0]}, split(Y), {}, r"\['beta', 'w'\] cannot be found"),
+        ({"b": X[..., :2]}, {"b": Y[:, :3]}, {}, r"shape \(3,\).*shape \(2,\)"),
+        ({"w": fit(X)["w"].swapaxes(2, 3)}, {"w": split(Y)["w"]}, {}, "'w' has"),
+        (stan_table(CHAINS[0]), split(Y), {}, "sim_dim="),
+        (with_nan(), Y, {"n_draws": 2}, "NaN or infinity in simulation 2"),
+        (np.ma.masked_invalid(with_nan()), Y, {}, "simulation 2"),
+        ([*X[:3], None], Y, {}, "simulation 3.*None"),
+        (X, Y, {"n_draws": 11}, "at least 11"),
+        (X, Y, {"weights": -np.ones((4, 10))}, "log weights"),
+        (X, Y, {"weights": np.ones((4, 9))}, "one number for each draw"),
+        ([], [], {}, "empty"),
+    ],
+)
+def test_what_is_unclear_gets_a_message_that_says_what_to_pass(
+    draws, truth, options, message
+):
+    with pytest.raises(ValueError, match=message):
+        as_draws(draws, truth, **options)
+
+
+def test_a_table_of_simulations_reads_the_same_containers():
+    sims = Simulations(split(Y), draws=[stan_table(chains) for chains in CHAINS])
+
+    assert_array_equal(sims.draws, X)
+    assert sims.parameter_names == NAMES
+
+
+@pytest.mark.peers
+def test_no_other_library_is_imported():
+    code = (
+        "import sys, skcalib; skcalib.as_draws({'a': [[1, 2]]}, {'a': [0]});"
+        "sys.exit(bool({'torch', 'xarray', 'arviz', 'jax'} & {*sys.modules}))"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,144 @@
+import pickle
+from copy import deepcopy
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+from skcalib.interop._priors import as_prior
+
+INF = np.inf
+MEANS = np.array([0.0, 5.0, 10.0])
+
+
+def normal(theta):
+    return stats.norm.logpdf(theta, MEANS).sum(axis=1)
+
+
+def check(prior, mean, log_prob, bounds):
+    """Compare with a closed form, also where n equals the number of parameters."""
+    before = pickle.dumps(np.random.get_state())  # noqa: NPY002
+    prior, mean = pickle.loads(pickle.dumps(as_prior(prior))), np.atleast_1d(mean)
+    for n in (1, len(mean), 2000):
+        theta = prior.sample(n, np.random.default_rng(0))
+        assert theta.shape == (n, len(mean))
+        assert_array_equal(theta, prior.sample(n, np.random.default_rng(0)))
+        assert_allclose(prior.log_prob(theta), log_prob(theta), atol=1e-4)
+    assert_allclose(theta.mean(axis=0), mean, atol=0.15)
+    assert not np.array_equal(theta, prior.sample(n, np.random.default_rng(1)))
+    assert_array_equal(prior.bounds, np.broadcast_to(bounds, (len(mean), 2)))
+    if np.isfinite(prior.bounds[0, 0]):
+        theta[0, 0] = prior.bounds[0, 0] - 1
+        assert_array_equal(np.isneginf(prior.log_prob(theta[:2])), [True, False])
+    assert pickle.dumps(np.random.get_state()) == before  # noqa: NPY002
+
+
+def flat(value):
+    return lambda theta: np.full(len(theta), np.log(value))
+
+
+@pytest.mark.parametrize(
+    ("prior", "mean", "log_prob", "bounds"),
+    [
+        (stats.uniform(1, 2), 2, flat(1 / 2), [1, 3]),
+        (stats.Uniform(a=1, b=3), 2, flat(1 / 2), [1, 3]),
+        (stats.randint(0, 4), 1.5, flat(1 / 4), [0, 3]),
+        (stats.norm(MEANS), MEANS, normal, [-INF, INF]),
+        (stats.Normal(mu=MEANS), MEANS, normal, [-INF, INF]),
+        (stats.multivariate_normal(MEANS), MEANS, normal, [-INF, INF]),
+        ([stats.norm(), stats.Normal(mu=MEANS[1:])], MEANS, normal, [-INF, INF]),
+        (
+            {"a": stats.multivariate_normal(0), "b": stats.norm(MEANS[1:])},
+            MEANS,
+            normal,
+            [-INF, INF],
+        ),
+        (stats.beta([1, 1], 1), [0.5, 0.5], flat(1), [0, 1]),
+        (stats.dirichlet([1, 1, 1]), [1 / 3] * 3, flat(2), [0, 1]),
+        (
+            stats.Mixture([stats.Uniform(a=0, b=1), stats.Uniform(a=1, b=2)]),
+            1,
+            flat(1 / 2),
+            [0, 2],
+        ),
+        (2 * stats.Uniform(a=0, b=1) + 1, 2, flat(1 / 2), [1, 3]),
+    ],
+)
+def test_scipy_priors_match_their_closed_forms(prior, mean, log_prob, bounds):
+    check(prior, mean, log_prob, bounds)
+
+
+@pytest.mark.peers
+def test_torch_priors_match_their_closed_forms_and_leave_its_generator_alone():
+    import torch
+    from sbi.utils import BoxUniform, MultipleIndependent
+    from torch import distributions as d
+
+    before, means, one = torch.get_rng_state(), torch.tensor(MEANS), torch.ones(1)
+    check(d.Normal(means, 1), MEANS, normal, [-INF, INF])
+    check(d.Independent(d.Normal(means, 1), 1), MEANS, normal, [-INF, INF])
+    check(d.MultivariateNormal(means.float(), torch.eye(3)), MEANS, normal, [-INF, INF])
+    check(d.Uniform(1.0, 3.0), 2, flat(1 / 2), [1, 3])
+    check(d.Categorical(torch.ones(4)), 1.5, flat(1 / 4), [0, 3])
+    check(BoxUniform(torch.ones(2), torch.full([2], 3.0)), [2, 2], flat(1 / 4), [1, 3])
+    both = MultipleIndependent([d.Uniform(one, 3 * one), d.Beta(one, one)])
+    check(both, [2, 0.5], flat(1 / 2), [[1, 3], [0, 1]])
+    check([d.Uniform(1.0, 3.0), stats.uniform(1, 2)], [2, 2], flat(1 / 4), [1, 3])
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.peers
+def test_numpyro_priors_match_their_closed_forms():
+    from numpyro import distributions as d
+
+    check(d.Normal(MEANS).to_event(1), MEANS, normal, [-INF, INF])
+    check(d.Uniform(1.0, 3.0), 2, flat(1 / 2), [1, 3])
+
+
+def test_a_new_style_normal_keeps_its_parameters_in_a_copy():
+    law = stats.truncate(stats.Normal(mu=5, sigma=2), 4, 6)
+
+    for twin in (deepcopy(law), pickle.loads(pickle.dumps(law))):
+        assert twin.median() == pytest.approx(5)
+        assert twin.logpdf(4.5) == law.logpdf(4.5)
+
+
+def test_a_dict_names_the_elements_of_its_variables():
+    prior = {"s": stats.expon(), "w": stats.norm(np.zeros((1, 2))), "f": lambda rng: 1}
+
+    assert as_prior(prior).names == ["s", "w[0,0]", "w[0,1]", "f"]
+    assert as_prior(list(prior.values())).names is None
+
+
+def test_a_function_may_return_named_parameters_and_has_no_density():
+    def hierarchical(rng):
+        scale = rng.exponential()
+        return {"scale": scale, "effect": np.array([scale, -scale])}
+
+    prior = as_prior(hierarchical)
+    theta = prior.sample(5, np.random.default_rng(0))
+
+    assert prior.names == ["scale", "effect[0]", "effect[1]"]
+    scale = np.random.default_rng(0).exponential(size=(5, 1))
+    assert_array_equal(theta, scale * [1, 1, -1])
+    with pytest.raises(TypeError, match="has none"):
+        prior.log_prob(theta)
+
+
+@pytest.mark.parametrize(
+    ("prior", "message"),
+    [
+        ([(0, 1), (0, 1)], "scipy.stats.uniform"),
+        ({}, "empty"),
+        (stats.Normal, "call it with its parameters"),
+        (stats.gamma, "call it with its parameters"),
+        (stats.multivariate_normal, "call it with its parameters"),
+        (stats.norm(0, -1), "invalid parameters"),
+        (lambda: 1, r"prior\(rng\)"),
+        (lambda rng: np.ones(rng.integers(1, 9)), "same number"),
+    ],
+)
+def test_what_is_no_prior_is_refused(prior, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        as_prior(prior).sample(20, np.random.default_rng(0))
