@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,7 @@ FilePath: TypeAlias = str | os.PathLike[str]
 
 VERSION = 1
 _HEADER = "skcalib.json"
+_ARRAY = re.compile(r"\d+\.npy")
 
 
 def encode(value: Any, arrays: list[Array], name: str = "content") -> Any:
@@ -109,7 +111,7 @@ def read_archive(path: FilePath, kind: str) -> Iterator[dict[str, Any]]:
         if held != kind:
             raise ValueError(f"{path} holds a {held}, not a {kind}. Use {held}.load.")
         with _reporting_damage(path):
-            n_arrays = len(archive.namelist()) - 1
+            n_arrays = sum(map(bool, map(_ARRAY.fullmatch, archive.namelist())))
             arrays = [_read_member(archive, f"{j}.npy") for j in range(n_arrays)]
             yield decode(header["content"], arrays)
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from skcalib._core.random import make_rng
 from skcalib._core.storage import FilePath, atomic_file
-from skcalib._core.typing import Array, RandomState
+from skcalib._core.typing import RandomState
 from skcalib.interop._priors import Prior
 from skcalib.simulation._journal import pack, unpack
 
@@ -203,7 +203,12 @@ def fingerprint(prior: Prior | None) -> dict[str, Any] | None:
     """Identify a prior by its names and some draws, whatever code spells it."""
     if prior is None:
         return None
-    draws: Array = prior.sample(16, np.random.default_rng(0))
+    draws, again = (prior.sample(16, np.random.default_rng(0)) for _ in range(2))
+    if not is_same(draws, again):
+        raise ValueError(
+            "The prior gave different draws from the same generator, so a checkpoint "
+            "could never be resumed. Take all its randomness from its argument rng."
+        )
     return {"names": prior.names, "draws": draws}
 
 
