@@ -1,5 +1,6 @@
 """Displays: they take computed values and only draw."""
 
+from skcalib.plot._benchmark import BenchmarkDisplay
 from skcalib.plot._checks import CheckDisplay, PredictiveDisplay, QuantileDisplay
 from skcalib.plot._correction import CorrectionDisplay, PosteriorDisplay
 from skcalib.plot._coverage import CoverageDisplay
@@ -7,6 +8,7 @@ from skcalib.plot._ranks import ECDFDifferenceDisplay, RankHistogramDisplay
 from skcalib.plot._sharpness import SharpnessDisplay
 
 __all__ = [
+    "BenchmarkDisplay",
     "CheckDisplay",
     "CorrectionDisplay",
     "CoverageDisplay",
