@@ -60,3 +60,9 @@ class CheckResult:
             Holds ``figure_`` and ``axes_``.
         """
         return self.display.plot(ax=ax, title=self._verdict())
+
+
+def listing(names: list[str], limit: int = 8) -> str:
+    """Join the first few names, and count the rest."""
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest

@@ -12,13 +12,14 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import _safe_indexing, get_tags
 from sklearn.utils.validation import check_is_fitted
 
+from skcalib._core.models import seeded_clone
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.resampling import pvalues
-from skcalib._core.result import CheckResult
+from skcalib._core.result import CheckResult, listing
 from skcalib._core.settings import check_alpha
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import as_floats, check_finite, check_rows
-from skcalib.diagnostics._observed import DataForm, listing, seeded_clone
+from skcalib.diagnostics._observed import DataForm
 from skcalib.diagnostics._outliers import OutlierScore, Outlyingness
 from skcalib.diagnostics._several import joint_pvalue
 from skcalib.plot._checks import CheckDisplay

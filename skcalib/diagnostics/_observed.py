@@ -3,9 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import clone
 
-from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats, match_columns
 
@@ -69,19 +67,3 @@ class DataForm(NamedTuple):
                 f"{values.shape}. Test each observation with its own draws."
             )
         return values
-
-
-def seeded_clone(estimator: Any, rng: np.random.Generator) -> Any:
-    """Clone an estimator, and seed every part of it that the user left unseeded."""
-    copy = clone(estimator)
-    if copy is not estimator:  # A frozen estimator is its own clone.
-        for key, value in copy.get_params().items():
-            if key.split("__")[-1] == "random_state" and value is None:
-                copy.set_params(**{key: draw_seed(rng)})
-    return copy
-
-
-def listing(names: list[str], limit: int = 8) -> str:
-    """Join the first few names, and count the rest."""
-    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + rest

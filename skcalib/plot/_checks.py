@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import ndtri
 
 from skcalib._core.typing import Array
 from skcalib.plot._axes import panels, plain
@@ -22,10 +23,12 @@ class CheckDisplay:
         Its observed values.
     statistic : str
         The name of the statistic.
-    parts : mapping of str to float
+    parts : mapping of str to float, default=None
         The departure of each feature, parameter or other part.
-    unit : str
+    unit : str, default=""
         The unit of ``parts``.
+    labels : pair of str, default=("if nothing is wrong", "observed")
+        What the legend calls ``null`` and ``observed``.
     limit : float, default=None
         The absolute departure past which a part is out of line.
 
@@ -35,25 +38,30 @@ class CheckDisplay:
     axes_ : ndarray of Axes
     """
 
+    figure_: Any
+    axes_: Array
+
     def __init__(
         self,
         null: Array,
         observed: Array | float,
         *,
         statistic: str,
-        parts: Mapping[str, float],
-        unit: str,
+        parts: Mapping[str, float] | None = None,
+        unit: str = "",
+        labels: tuple[str, str] = ("if nothing is wrong", "observed"),
         limit: float | None = None,
     ) -> None:
         self.null = null
         self.observed = observed
         self.statistic = statistic
-        self.parts = parts
+        self.parts = parts or {}
+        self.labels = labels
         self.unit = unit
         self.limit = limit
 
     def plot(self, *, ax: Any = None, title: str | None = None) -> Self:
-        """Draw both panels, or only the first if given one Axes.
+        """Draw the statistic and, if there are several and room for them, the parts.
 
         Parameters
         ----------
@@ -67,16 +75,14 @@ class CheckDisplay:
         display : CheckDisplay
             This display.
         """
-        n_panels = 1 if ax is not None and np.size(ax) == 1 else 2
-        self.axes_ = panels(n_panels, ax, size=(4.2, 3.2))
-        self.figure_ = self.axes_[0].figure
-        _histogram(self.axes_[0], self.null, self.observed, "if nothing is wrong")
+        one_axes = ax is not None and np.size(ax) == 1
+        n_panels = 1 if one_axes or len(self.parts) < 2 else 2
+        _open(self, n_panels, ax, title, (4.6 if n_panels == 2 else 6.4, 3.2))
+        _histogram(self.axes_[0], self.null, self.observed, *self.labels)
         self.axes_[0].set_xlabel(self.statistic)
-        self.axes_[0].legend(frameon=False)
+        self.axes_[0].legend(loc="upper center", edgecolor="none")
         if n_panels == 2:
             self._bars(self.axes_[1])
-        if ax is None and title:
-            self.figure_.suptitle(plain(title))
         return self
 
     def _bars(self, ax: Any) -> None:
@@ -91,6 +97,16 @@ class CheckDisplay:
             for edge in (-self.limit, self.limit):
                 ax.axvline(edge, color="grey", linestyle="--", linewidth=0.8)
         ax.set_xlabel(self.unit)
+
+
+def quantile_grid() -> Array:
+    """Return levels whose quantiles stand in for a sample from a known null law."""
+    return (np.arange(2000) + 0.5) / 2000
+
+
+def normal_display(z: float, **labels: Any) -> CheckDisplay:
+    """Return the display of a statistic whose null law is the standard normal."""
+    return CheckDisplay(ndtri(quantile_grid()), z, **labels)
 
 
 class PredictiveDisplay:
@@ -110,6 +126,9 @@ class PredictiveDisplay:
     figure_ : Figure
     axes_ : ndarray of Axes
     """
+
+    figure_: Any
+    axes_: Array
 
     def __init__(self, replicated: Array, observed: Array, *, names: list[str]) -> None:
         self.replicated = replicated
@@ -132,22 +151,82 @@ class PredictiveDisplay:
             This display.
         """
         n_panels = min(len(self.names), _MAX_PANELS if ax is None else np.size(ax))
-        self.axes_ = panels(n_panels, ax, size=(max(3.0, 6 / n_panels), 2.4))
-        self.figure_ = self.axes_[0].figure
+        _open(self, n_panels, ax, title, (max(3.0, 6 / n_panels), 2.4))
         for k, axis in enumerate(self.axes_):
             _histogram(axis, self.replicated[:, k], self.observed[k], "replicated")
             axis.set_xlabel(plain(self.names[k]))
-        self.axes_[0].legend(frameon=False)
-        if ax is None and title:
-            self.figure_.suptitle(plain(title))
+        self.axes_[0].legend(loc="upper center", edgecolor="none")
         return self
 
 
-def _histogram(ax: Any, null: Array, observed: Array | float, label: str) -> None:
+class QuantileDisplay:
+    """Observed quantiles of a statistic against those of its null law.
+
+    Parameters
+    ----------
+    expected, observed : ndarray of shape (n,)
+        The quantiles of the law, and the sorted statistics.
+    law, statistic : str
+        Their names.
+
+    Attributes
+    ----------
+    figure_ : Figure
+    axes_ : ndarray of Axes
+    """
+
+    figure_: Any
+    axes_: Array
+
+    def __init__(
+        self, expected: Array, observed: Array, *, law: str, statistic: str
+    ) -> None:
+        self.expected = expected
+        self.observed = observed
+        self.law = law
+        self.statistic = statistic
+
+    def plot(self, *, ax: Any = None, title: str | None = None) -> Self:
+        """Draw the quantiles, which follow the diagonal if nothing is wrong.
+
+        Parameters
+        ----------
+        ax : Axes, default=None
+            Where to draw; by default, in a new figure.
+        title : str, default=None
+            The title of a new figure.
+
+        Returns
+        -------
+        display : QuantileDisplay
+            This display.
+        """
+        axis = _open(self, 1, ax, title, (6.4, 3.6))[0]
+        axis.axline((0, 0), slope=1, color="grey", linestyle="--", linewidth=0.8)
+        axis.plot(self.expected, self.observed, ".")
+        axis.set(xlabel=plain(self.law), ylabel=plain(self.statistic))
+        return self
+
+
+def _open(
+    display: Any, n_panels: int, ax: Any, title: str | None, size: tuple[float, float]
+) -> Array:
+    """Give a display its axes and figure; only a new figure gets the title."""
+    display.axes_ = panels(n_panels, ax, size=size)
+    display.figure_ = display.axes_[0].figure
+    if ax is None and title:
+        display.figure_.suptitle(plain(title))
+    return display.axes_
+
+
+def _histogram(
+    ax: Any, null: Array, observed: Array | float, label: str, mark: str = "observed"
+) -> None:
     null = null[np.isfinite(null)].astype(float)
     if len(null) and np.ptp(null) <= 1e-12 * np.abs(null).max():
         null = np.full_like(null, null[0])  # Too narrow a range cannot be binned.
     ax.hist(null, bins=int(np.clip(np.sqrt(len(null)), 8, 40)), alpha=0.6, label=label)
-    span = {"transform": ax.get_xaxis_transform(), "color": "C3", "label": "observed"}
+    span = {"transform": ax.get_xaxis_transform(), "color": "C3", "label": mark}
     ax.vlines(observed, 0, 1 if np.size(observed) == 1 else 0.3, **span)
     ax.set_yticks([])
+    ax.margins(y=0.3)  # Room for the legend.
