@@ -86,7 +86,9 @@ def fit_conditional(
     features = learn_features(table)
     if not len(features.column):
         return None
-    proposer = Proposer(features.evaluate(table), weight, rng, n_jobs)
+    # A row's moments follow from its data, but for the noise of the draws.
+    indirect = np.r_[False, (features.column < 2 * n_params) & (data is not None)]
+    proposer = Proposer(features.evaluate(table), indirect, weight, rng, n_jobs)
 
     shifts = proposer.shifts(sample)
     moves = _columns(shifts, (n_sims, n_params))

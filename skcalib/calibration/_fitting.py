@@ -31,7 +31,8 @@ def fit_coefficients(
     n_rows = effective_size(objective.weight)
     coef, share, ridge = np.zeros((3, size))
     # With fewer rows than parameters, free mixing could collapse the draws.
-    ridge[search.stages.get("mixing", [])] = 0.02 * objective.unit / n_rows
+    mixing = search.stages.get("mixing", np.empty(0, dtype=int))
+    ridge[mixing] = 0.02 * objective.unit / n_rows
     stages = [item for item in search.stages.items() if len(item[1])]
     first, second = search.needs
     for stage, index in stages:
@@ -48,7 +49,12 @@ def fit_coefficients(
             # A rough fit is enough to test the next stage.
             coef = minimise(coef, np.flatnonzero(share), ridge, 1e-3)
     if share.any():
-        coef = minimise(coef, np.flatnonzero(share), ridge, 1e-5)
+        coef = minimise(coef, np.flatnonzero(share), ridge, 1e-4)
+    if np.any((share[mixing] > 0) & (share[mixing] < 0.98)):
+        # The scales have made room for all of the mixing, so they are fitted again.
+        coef[mixing] *= share[mixing]
+        coef = minimise(coef, np.setdiff1d(np.flatnonzero(share), mixing), ridge, 1e-4)
+        share[mixing] = 1
     return coef * share
 
 

@@ -5,6 +5,7 @@ near the 2 log(n_features) of Foster and George (1994). A fault is often a faint
 function of a few features, which a network of fixed size would bury in noise.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from skcalib.calibration._shrinkage import effective_size
 
 _MAX_FEATURES, _MAX_UNITS = 24, 8
 # In units of deviance, as is the price of a feature.
-_UNIT_PRICE, _OFFSET_PRICE = 4.0, 3.0
+_UNIT_PRICE, _OFFSET_PRICE, _INDIRECT_PRICE = 4.0, 4.0, 4.0
 
 
 class Response(NamedTuple):
@@ -77,8 +78,10 @@ class _Model(NamedTuple):
 class _Step:
     """One step of the search, with the noise level of the model that it starts from."""
 
-    def __init__(self, x: Array, response: Response, model: _Model) -> None:
-        self.x, self.response = x, response
+    def __init__(
+        self, x: Array, response: Response, indirect: Array, model: _Model
+    ) -> None:
+        self.x, self.response, self.indirect = x, response, indirect
         fitted = model.predict(x)
         self.limit = response.limit(fitted)
         self.pull = response.losses(fitted, self.limit)[1]
@@ -92,7 +95,7 @@ class _Step:
         """Return each coefficient's prior precision, and its price if it is used."""
         precision = np.full(model.weights.shape, 0.1)
         precision[0] = 0.01 / self.size**2
-        price = np.full(model.weights.shape, self.price)
+        price = np.zeros_like(precision) + self.price + _INDIRECT_PRICE * self.indirect
         price[:, 0] = _OFFSET_PRICE
         each = np.ones(len(model.bump))
         return (
@@ -135,7 +138,7 @@ class _Step:
                 break
         return model
 
-    def select(self, model: _Model) -> _Model:
+    def select(self, model: _Model, banned: Array | None = None) -> _Model:
         """Choose afresh which weights are worth their price, and fit them."""
         coef, everything = model.coef, np.arange(len(model.coef))
         curvature, descent = self.quadratic(model, everything, self.cost(model)[1])
@@ -145,9 +148,25 @@ class _Step:
         held = starts + 1 + np.abs(model.weights[1:, 1:]).argmax(axis=1)
         curvature[held, held] *= 1e4
         price = self.terms(model)[1]
+        if banned is not None:
+            price[np.flatnonzero(banned)] = np.inf
         price[held] = price[model.weights.size :] = -1
         coef = best_subset(curvature, curvature @ coef + descent, price)
         return self.refine(model.with_coef(coef), _used(model.with_coef(coef)))
+
+    def single_index(self, allowed: Array) -> _Model:
+        """Fit one step, and no linear part, along the slope in the allowed features.
+
+        Growing from a sparse linear fit can miss it, if that fit chose stand-ins for
+        the features that matter.
+        """
+        linear = self.refine(_zero(len(allowed)), np.flatnonzero(allowed)).weights[0]
+        size = (self.x @ linear).std() + 1e-12
+        weights = np.vstack([np.zeros(len(allowed)), linear / size])
+        model = _Model(weights, np.array([1.5 * size]), np.array([False]))
+        model = self.refine(model, np.union1d(0, _used(model)))
+        banned = np.array([np.arange(len(allowed)) > 0, ~allowed])
+        return self.select(self.select(model, banned), banned)
 
     def add_unit(self, model: _Model) -> _Model | None:
         """Return the model with the most promising new unit, if any has promise."""
@@ -185,6 +204,10 @@ class _Step:
         return self.refine(grown, np.union1d(0, _used(grown)))
 
 
+def _zero(n_features: int) -> _Model:
+    return _Model(np.zeros((1, n_features)), np.empty(0), np.empty(0, dtype=bool))
+
+
 def _used(model: _Model) -> Array:
     amplitudes = np.arange(model.weights.size, len(model.coef))
     return np.r_[np.flatnonzero(model.weights), amplitudes]
@@ -214,16 +237,29 @@ def best_subset(curvature: Array, moment: Array, price: Array) -> Array:
     return np.where(inside, coef / unit, 0)
 
 
-def grow_network(x: Array, response: Response) -> Network:
-    """Fit one output to standardised features ``x``, whose first column is 1."""
+def grow_network(x: Array, response: Response, indirect: Array) -> Network:
+    """Fit one output to standardised features ``x``, whose first column is 1.
+
+    Features that are ``indirect`` are noisy functions of the others, and cost more.
+    """
     n_features = x.shape[1]
     columns = _screen(x, response)
-    x = x[:, columns]
-    model = _Model(np.zeros((1, len(columns))), np.empty(0), np.empty(0, dtype=bool))
+    indirect = indirect[columns]
+    step_from = partial(_Step, x[:, columns], response, indirect)
+    model = _zero(len(columns))
     for _ in range(2):  # The first fit reveals the level of the noise.
-        model = _Step(x, response, model).select(model)
-    for _ in range(min(_MAX_UNITS, int(effective_size(response.weight) / 40))):
-        step = _Step(x, response, model)
+        model = step_from(model).select(model)
+    max_units = min(_MAX_UNITS, int(effective_size(response.weight) / 40))
+    if max_units and model.weights[0, 1:].any():
+        step = step_from(model)
+        pools = [np.ones(len(columns), dtype=bool)]
+        pools += [~indirect] if 1 < np.sum(~indirect) < len(columns) else []
+        bent = min(map(step.single_index, pools), key=lambda m: step.cost(m)[0])
+        # A shallow step is a line, so there is little to lose by it.
+        if step.cost(bent)[0] - _UNIT_PRICE < step.cost(model)[0]:
+            model = bent
+    while len(model.bump) < max_units:
+        step = step_from(model)
         grown = step.add_unit(model)
         if grown is None:
             break

@@ -27,9 +27,14 @@ class Proposer:
     """Cross-fits regressions on the features ``x`` of a sample's rows."""
 
     def __init__(
-        self, x: Array, weight: Array, rng: np.random.Generator, n_jobs: int | None
+        self,
+        x: Array,
+        indirect: Array,
+        weight: Array,
+        rng: np.random.Generator,
+        n_jobs: int | None,
     ) -> None:
-        self.x, self.weight, self.n_jobs = x, weight, n_jobs
+        self.x, self.indirect, self.weight, self.n_jobs = x, indirect, weight, n_jobs
         self.fold = rng.permutation(len(x)) % N_FOLDS
         self.training = [np.flatnonzero(self.fold != k) for k in range(N_FOLDS)]
 
@@ -86,7 +91,7 @@ class Proposer:
         if sd is not None:
             response = response._replace(gain=response.gain * sd)
         networks = Parallel(n_jobs=self.n_jobs)(
-            delayed(grow_network)(self.x[rows], response.take(rows))
+            delayed(grow_network)(self.x[rows], response.take(rows), self.indirect)
             for rows in self.training
         )
         return self._combine(networks, sd)
