@@ -48,30 +48,40 @@ def _normal_score(observed: float, null: Array, rng: np.random.Generator) -> flo
 def _two_sample_z(
     table: Table, rows: Array, scores: Array, n_resamples: int, rng: np.random.Generator
 ) -> float:
-    """Compare the samples' mean ranks, permuting whole groups."""
+    """Compare the samples' mean ranks."""
     label = table.label[rows]
     if label.all() or not label.any():
         return 0.0
     # Splitting a group that spans both samples errs on the safe side.
     units, unit = np.unique(2 * table.group[rows] + label, return_inverse=True)
-    ranks = rankdata(scores) / (len(scores) + 1) - 0.5
-    total, size = np.bincount(unit, ranks), np.bincount(unit).astype(float)
-    columns = np.column_stack([total, size, total**2])
-
-    def statistic(side: Array) -> Array:
-        first = side @ columns
-        (t1, n1, s1), (t0, n0, s0) = first.T, (columns.sum(axis=0) - first).T
-        if size.max() == 1:
-            return t1
-        # Groups of unlike sizes are not exchangeable, so studentise (Janssen, 1997).
-        return (t1 / n1 - t0 / n0) / np.sqrt(s1 / n1**2 + s0 / n0**2 + 1e-300)
-
-    side = (units % 2).astype(float)
-    null = [
-        statistic(rng.permuted(np.tile(side, (block.stop - block.start, 1)), axis=1))
-        for block in row_blocks(n_resamples, len(side))
+    if len(units) < len(rows):
+        terms = _group_terms(scores, unit, units % 2)
+        # Centring has taken about one group's worth of variance from the terms.
+        observed = terms.sum() * np.sqrt(1 - 1 / len(terms))
+        null = _random_sums(np.column_stack([terms, -terms]), n_resamples, rng)
+        return _normal_score(observed, null, rng)
+    ranks = rankdata(scores) / len(scores)
+    sums = [
+        rng.permuted(np.tile(label, (block.stop - block.start, 1)), axis=1) @ ranks
+        for block in row_blocks(n_resamples, len(label))
     ]
-    return _normal_score(statistic(side[None])[0], np.concatenate(null), rng)
+    return _normal_score(label @ ranks, np.concatenate(sums), rng)
+
+
+def _group_terms(scores: Array, unit: Array, side: Array) -> Array:
+    """Split the difference of mean ranks into one term for each group.
+
+    Groups of unlike sizes are not exchangeable, but their terms are near symmetric.
+    """
+    size = np.bincount(unit)
+    # Each group counts once in the ranking, or a large one would move its own rank.
+    value = np.unique(scores, return_inverse=True)[1]
+    mass = np.bincount(value, 1 / size[unit]) / len(size)
+    ranks = np.bincount(unit, (np.cumsum(mass) - mass / 2)[value]) / size
+    share = size / np.bincount(side, size)[side]
+    effective_size = 1 / np.bincount(side, share**2)
+    centre = np.average(ranks, weights=share * effective_size[side])
+    return (2 * side - 1) * share * (ranks - centre)
 
 
 def _paired_z(
@@ -88,12 +98,17 @@ def _paired_z(
         unit = np.unique(group, return_inverse=True)[1]
         total = np.bincount(unit, weight * (ranks[:, 0] - ranks[:, 1]))
         ranks = np.column_stack([total, -total])
-    n_units, n_members = ranks.shape
-    null = [
-        ranks[
-            np.arange(n_units),
-            rng.integers(n_members, size=(block.stop - block.start, n_units)),
+    return _normal_score(ranks[:, 0].sum(), _random_sums(ranks, n_resamples, rng), rng)
+
+
+def _random_sums(values: Array, n_resamples: int, rng: np.random.Generator) -> Array:
+    """Sum a random entry of each row, again and again."""
+    n_rows, n_choices = values.shape
+    sums = [
+        values[
+            np.arange(n_rows),
+            rng.integers(n_choices, size=(block.stop - block.start, n_rows)),
         ].sum(axis=1)
-        for block in row_blocks(n_resamples, n_units)
+        for block in row_blocks(n_resamples, n_rows)
     ]
-    return _normal_score(ranks[:, 0].sum(), np.concatenate(null), rng)
+    return np.concatenate(sums)

@@ -14,6 +14,8 @@ from skcalib._core.settings import check_option
 from skcalib._core.typing import Array
 from skcalib.metrics._stack import balanced_rows, stack_logits
 
+_MIN_CLASS_SIZE = 3
+
 
 def check_classifier(classifier: Any) -> None:
     """Raise unless ``classifier`` is "auto", "sbibm" or a classifier instance."""
@@ -49,6 +51,8 @@ def held_out_scores(
         return np.zeros(len(test))
     if isinstance(classifier, str) and classifier == "auto":
         return stack_logits(train, label, held, test, rng)
+    if np.bincount(label).min() < _MIN_CLASS_SIZE:  # Many classifiers would raise.
+        return np.zeros(len(test))
     model = (
         _sbibm_network(train.shape[1])
         if isinstance(classifier, str)

@@ -164,8 +164,8 @@ def _as_chain(sample: Array) -> tuple[Array, float]:
     arranged = (far > 0.7 * near - noise) & (1 - near > 0.7 * (1 - correlation[:, 4]))
     arranged &= far > 2 * noise
     dependent = (near > 3 * noise) & ~arranged
-    jointly = near[~arranged].sum() > 3.5 * noise * np.sqrt(np.sum(~arranged))
-    if not (jointly or np.any(near[dependent] > 4 * noise)):
+    jointly = near[~arranged].sum() > 2.5 * noise * np.sqrt(np.sum(~arranged))
+    if not (jointly or np.any(near[dependent] > 3.5 * noise)):
         return order, 1.0
     chosen = dependent if dependent.any() else ~arranged
     return order, max(1.0, float(integrated_time(correlation[chosen]).max()))
