@@ -27,6 +27,9 @@ def encode(value: Any, arrays: list[Array], name: str = "content") -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufcU":
         arrays.append(value)
         return {"array": len(arrays) - 1}
+    if isinstance(value, (list, tuple)):
+        items = [encode(item, arrays, name) for item in value]
+        return items if isinstance(value, list) else {"tuple": items}
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not np.isfinite(value):
@@ -35,9 +38,6 @@ def encode(value: Any, arrays: list[Array], name: str = "content") -> Any:
         return value
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
         return {"dict": {key: encode(item, arrays, key) for key, item in value.items()}}
-    if isinstance(value, list | tuple):
-        items = [encode(item, arrays, name) for item in value]
-        return items if isinstance(value, list) else {"tuple": items}
     if isinstance(value, np.ndarray) and all(isinstance(x, str) for x in value.flat):
         return encode(value.astype(str), arrays, name)
     raise TypeError(

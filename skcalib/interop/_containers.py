@@ -1,6 +1,7 @@
 """Read the variables in arrays, dicts, tables and xarray objects, by duck typing."""
 
 from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
 from itertools import product
 from math import prod
 from typing import Any
@@ -23,7 +24,12 @@ _COUNTERS = ("chain", "chain__", ".chain", "draw", "draw__", ".draw", ".iteratio
 
 def is_from(value: Any, *libraries: str) -> bool:
     """Tell whether a value's class, or a base of it, is from one of the libraries."""
-    return any(c.__module__.partition(".")[0] in libraries for c in type(value).__mro__)
+    return not _libraries(type(value)).isdisjoint(libraries)
+
+
+@lru_cache(maxsize=64)
+def _libraries(kind: type) -> frozenset[str]:
+    return frozenset(base.__module__.partition(".")[0] for base in kind.__mro__)
 
 
 def is_xarray(value: Any) -> bool:
@@ -88,7 +94,8 @@ def _arrange(values: Any, axes: tuple[str, ...], name: str) -> tuple[Array, Elem
             f"{name} must have the axes {axes}; got shape {array.shape}. as_draws "
             "takes another layout as axes=, and a list with a fit for each simulation."
         )
-    array = np.moveaxis(array, source, range(len(source)))
+    if source != list(range(len(source))):
+        array = np.moveaxis(array, source, range(len(source)))
     leading, shape = array.shape[: len(source)], array.shape[len(source) :]
     if "chain" in axes:
         leading = (*leading[:-2], prod(leading[-2:]))

@@ -267,6 +267,8 @@ class _Function(Prior):
             value = self.function(rng)
             if self.names is None:
                 value = to_floats(value, "theta").ravel()
+            elif type(value) is dict and list(value) == self.names:  # Only scalars.
+                value = to_floats(list(value.values()), "theta").ravel()
             else:
                 value = self._layout.gather(read_variables(value, ()))
             if value.size != self._size:

@@ -22,14 +22,29 @@ def as_posterior(output: Any, names: Sequence[str] | None) -> Array:
     Named variables are put in the order of ``names``, and others are left out. An
     array is taken to be in that order already. The values may be NaN.
     """
-    is_clean = type(output) is np.ndarray and output.dtype.char in "df"
-    if is_clean and names is not None and output.shape[1:] == (len(names),):
-        return output.copy()
+    if names is not None and (columns := _plain_columns(output, names)) is not None:
+        return columns
     if output is None:
         raise ValueError(f"The sampler returned None. {_HINT}")
     layout = layout_of(None if names is None else tuple(names))
     found = read_variables(output, ("draw", "param"), layout.wanted)
     return layout.gather(found, hint=_HINT).copy()
+
+
+def _plain_columns(output: Any, names: Sequence[str]) -> Array | None:
+    """Read the commonest outputs in a microsecond or two; return None for others."""
+    if _is_floats(output):
+        if output.shape[1:] == (len(names),) or output.ndim == len(names) == 1:
+            return output.reshape(-1, len(names)).copy()
+    elif type(output) is dict:
+        columns: list[Any] = [output.get(name) for name in names]
+        if all(_is_floats(c) and c.shape == columns[0].shape[:1] for c in columns):
+            return np.array(columns).T
+    return None
+
+
+def _is_floats(values: Any) -> bool:
+    return type(values) is np.ndarray and values.dtype.char in "df" and values.ndim > 0
 
 
 @lru_cache(maxsize=8)

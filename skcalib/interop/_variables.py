@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -146,6 +147,12 @@ def to_floats(values: Any, name: str) -> Array:
     """Return a float array; quick enough to call once for each simulation."""
     if type(values) is np.ndarray and values.dtype.char in "df":
         return values
+    if type(values) is np.ndarray and values.dtype.kind in "biu":
+        return values.astype(np.float64)
+    if type(values) in (list, tuple) and all(
+        isinstance(v, float | int) for v in values
+    ):
+        return np.array(values, dtype=np.float64)
     if np.isscalar(values) or getattr(values, "ndim", None) == 0:
         return np.asarray(float(values.item() if hasattr(values, "item") else values))
     return as_floats(values, name)
@@ -179,6 +186,7 @@ def _squeeze(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(length for length in shape if length != 1)
 
 
+@lru_cache(maxsize=256)  # A sampler returns the same elements every time.
 def _match(wanted: Elements, held: Elements) -> list[int] | None:
     """Find each wanted element among those held, or return None if that is unsure."""
     labels, positions = held.indices(), held.positions()

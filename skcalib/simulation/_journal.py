@@ -13,6 +13,7 @@ from skcalib._core.typing import Array
 
 _MARK = b"\x89skcalib"
 _FRAME = struct.Struct("<8sIQQ")  # Mark, checksum, bytes of JSON, bytes in all.
+_to_json = json.JSONEncoder(check_circular=False).encode
 
 
 def pack(key: str, value: Any) -> bytes:
@@ -20,7 +21,7 @@ def pack(key: str, value: Any) -> bytes:
     arrays: list[Array] = []
     content = encode(value, arrays, key)
     layouts = [(array.dtype.str, array.shape) for array in arrays]
-    header = json.dumps([key, content, layouts]).encode()
+    header = _to_json([key, content, layouts]).encode()
     body = b"".join([header, *[array.tobytes() for array in arrays]])
     return _FRAME.pack(_MARK, crc32(body), len(header), len(body)) + body
 
