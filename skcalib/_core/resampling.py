@@ -56,7 +56,7 @@ class Resampler:
         # About a thousand sums fix the null variance well enough to cost no power.
         n_groups = min(n_sims, int(np.clip(1024 // n_candidates, 16, 128)))
         self.groups = [slice(g, None, n_groups) for g in range(n_groups)]
-        self.n_resamples = n_resamples
+        self.n_sims, self.n_resamples = n_sims, n_resamples
         picks = rng.integers(n_candidates, size=(n_resamples + 1, n_groups))
         picks[0] = 0
         self._selection = sparse.csr_array(
@@ -103,7 +103,7 @@ class Resampler:
         cumulant -= 3 * np.sum(variances**2, axis=0)
         # Features are of order 1, so a smaller variance is rounding error.
         variance = variances.sum(axis=0)
-        variance[variance < 1e-5] = np.inf
+        variance[variance < 1e-4 + 1e-7 * self.n_sims] = np.inf
         z = self._selection @ table.reshape(n_groups * n_candidates, -1)
         z /= np.sqrt(variance)
         excess = cumulant / variance**2 - 0.03
@@ -113,6 +113,19 @@ class Resampler:
         deviance = np.maximum(2 * ((1 + u) * np.log1p(u) - u), 0)
         z[:, heavy] = np.copysign(np.sqrt(deviance) / jump, z[:, heavy])
         return z.reshape(len(z), *sums.shape[2:])
+
+    def effects(self, sums: Array) -> Array:
+        """Standardise the truths' sums by the other candidates' alone.
+
+        Unlike `z_scores`, this keeps growing with a fault; it is no test statistic.
+        """
+        others = sums[:, 1:]
+        n_others = others.shape[1]
+        spread = (
+            others.var(axis=1, ddof=1) if n_others > 1 else sums.var(axis=1, ddof=1)
+        )
+        variance = np.maximum(spread.sum(axis=0), self.n_sims / 10) * (1 + 1 / n_others)
+        return np.sum(sums[:, 0] - others.mean(axis=1), axis=0) / np.sqrt(variance)
 
 
 def pvalues(observed: Array, resampled: Array) -> Array:

@@ -1,15 +1,23 @@
 """Validators, checks at the observed data, and the report."""
 
 from skcalib.diagnostics._coverage import CoverageTest
+from skcalib.diagnostics._diagnose import diagnose
+from skcalib.diagnostics._findings import Finding
+from skcalib.diagnostics._joint import JointCalibrationTest
 from skcalib.diagnostics._local_c2st import LocalC2ST
 from skcalib.diagnostics._misspecification import MisspecificationTest
 from skcalib.diagnostics._predictive import PredictiveCheck
+from skcalib.diagnostics._report import Report
 from skcalib.diagnostics._sbc import SBCValidator
 
 __all__ = [
     "CoverageTest",
+    "Finding",
+    "JointCalibrationTest",
     "LocalC2ST",
     "MisspecificationTest",
     "PredictiveCheck",
+    "Report",
     "SBCValidator",
+    "diagnose",
 ]

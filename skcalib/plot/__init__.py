@@ -5,6 +5,7 @@ from skcalib.plot._checks import CheckDisplay, PredictiveDisplay, QuantileDispla
 from skcalib.plot._correction import CorrectionDisplay, PosteriorDisplay
 from skcalib.plot._coverage import CoverageDisplay
 from skcalib.plot._ranks import ECDFDifferenceDisplay, RankHistogramDisplay
+from skcalib.plot._report import ReportDisplay
 from skcalib.plot._sharpness import SharpnessDisplay
 
 __all__ = [
@@ -17,5 +18,6 @@ __all__ = [
     "PredictiveDisplay",
     "QuantileDisplay",
     "RankHistogramDisplay",
+    "ReportDisplay",
     "SharpnessDisplay",
 ]

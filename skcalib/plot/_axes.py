@@ -15,6 +15,12 @@ def plain(text: object) -> str:
     return f"\u200b{escaped}" if escaped.startswith("_") else escaped
 
 
+def label(name: object) -> str:
+    """Return a name as `plain` text, short enough for a title or a tick."""
+    text = str(name)
+    return plain(text if len(text) <= 30 else f"{text[:18]}...{text[-9:]}")
+
+
 def new_figure(width: float, height: float) -> Any:
     """Return an empty figure; the size is in inches."""
     pyplot = import_extra("matplotlib.pyplot", extra="plot")

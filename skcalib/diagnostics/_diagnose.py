@@ -1,0 +1,129 @@
+"""One call from draws to a report."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+from skcalib._core.result import CheckResult
+from skcalib._core.typing import RandomState
+from skcalib.diagnostics._joint import JointCalibrationTest
+from skcalib.diagnostics._local_c2st import LocalC2ST
+from skcalib.diagnostics._misspecification import MisspecificationTest
+from skcalib.diagnostics._report import Report
+
+
+def diagnose(
+    X: Any,
+    y: Any,
+    *,
+    data: Any = None,
+    log_prob: Any = None,
+    log_prob_true: Any = None,
+    sample_weight: Any = None,
+    log_ratio: Any = None,
+    quantities: Any = None,
+    parameter_names: Any = None,
+    observed: Any = None,
+    observed_draws: Any = None,
+    alpha: float = 0.05,
+    thin: str | int = "auto",
+    n_resamples: str | int = "auto",
+    n_jobs: int | None = None,
+    random_state: RandomState = None,
+) -> Report:
+    """Tell whether approximate posteriors are wrong, how, and what would help.
+
+    It runs `JointCalibrationTest`: one p-value, with an exact error rate, for
+    location, spread, shape, dependence between parameters and use of the data.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_sims, n_draws, n_params)
+        Posterior draws for each simulated data set.
+    y : array-like of shape (n_sims, n_params)
+        The parameters that generated it, drawn from the prior.
+    data : array-like of shape (n_sims, ...), default=None
+        The simulated data. Without them, a posterior that ignores data passes.
+    log_prob : array-like of shape (n_sims, n_draws), default=None
+        The approximation's log density at X.
+    log_prob_true : array-like of shape (n_sims,), default=None
+        The same log density at y.
+    sample_weight : array-like of shape (n_sims,), default=None
+        Prior over proposal density, if y came from a proposal. Alone, it gives an
+        approximate and weaker test.
+    log_ratio : array-like of shape (n_sims, n_draws + 1), default=None
+        Log of proposal over prior at the truth, then at each draw; the test is exact.
+    quantities : callable, list or dict of callables, default=None
+        Functions ``f(theta, data)`` to rank beside the parameters. ``theta`` is
+        (m, n_params), ``data`` is one simulation's, and the result is (m,).
+    parameter_names : list of str, default=None
+        By default the columns of a DataFrame ``y``, else ``theta[0]`` and so on.
+    observed : array-like, default=None
+        The real data, shaped as one row of ``data``. Adds `MisspecificationTest`.
+    observed_draws : array-like of shape (n_draws, n_params), default=None
+        The posterior at ``observed``. Adds `LocalC2ST`.
+    alpha : float, default=0.05
+        Significance level.
+    thin : "auto" or int, default="auto"
+        Keep every ``thin``-th draw. "auto" thins autocorrelated draws by at least
+        their autocorrelation time, says so in the report, and leaves others alone.
+    n_resamples : "auto" or int, default="auto"
+        The smallest p-value is 1 / (n_resamples + 1). "auto" is 999, or more if
+        ``alpha`` is below 0.01.
+    n_jobs : int, default=None
+        Number of joblib workers.
+    random_state : int, Generator or RandomState, default=None
+        Seeds the resampling.
+
+    Returns
+    -------
+    report : Report
+        Print it, or use ``passed``, ``pvalue``, ``findings``, ``plot``, ``to_frame``
+        and ``to_html``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skcalib import diagnose
+    >>> rng = np.random.default_rng(0)
+    >>> y = rng.normal(size=(300, 2))
+    >>> draws = rng.normal(size=(300, 99, 2)) * [1, 0.5]
+    >>> report = diagnose(draws, y, parameter_names=["mu", "tau"], random_state=0)
+    >>> report.passed, report.findings[0].kind, report.findings[0].parameters
+    (False, 'too_narrow', ['tau'])
+    """
+    if observed is not None and data is None:
+        raise ValueError(
+            "observed is compared with the simulated data; pass data= too."
+        )
+    if observed_draws is not None and observed is None:
+        raise ValueError("observed_draws needs observed=, the data that they are for.")
+    settings: dict[str, Any] = {
+        "alpha": alpha,
+        "thin": thin,
+        "n_resamples": n_resamples,
+        "parameter_names": parameter_names,
+        "n_jobs": n_jobs,
+        "random_state": random_state,
+    }
+    rows = {"data": data, "sample_weight": sample_weight, "log_ratio": log_ratio}
+    test = JointCalibrationTest(quantities=quantities, **settings)
+    members = test._fit(X, y, log_prob=log_prob, log_prob_true=log_prob_true, **rows)
+    if observed is None:
+        return test.report_
+
+    checks: dict[str, CheckResult] = {}
+    notes = list(test.notes_)
+    check = MisspecificationTest(alpha=alpha, random_state=random_state)
+    checks["misspecification"] = check.fit(data).test(observed)
+    if members.weight is not None:
+        notes.append("The observation is compared with simulations from the proposal.")
+    if observed_draws is None:
+        notes.append("Pass observed_draws= to test the posterior at the observation.")
+    else:
+        with warnings.catch_warnings():
+            # The report's notes already say how the draws were thinned or weighted.
+            warnings.filterwarnings("ignore", "The draws are|With sample_weight")
+            local = LocalC2ST(**settings).fit(X, y, **rows)
+        checks["local"] = local.test(observed_draws, observed)
+    return replace(test.report_, observed=checks, notes=notes)

@@ -1,0 +1,288 @@
+"""The joint test of calibration."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from skcalib._core.random import draw_seed, make_rng
+from skcalib._core.ranks import random_ranks, rank_counts, wilson_interval
+from skcalib._core.typing import Array, RandomState
+from skcalib.diagnostics import _sharpness
+from skcalib.diagnostics._advice import limits
+from skcalib.diagnostics._covariates import Reduced, reduce_data
+from skcalib.diagnostics._effects import central_coverage
+from skcalib.diagnostics._findings import Explainer
+from skcalib.diagnostics._members import MIN_SIMS, Members
+from skcalib.diagnostics._pool import LOG_DENSITY, Pool, gather
+from skcalib.diagnostics._quantities import check_quantities
+from skcalib.diagnostics._report import Report
+from skcalib.diagnostics._validator import Validator
+from skcalib.diagnostics._verdict import judge, tally_battery
+from skcalib.plot import ReportDisplay
+
+MAX_PARAMETERS = 1000
+
+
+class JointCalibrationTest(Validator):
+    """Test location, spread, shape, dependence and use of the data, all at once.
+
+    If the draws are exact, the truth is exchangeable with them given the data. Every
+    statistic then has an exact null law, found by letting random draws play the truth,
+    and so has their maximum [1]_. This is the estimator behind `diagnose`.
+
+    Parameters
+    ----------
+    quantities : callable, list or dict of callables, default=None
+        Functions ``f(theta, data)`` to rank beside the parameters. ``theta`` is
+        (m, n_params), ``data`` is one simulation's, and the result is (m,).
+    thin : "auto" or int, default="auto"
+        Keep every ``thin``-th draw. "auto" thins autocorrelated draws by at least
+        their autocorrelation time, with a warning, and leaves others alone.
+    alpha : float, default=0.05
+        Significance level.
+    n_resamples : "auto" or int, default="auto"
+        The smallest p-value is 1 / (n_resamples + 1). "auto" is 999, or more if
+        ``alpha`` is below 0.01.
+    parameter_names : list of str, default=None
+        By default the columns of a DataFrame ``y``, else ``theta[0]`` and so on.
+    n_draws : int, default=200
+        Draws that it takes from a regressor when used as ``scoring=``.
+    n_jobs : int, default=None
+        Number of joblib workers for ranking and for ``quantities``.
+    random_state : int, Generator or RandomState, default=None
+        Seeds the resampling.
+
+    Attributes
+    ----------
+    pvalue_ : float
+        One p-value for every statistic together.
+    passed_ : bool
+        Whether ``pvalue_ > alpha``.
+    findings_ : list of Finding
+        Causes with their effect sizes, the likeliest first; empty after a pass.
+    report_ : Report
+        All of the results, to print, plot or save.
+    parameter_names_ : list of str
+        Names of the parameters.
+    thin_, n_draws_ : int
+        The thinning step, and the number of draws that it left.
+    notes_ : list of str
+        What was thinned or left out.
+    n_features_in_ : int
+        Number of draws given.
+
+    Notes
+    -----
+    The cost is linear in simulations and draws, and quadratic in parameters, of which
+    at most 1,000 are accepted.
+
+    References
+    ----------
+    .. [1] Westfall and Young (1993). Resampling-based multiple testing.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skcalib import JointCalibrationTest
+    >>> rng = np.random.default_rng(0)
+    >>> y = rng.normal(size=(200, 2))
+    >>> data = y + rng.normal(size=(200, 2))
+    >>> prior = rng.normal(size=(200, 99, 2))
+    >>> test = JointCalibrationTest(random_state=0).fit(prior, y, data=data)
+    >>> test.findings_[0].kind
+    'data_dependent'
+    """
+
+    def __init__(
+        self,
+        *,
+        quantities: Any = None,
+        thin: str | int = "auto",
+        alpha: float = 0.05,
+        n_resamples: str | int = "auto",
+        parameter_names: Any = None,
+        n_draws: int = 200,
+        n_jobs: int | None = None,
+        random_state: RandomState = None,
+    ) -> None:
+        self.quantities = quantities
+        self.thin = thin
+        self.alpha = alpha
+        self.n_resamples = n_resamples
+        self.parameter_names = parameter_names
+        self.n_draws = n_draws
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        data: Any = None,
+        log_prob: Any = None,
+        log_prob_true: Any = None,
+        sample_weight: Any = None,
+        log_ratio: Any = None,
+    ) -> Self:
+        """Test the draws, and explain a rejection.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_sims, n_draws, n_params)
+            Posterior draws for each simulated data set.
+        y : array-like of shape (n_sims, n_params)
+            The parameters that generated it.
+        data : array-like of shape (n_sims, ...), default=None
+            The simulated data. Without them, a posterior that ignores data passes.
+        log_prob : array-like of shape (n_sims, n_draws), default=None
+            The approximation's log density at X.
+        log_prob_true : array-like of shape (n_sims,), default=None
+            The same log density at y.
+        sample_weight : array-like of shape (n_sims,), default=None
+            Prior over proposal density at ``y``; alone, it gives a weaker test.
+        log_ratio : array-like of shape (n_sims, n_draws + 1), default=None
+            Log of proposal over prior at the truth, then at each draw.
+
+        Returns
+        -------
+        self : JointCalibrationTest
+            The fitted validator.
+        """
+        members = self._fit(
+            X,
+            y,
+            data=data,
+            log_prob=log_prob,
+            log_prob_true=log_prob_true,
+            sample_weight=sample_weight,
+            log_ratio=log_ratio,
+        )
+        self._warn(members)
+        return self
+
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        data: Any = None,
+        log_prob: Any = None,
+        log_prob_true: Any = None,
+        sample_weight: Any = None,
+        log_ratio: Any = None,
+    ) -> float:
+        """Return minus the largest standardised statistic over the root of n_sims.
+
+        It needs no `fit`, and takes the same arguments.
+
+        Returns
+        -------
+        score : float
+            At most 0; greater is better. An exact posterior gives about -4 over the
+            root of n_sims, so compare scores of equally many simulations.
+        """
+        rng = make_rng(self.random_state, "joint")
+        members = self._prepare(
+            X,
+            y,
+            data=data,
+            log_prob=log_prob,
+            log_prob_true=log_prob_true,
+            sample_weight=sample_weight,
+            log_ratio=log_ratio,
+            min_sims=1,
+        )
+        names, pool, _, reduced, _ = self._gather(members, data, 1, rng)
+        tally, _, _ = tally_battery(pool, reduced, names, 0, rng)
+        return -tally.largest / float(np.sqrt(len(pool.values)))
+
+    def plot(self, *, max_panels: int = 6, figure: Any = None) -> ReportDisplay:
+        """Draw the evidence, the coverage, and the ranks of the worst parameters.
+
+        Parameters
+        ----------
+        max_panels : int, default=6
+            Largest number of panels of ranks.
+        figure : Figure or SubFigure, default=None
+            Where to draw; by default a new figure.
+
+        Returns
+        -------
+        display : ReportDisplay
+            The values drawn, with ``figure_`` and ``ax_``.
+        """
+        check_is_fitted(self, "report_")
+        return self.report_.plot(max_panels=max_panels, figure=figure)
+
+    def _gather(
+        self, members: Members, data: Any, minimum: int, rng: np.random.Generator
+    ) -> tuple[list[str], Pool, Array, Reduced, Array]:
+        if len(members.names) > MAX_PARAMETERS:
+            raise ValueError(
+                f"The joint test looks at every pair of parameters and takes at most "
+                f"{MAX_PARAMETERS:,}; got {len(members.names):,}. Test a subset, such "
+                "as X[..., :500] and y[:, :500], or use SBCValidator."
+            )
+        quantities = check_quantities(self.quantities, members.names)
+        names = [*members.names, *quantities] + [LOG_DENSITY] * (
+            members.log_prob is not None
+        )
+        rows = members.prior_rows(rng, minimum=minimum)
+        pool, picks, sd = gather(members, quantities, rng, self.n_jobs)
+        kept = members.data
+        if len(rows) < members.n_sims:
+            pool, picks = pool.subset(rows), picks[rows]
+            kept = None if kept is None else kept[rows]
+        labels = getattr(data, "columns", None)
+        labels = None if labels is None else [f"data[{label!r}]" for label in labels]
+        return names, pool, picks, reduce_data(kept, labels, len(rows)), sd
+
+    def _fit(self, X: Any, y: Any, **metadata: Any) -> Members:
+        n_resamples = self._n_resamples()
+        rng = make_rng(self.random_state, "joint")
+        members = self._prepare(X, y, **metadata)
+        names, pool, picks, reduced, sd = self._gather(
+            members, metadata["data"], MIN_SIMS, rng
+        )
+        constant = members.note_constant(pool.low, pool.high, names)
+        verdict = judge(
+            pool, reduced, names, alpha=self.alpha, n_resamples=n_resamples, rng=rng
+        )
+        self._store_verdict(members, verdict.pvalue)
+        self.findings_ = Explainer(
+            verdict, pool, picks, reduced, names, self.alpha, rng
+        ).findings()
+
+        n_tested = len(pool.values)
+        level, covered = central_coverage(pool)
+        variance = _sharpness.prior_variance(members.theta, members.weight)
+        contraction = _sharpness.contraction(sd, variance)
+        ranks = random_ranks(pool.low[:, 0], pool.high[:, 0], pool.n_members, rng)
+        energy, prior_energy = _sharpness.energy_beside_prior(members, rng)
+        has_data = members.data is not None
+        self.report_ = Report(
+            pvalue=self.pvalue_,
+            alpha=self.alpha,
+            findings=self.findings_,
+            notes=members.notes,
+            limits=limits(verdict, n_tested, pool.n_members, has_data=has_data),
+            parameter_names=members.names,
+            level=level,
+            coverage=covered.mean(axis=0),
+            coverage_interval=wilson_interval(covered.mean(axis=0), n_tested, 0.05),
+            contraction=np.average(contraction, axis=0, weights=members.weight),
+            energy_score=energy,
+            prior_energy_score=prior_energy,
+            _shape=members.given.shape,
+            _smallest_pvalue=1 / (n_resamples + 1),
+            _aspects=verdict.by_aspect(),
+            _columns=[
+                name for name, fixed in zip(names, constant, strict=True) if not fixed
+            ]
+            or names,
+            _counts=rank_counts(ranks[:, ~constant | constant.all()], pool.n_members),
+            _band_seed=draw_seed(rng),
+        )
+        return members

@@ -1,0 +1,208 @@
+"""Prepare a validator's input: each simulation's truth and draws, side by side."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.utils.parallel import Parallel, delayed
+
+from skcalib._core.blocks import row_blocks
+from skcalib._core.ranks import rank_spans
+from skcalib._core.resampling import pick_candidates
+from skcalib._core.thinning import Thinning, find_thinning, thinning_note
+from skcalib._core.typing import Array
+from skcalib._core.validation import (
+    check_data,
+    check_draws,
+    check_log_values,
+    check_names,
+    check_sample_weight,
+)
+
+MIN_SIMS = 5
+_ROW_FIELDS = ("given", "theta", "index", "data", "log_prob", "probability", "weight")
+
+
+@dataclass
+class Members:
+    """Checked input. A simulation's members are its truth, then its thinned draws."""
+
+    given: Array
+    theta: Array
+    names: list[str]
+    thinning: Thinning
+    # (n_sims,): each simulation's row in the user's arrays.
+    index: Array
+    data: Array | None = None
+    # (n_sims, n_members): the approximation's log density.
+    log_prob: Array | None = None
+    # (n_sims, n_members): each member's chance to be the truth, under a proposal.
+    probability: Array | None = None
+    # (n_sims,): turns averages over simulations into averages over the prior.
+    weight: Array | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def draws(self) -> Array:
+        return self.given[:, self.thinning.kept(self.given.shape[1])]
+
+    @property
+    def n_sims(self) -> int:
+        return len(self.given)
+
+    @property
+    def n_members(self) -> int:
+        return self.draws.shape[1] + 1
+
+    @property
+    def rank_weight(self) -> Array | None:
+        """Weights that make ranks uniform; ranks under ``log_ratio`` already are."""
+        return self.weight if self.probability is None else None
+
+    @property
+    def effective_sims(self) -> float:
+        weight = self.rank_weight
+        return self.n_sims if weight is None else weight.sum() ** 2 / np.sum(weight**2)
+
+    def subset(self, rows: slice | Array) -> Self:
+        """Return some of the simulations."""
+        arrays = {name: getattr(self, name) for name in _ROW_FIELDS}
+        return replace(self, **{k: v[rows] for k, v in arrays.items() if v is not None})
+
+    def values(self) -> Array:
+        """Return a copy of the members, (n_sims, n_params, n_members)."""
+        return side_by_side(self.theta, self.draws.swapaxes(1, 2))
+
+    def candidates(self, n_candidates: int, rng: np.random.Generator) -> Array:
+        """Pick the members that may play the truth; see `pick_candidates`."""
+        return pick_candidates(
+            self.n_sims, self.n_members, n_candidates, rng, self.probability
+        )
+
+    def spans(self, columns: Array, picks: Array) -> tuple[Array, Array]:
+        """Rank the candidates in columns of members' values; see `rank_spans`."""
+        return rank_spans(columns, picks, self.probability)
+
+    def prior_rows(self, rng: np.random.Generator, *, minimum: int = MIN_SIMS) -> Array:
+        """Return the simulations that a test may treat as coming from the prior."""
+        if self.rank_weight is None:
+            return np.arange(self.n_sims)
+        rows = np.flatnonzero(rng.random(self.n_sims) < self.rank_weight)
+        if len(rows) < minimum:
+            raise ValueError(
+                f"sample_weight is so uneven that only {len(rows)} of {self.n_sims} "
+                "simulations can stand for the prior. Pass log_ratio, which gives an "
+                "exact test on all of them, or use a wider proposal."
+            )
+        self.notes.append(
+            "With sample_weight alone the test is approximate and weaker: it uses the "
+            f"{len(rows)} of {self.n_sims} simulations that rejection sampling by "
+            "weight keeps. Pass log_ratio for an exact test on all of them."
+        )
+        return rows
+
+    def note_constant(self, low: Array, high: Array, names: list[str]) -> Array:
+        """Flag and note the columns in which every truth equals all of its draws."""
+        constant = np.all(high[:, 0] - low[:, 0] > self.n_members * 0.999999, axis=0)
+        if constant.any():
+            listed = ", ".join(np.array(names)[constant])
+            self.notes.append(f"Reported as constant, and not tested: {listed}.")
+        return constant
+
+    def map_blocks(
+        self, function: Callable[..., tuple[Array, ...]], *arrays: Array, n_jobs: Any
+    ) -> list[Array]:
+        """Call ``function(members, *arrays)`` on blocks of rows; join each output."""
+        blocks = row_blocks(self.n_sims, self.given[0].size + self.theta[0].size)
+        outputs = Parallel(n_jobs=n_jobs, prefer="threads", return_as="generator")(
+            delayed(function)(self.subset(rows), *(array[rows] for array in arrays))
+            for rows in blocks
+        )
+        joined: list[Array] = []
+        for rows, parts in zip(blocks, outputs, strict=True):
+            joined = joined or [
+                np.empty((self.n_sims, *part.shape[1:]), part.dtype) for part in parts
+            ]
+            for whole, part in zip(joined, parts, strict=True):
+                whole[rows] = part
+        return joined
+
+
+def prepare(
+    X: Any,
+    y: Any,
+    *,
+    thin: Any,
+    parameter_names: Any,
+    data: Any = None,
+    log_prob: Any = None,
+    log_prob_true: Any = None,
+    sample_weight: Any = None,
+    log_ratio: Any = None,
+    min_sims: int = MIN_SIMS,
+) -> Members:
+    """Check a validator's input, and thin every array of draws alike."""
+    draws, theta = check_draws(X, y, min_sims=min_sims)
+    n_sims, n_draws, n_params = draws.shape
+    names = check_names(y, parameter_names, n_params)
+    thinning = find_thinning(draws, thin)
+    kept = thinning.kept(n_draws)
+    members = Members(draws, theta, names, thinning, np.arange(n_sims))
+    if note := thinning_note(thinning, n_draws):
+        members.notes.append(note)
+    if data is not None:
+        members.data = check_data(data, n_sims)
+
+    if (log_prob is None) != (log_prob_true is None):
+        raise ValueError(
+            "Pass both log_prob, the log density at the draws (n_sims, n_draws), and "
+            "log_prob_true, the same log density at y (n_sims,)."
+        )
+    if log_prob is not None:
+        members.log_prob = _join_log_prob(
+            check_log_values(log_prob_true, "log_prob_true", (n_sims,)),
+            check_log_values(log_prob, "log_prob", (n_sims, n_draws))[:, kept],
+        )
+
+    weight = check_sample_weight(sample_weight, n_sims)
+    if log_ratio is not None:
+        log_ratio = _check_log_ratio(log_ratio, (n_sims, n_draws + 1))
+        ratios = np.column_stack([log_ratio[:, 0], log_ratio[:, 1:][:, kept]])
+        members.probability = softmax(ratios.astype(np.float64), axis=1)
+        weight = softmax(-ratios[:, 0].astype(np.float64)) if weight is None else weight
+    if weight is not None and np.ptp(weight) > 0:
+        members.weight = weight / weight.max()
+    return members
+
+
+def side_by_side(truth: Array, draws: Array) -> Array:
+    """Put the truth before the draws on the last axis, in the coarser precision.
+
+    A float64 truth of 0.1 must tie with a float32 draw of 0.1.
+    """
+    dtype = min(truth.dtype, draws.dtype, key=lambda kind: kind.itemsize)
+    members = np.empty((*truth.shape, draws.shape[-1] + 1), dtype)
+    members[..., 0], members[..., 1:] = truth, draws
+    return members
+
+
+def _join_log_prob(truth: Array, draws: Array) -> Array:
+    members = side_by_side(truth, draws)
+    # Equal densities that two calls rounded differently are still a tie.
+    rounding = 4 * np.finfo(members.dtype).eps
+    tied = np.isclose(members, members[:, :1], rtol=rounding, atol=0)
+    return np.where(tied, members[:, :1], members)
+
+
+def _check_log_ratio(log_ratio: Any, shape: tuple[int, int]) -> Array:
+    log_ratio = check_log_values(log_ratio, "log_ratio", shape)
+    impossible = ~np.isfinite(log_ratio[:, 0])
+    if impossible.any():
+        raise ValueError(
+            f"log_ratio is infinite at the truth of simulation {np.argmax(impossible)}:"
+            " column 0 holds the truth, which both the proposal and the prior allow."
+        )
+    # A draw that the prior excludes cannot have been the truth.
+    return np.where(np.isposinf(log_ratio), -np.inf, log_ratio)

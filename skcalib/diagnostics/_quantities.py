@@ -1,0 +1,66 @@
+"""Users' test quantities: functions of the parameters and the data."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from skcalib._core.typing import Array
+from skcalib._core.validation import as_floats
+from skcalib.diagnostics._members import Members
+
+Quantities: TypeAlias = dict[str, Callable[[Array, Any], Any]]
+
+
+def check_quantities(quantities: Any, names: list[str]) -> Quantities:
+    """Return users' quantities by name: from a dict, a list or a single function."""
+    if quantities is None:
+        return {}
+    if callable(quantities):
+        quantities = [quantities]
+    if isinstance(quantities, list | tuple):
+        given = [getattr(function, "__name__", "") for function in quantities]
+        labels = [
+            name if name.isidentifier() and given.count(name) == 1 else f"quantity[{k}]"
+            for k, name in enumerate(given)
+        ]
+        quantities = dict(zip(labels, quantities, strict=True))
+    if not isinstance(quantities, Mapping) or not all(
+        map(callable, quantities.values())
+    ):
+        raise TypeError(
+            "quantities must be a function f(theta, data), or a list or dict of them; "
+            f"got {quantities!r}."
+        )
+    named = {str(name): function for name, function in quantities.items()}
+    if taken := sorted(set(named) & set(names)):
+        raise ValueError(f"{taken} name both a parameter and a quantity; rename one.")
+    return named
+
+
+def evaluate(quantities: Quantities, values: Array, block: Members) -> Array:
+    """Return (n_sims, n_quantities, n_members) from the members' ``values``."""
+    n_sims, _, n_members = values.shape
+    results = np.empty((n_sims, len(quantities), n_members))
+    for k, (name, function) in enumerate(quantities.items()):
+        for i, row in enumerate(block.index):
+            # One call for truth and draws, on copies that the function may change.
+            data = None if block.data is None else block.data[i].copy()
+            try:
+                result = function(values[i].T.astype(np.float64), data)
+            except Exception as error:
+                hint = " No data= was passed, so data is None." * (data is None)
+                error.add_note(f"Quantity {name!r} failed in simulation {row}.{hint}")
+                raise
+            if np.shape(result) != (n_members,):
+                raise ValueError(
+                    f"Quantity {name!r} must map theta of shape (m, n_params) to shape "
+                    f"(m,); with m={n_members} it returned {np.shape(result)}."
+                )
+            plain = type(result) is np.ndarray and result.dtype.kind in "fiub"
+            results[i, k] = result if plain else as_floats(result, repr(name))
+            if np.isnan(results[i, k]).any():
+                raise ValueError(f"Quantity {name!r} is NaN in simulation {row}.")
+    # A matrix product can round equal members differently; they are still a tie.
+    mantissa, exponent = np.frexp(results)
+    return np.ldexp(np.round(mantissa * 2.0**42), exponent - 42)
