@@ -1,5 +1,6 @@
 """What the checks at the observed data share."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,11 @@ class DataForm(NamedTuple):
 
     def several(self, observed: Any) -> Array:
         """Return one observation or several as (n_observed, *shape)."""
+        if isinstance(observed, Mapping):
+            raise TypeError(
+                "observed must be an array; got a dict. If the simulator returns a "
+                "dict, flatten the values and join them in the simulator's order."
+            )
         if self.columns is not None and hasattr(observed, "to_frame"):
             observed = observed.to_frame().T
         values = as_floats(

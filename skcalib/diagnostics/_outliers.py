@@ -35,7 +35,8 @@ class Marginals:
         self._median = np.median(reference, axis=0)
         centred = reference - self._median
         # Rounding error in a constant is not spread.
-        still = np.quantile(np.abs(centred), 0.9, axis=0, method="lower") == 0
+        usual = np.quantile(np.abs(centred), 0.9, axis=0, method="lower")
+        still = usual <= 1e-15 * np.abs(self._median)
         self._rounding = np.where(still, 2e-7 * np.abs(self._median), 0)
         centred = self.centre(reference)
         self._ordered = np.sort(centred, axis=0)

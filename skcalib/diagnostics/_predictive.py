@@ -21,6 +21,7 @@ from skcalib.simulation._replicates import simulate_at
 
 _MAX_ENTRIES = 50
 _MAX_SERIES = 10
+_MIN_SHAPED = 8
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -51,7 +52,8 @@ class PredictiveCheck(BaseEstimator):
     statistics : callable, or list or dict of callables, default=None
         Each maps one data set to a number or an array. The default is every entry, if
         there are at most 50, and the mean, sd, extremes, skewness, kurtosis and lag-1
-        autocorrelation along the first axis, of entries put on one scale.
+        autocorrelation along the first axis, of entries put on one scale; the last
+        three need eight entries.
     n_replicates : int, default=999
         The number of data sets simulated. Draws are used again if there are fewer.
     vectorized : bool, default=False
@@ -124,6 +126,11 @@ class PredictiveCheck(BaseEstimator):
         needed = max(ceil(1 / check_alpha(self.alpha)) - 1, 9)
         n = check_count(self.n_replicates, "n_replicates", minimum=needed)
         _named(self.statistics)  # A mistake must not cost the simulations.
+        if as_floats(X, "X").shape[1:] == (0,):
+            raise ValueError(
+                f"X has no parameters: 0 feature(s) (shape={np.shape(X)}) while a "
+                "minimum of 1 is required."
+            )
         draws = check_sample(X, "X")
         rng = make_rng(self.random_state, "predictive check")
         theta = draws[np.resize(rng.permutation(len(draws)), n)]
@@ -150,10 +157,15 @@ class PredictiveCheck(BaseEstimator):
         """
         check_is_fitted(self)
         alpha, rng = check_alpha(self.alpha), make_rng(self._seed, "ties")
-        form = DataForm.of(None, self.replicates_)
-        pool = np.concatenate([form.one(observed), self.replicates_]).astype(float)
-        functions = _named(self.statistics)
-        table = _evaluate(functions, pool) if functions else _defaults(pool, form)
+        replicates = as_floats(self.replicates_, "The simulator's output")
+        form = DataForm.of(None, replicates)
+        pool = np.concatenate([form.one(observed), replicates]).astype(float)
+        if functions := _named(self.statistics):
+            # Counts stay whole numbers, for statistics that index or bin by them.
+            whole = self.replicates_.dtype.kind != "f" and np.all(pool == pool.round())
+            table = _evaluate(functions, pool.astype(int) if whole else pool)
+        else:
+            table = _defaults(pool, form)
         names, values = list(table), np.column_stack(list(table.values()))
         deviations = Marginals(values).own
         largest = np.abs(deviations).max(axis=1, keepdims=True)
@@ -254,14 +266,16 @@ def _defaults(pool: Array, form: DataForm) -> dict[str, Array]:
 
 def _summaries(rows: Array) -> dict[str, Array]:
     mean, spread = rows.mean(axis=1), rows.std(axis=1)
-    z = (rows - mean[:, None]) / np.maximum(spread, 1e-9)[:, None]
-    squares = z**2
-    return {
+    table = {
         "mean": mean,
         "sd": spread,
         "minimum": rows.min(axis=1),
         "maximum": rows.max(axis=1),
-        "skewness": np.mean(squares * z, axis=1),
-        "kurtosis": np.mean(squares**2, axis=1),
-        "autocorrelation": np.mean(z[:, 1:] * z[:, :-1], axis=1),
     }
+    if rows.shape[1] >= _MIN_SHAPED:
+        z = (rows - mean[:, None]) / np.maximum(spread, 1e-9)[:, None]
+        squares = z**2
+        table["skewness"] = np.mean(squares * z, axis=1)
+        table["kurtosis"] = np.mean(squares**2, axis=1)
+        table["autocorrelation"] = np.mean(z[:, 1:] * z[:, :-1], axis=1)
+    return table

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from skcalib._core.typing import Array
-from skcalib._core.validation import as_floats, check_names
+from skcalib._core.validation import check_names
 from skcalib.simulation._calls import Stage, check_function
 from skcalib.simulation._checkpoint import Checkpoint
 from skcalib.simulation._run import Run
@@ -23,11 +23,10 @@ def simulate_at(
     n_jobs: int | None,
     name: str = "simulator",
 ) -> Array:
-    """Return one data set for each row of ``theta``, as floats (n_rows, ...)."""
+    """Return one data set for each row of ``theta``, (n_rows, ...)."""
     check_function(simulator, name, "theta")
     names = tuple(check_names(None, None, theta.shape[1]))
     with Checkpoint(None, {}, random_state=rng) as pieces:
         run = Run(theta.astype(float), pieces, _BATCH_SIZE, "raise", n_jobs, False)
         run.complete(Stage(simulator, None, vectorized, names, False))
-    data = stack_data([run.outputs["data"][i] for i in range(len(theta))])
-    return as_floats(data, f"The {name}'s output")
+    return stack_data([run.outputs["data"][i] for i in range(len(theta))])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import expit, ndtr
+from scipy.special import expit, ndtr, softmax
 from scipy.stats import pearson3
 
 from skcalib._core.typing import Array
@@ -50,9 +50,9 @@ def unit_mean_test(log_weight: Array, remedy: str) -> MeanTest:
     effective size is small, a low mean is no evidence.
     """
     weight = np.exp(np.clip(log_weight, -300, 300))
-    effective = float(effective_size(weight / weight.max()))
+    effective = effective_size(softmax(log_weight)) if log_weight.max() > -np.inf else 0
     pvalue, caveat = pvalue_above(weight, 1), ""
-    if effective >= MIN_EFFECTIVE and weight.max() > np.exp(-299):
+    if effective >= MIN_EFFECTIVE:
         unseen = _UNSEEN * weight.max()
         pvalue = min(pvalue, _positive_sum(np.append(weight, unseen) - 1))
     else:
@@ -94,5 +94,5 @@ def bridge_test(at_marginal: Array, at_data: Array) -> MeanTest:
         if slope < 5
         else ""
     )
-    stderr = mean * float(np.sqrt(variance)) / max(slope, 1e-6)
+    stderr = float(mean * np.sqrt(variance) / max(slope, 1e-6))
     return MeanTest(mean, stderr, max(float(2 * ndtr(-z)), 1e-300), caveat)
