@@ -33,8 +33,11 @@ def _libraries(kind: type) -> frozenset[str]:
 
 
 def is_xarray(value: Any) -> bool:
-    """Tell whether a value is an xarray object or an InferenceData."""
-    return is_from(value, "xarray", "arviz")
+    """Tell whether a value is an InferenceData, or an xarray object with labels."""
+    if not is_from(value, "xarray", "arviz"):
+        return False
+    is_array = hasattr(value, "dtype")
+    return not (is_array and value.dims == tuple(f"dim_{j}" for j in range(value.ndim)))
 
 
 def is_table(value: Any) -> bool:
@@ -71,7 +74,7 @@ def read_variables(
 def _select(held: Iterable[str], wanted: Collection[str] | None) -> list[str]:
     held = list(held)
     if wanted is None:
-        return [n for n in held if not n.endswith("__") and n not in _COUNTERS]
+        return [n for n in held if not n.endswith("__")]
     missing = [name for name in wanted if name not in held]
     if missing:
         shared = [name for name in wanted if name in held]
@@ -84,15 +87,23 @@ def _select(held: Iterable[str], wanted: Collection[str] | None) -> list[str]:
 
 
 def _arrange(values: Any, axes: tuple[str, ...], name: str) -> tuple[Array, Elements]:
-    array = to_floats(values, name)
+    try:
+        array = to_floats(values, name)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}") from None
     # Axes named after "param" count from the end, since it may stand for several.
     split = axes.index("param") if "param" in axes else len(axes)
     where = {a: j if j < split else j - len(axes) for j, a in enumerate(axes)}
     source = [where[axis] for axis in ("sim", "chain", "draw") if axis in where]
     if array.ndim < len(source):
+        fix = (
+            "as_draws takes another layout as axes=, and a list with a fit for each "
+            "simulation."
+            if "draw" in axes
+            else "The truth needs one row for each simulation."
+        )
         raise ValueError(
-            f"{name} must have the axes {axes}; got shape {array.shape}. as_draws "
-            "takes another layout as axes=, and a list with a fit for each simulation."
+            f"{name} must have the axes {axes}; got shape {array.shape}. {fix}"
         )
     if source != list(range(len(source))):
         array = np.moveaxis(array, source, range(len(source)))
@@ -132,9 +143,14 @@ def _read_table(
         raise ValueError(f"A table's columns must have distinct names; got {names}.")
     columns = {str(column): np.asarray(table[column]) for column in table.columns}
     rows: Any = slice(None) if axes else 0
-    counters = [c for c in _COUNTERS if c in columns and c not in (wanted or ())]
+    levels = getattr(getattr(table, "index", None), "names", ())
+    counters = [
+        columns.pop(name) if name in columns else table.index.get_level_values(name)
+        for name in _COUNTERS
+        if name in (*columns, *levels) and name not in (wanted or ())
+    ]
     if counters and "draw" in axes:
-        rows = np.lexsort([columns[counter] for counter in reversed(counters)])
+        rows = np.lexsort([np.asarray(counter) for counter in reversed(counters)])
     columns = {name: values[rows] for name, values in columns.items()}
     return _read_columns(columns, ("draw",) if axes else (), wanted)
 

@@ -1,6 +1,6 @@
 """Convert the draws and truths of other libraries to ``X`` and ``y``."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,13 @@ from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import check_finite, check_names, given_names
 from skcalib.interop._containers import is_table, is_xarray, read_variables
 from skcalib.interop._lengths import resample_fits, stack_fits
-from skcalib.interop._sims import find_sim_dim, order_like, sim_labels, split_table
+from skcalib.interop._sims import (
+    check_index,
+    find_sim_dim,
+    order_like,
+    sim_labels,
+    split_table,
+)
 from skcalib.interop._variables import UNNAMED, Layout, group_columns, to_floats
 
 _DEFAULT_AXES = ("sim", "draw", "param")
@@ -92,8 +98,10 @@ def as_draws(
     if n_draws is not None:
         n_draws = check_count(n_draws, "n_draws")
     order = _check_axes(axes)
+    draws, truth = (list(x) if isinstance(x, Iterator) else x for x in (draws, truth))
     theta, layout = read_truth(truth, parameter_names, sim_dim)
     check_finite(theta, "truth")
+    check_index(truth, draws, sim_dim)
     fits = read_fits(
         draws, layout, len(theta), order, sim_dim, sim_labels(truth, sim_dim)
     )
@@ -134,7 +142,7 @@ def read_truth(
         raise ValueError("The truth is empty; it needs one row for each simulation.")
     if is_list and (hasattr(truth[0], "keys") or is_xarray(truth[0])):
         found = read_variables(truth[0], (), wanted)
-        layout = _choose(found, names)
+        layout = _choose(found, names or _spelling(truth[0], found))
         rows = [layout.gather(read_variables(t, (), layout.wanted)) for t in truth]
         return np.array([row.ravel() for row in rows]), layout
     if is_xarray(truth):
@@ -149,11 +157,21 @@ def read_truth(
         if is_table(truth) and names is None:
             for column in (sim_dim,) if sim_dim else ("sim", "simulation"):
                 found.pop(column, None)
-    layout = _choose(found, names)
+    layout = _choose(found, names or _spelling(truth, found))
     theta = layout.gather(found, hint="The truth must be (n_sims, ...).")
     if not theta.size:
         raise ValueError(f"The truth is empty; got shape {theta.shape}.")
     return theta, layout
+
+
+def _spelling(truth: Any, found: Any) -> list[str] | None:
+    """Return a truth's own keys for its variables, so that they keep form and order."""
+    if UNNAMED in found or is_xarray(truth) or not hasattr(truth, "keys"):
+        return None
+    keys = [str(key) for key in truth.keys()]  # noqa: SIM118
+    groups = group_columns(keys)
+    kept = sorted(j for name in found for j in groups[name][0])
+    return [keys[j] for j in kept]
 
 
 def _choose(found: Any, names: list[str] | None) -> Layout:
@@ -169,7 +187,7 @@ def _choose(found: Any, names: list[str] | None) -> Layout:
         for name in names
         for element in (
             Layout.from_variables({name: found[name]}).names or []
-            if name in found
+            if name in found and () not in (found[name][1].labels or ())
             else [name]
         )
     ]

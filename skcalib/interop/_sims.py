@@ -75,6 +75,26 @@ def order_like(held: list[Any] | None, wanted: list[Any] | None) -> Any:
     return [where[label] for label in wanted]
 
 
+def check_index(truth: Any, draws: Any, sim_dim: str | None) -> None:
+    """Refuse a truth whose bare index and whose order pair it with different fits."""
+    if not (is_table(truth) and is_table(draws)) or sim_labels(truth, sim_dim):
+        return
+    order = _natural_order(sim_labels(draws, sim_dim) or [])
+    index = list(getattr(truth, "index", order))
+    if index != order and {*index} == {*order}:
+        raise ValueError(
+            "The truth's index holds the labels of the simulations, in another order. "
+            f"To match by label, pass truth.rename_axis({sim_dim or 'sim'!r}); to "
+            "match by position, truth.reset_index(drop=True)."
+        )
+
+
+def _natural_order(labels: list[Any]) -> list[Any]:
+    distinct = list(dict.fromkeys(labels))
+    # Text such as "run10" does not sort as it is meant to, so it keeps its order.
+    return distinct if any(isinstance(x, str) for x in distinct) else sorted(distinct)
+
+
 def split_table(table: Any, sim_dim: str | None, wanted: list[Any] | None) -> list[Any]:
     """Split a table with a row for each draw into one fit for each simulation."""
     labels = sim_labels(table, sim_dim)
@@ -88,9 +108,6 @@ def split_table(table: Any, sim_dim: str | None, wanted: list[Any] | None) -> li
     for row, label in enumerate(labels):
         rows.setdefault(label, []).append(row)
     held = list(rows)
-    # Text such as "run10" does not sort as it is meant to, so it keeps its order.
-    if wanted is None and not any(isinstance(label, str) for label in held):
-        wanted = sorted(held)
-    order = np.arange(len(held))[order_like(held, wanted)]
+    order = np.arange(len(held))[order_like(held, wanted or _natural_order(labels))]
     table = table.drop(columns=[sim_dim] if sim_dim else [*_SIM_DIMS], errors="ignore")
     return [table.iloc[rows[held[j]]] for j in order]

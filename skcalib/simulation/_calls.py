@@ -124,8 +124,8 @@ class Stage:
 def _parts(data: Any) -> list[Any]:
     if isinstance(data, Mapping):
         return list(data.values())
-    if isinstance(data, tuple) and len({np.shape(part) for part in data}) > 1:
-        return list(data)
+    if isinstance(data, tuple | list) and not all(map(np.isscalar, data)):
+        return list(data) if len({np.shape(part) for part in data}) > 1 else []
     return []
 
 

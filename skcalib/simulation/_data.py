@@ -1,6 +1,6 @@
 """Simulated data sets as arrays, which keep their dtype and may differ in shape."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -18,7 +18,10 @@ def stack_data(rows: Sequence[Array]) -> Array:
 
 
 def read_data(data: Any) -> Array:
-    """Return (n_sims, ...), keeping integers as they are."""
+    """Return (n_sims, ...), keeping integers; a dict's values are laid end to end."""
+    if isinstance(data, Mapping):
+        parts = [np.atleast_1d(read_data(part)) for part in data.values()]
+        return np.hstack([part.reshape(len(part), -1) for part in parts])
     if isinstance(data, list | tuple) or getattr(data, "dtype", None) == np.dtype("O"):
         return stack_data([as_numbers(row) for row in data])
     return as_numbers(data)
@@ -30,7 +33,13 @@ def as_numbers(values: Any) -> Array:
         array = np.asarray(values)
         if array.dtype.kind in "biufc":
             return array
-    return to_floats(values, "data")
+    try:
+        return to_floats(values, "data")
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"Data must be numbers, or an array, dict or tuple of them ({error}). "
+            "Build any other object from those inside the sampler."
+        ) from None
 
 
 def bad_rows(rows: Any) -> list[int]:

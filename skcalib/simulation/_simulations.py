@@ -37,7 +37,7 @@ class Simulations:
     theta : array-like of shape (n_sims, n_params), DataFrame or dict
         The parameters that generated each simulation.
     data : array-like of shape (n_sims, ...), default=None
-        The simulated data.
+        The simulated data. A dict's values are stored end to end.
     draws : array-like of shape (n_sims, n_draws, n_params), default=None
         Posterior draws, in any container that ``as_draws`` takes without ``axes``.
     parameter_names : sequence of str, default=None
@@ -152,6 +152,8 @@ class Simulations:
         return len(self.theta)
 
     def __getitem__(self, rows: Any) -> "Simulations":
+        if isinstance(rows, str):
+            raise TypeError(f"Brackets select rows; for an array, use sims.{rows}.")
         if isinstance(rows, int | np.integer):
             rows = [rows]
         columns = {name: values[rows] for name, values in self._columns().items()}

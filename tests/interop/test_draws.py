@@ -127,6 +127,7 @@ def labelled_containers():
             xr.DataArray(X, dims=("sim", "draw", "param"), coords={"param": NAMES}),
             None,
         ),
+        "no dims": (xr.DataArray(X.swapaxes(0, 1)), ("draw", "sim", "param")),
         "bare DataArray": (xr.DataArray(X, dims=("sim", "draw", "param")), None),
     }
 
@@ -209,6 +210,36 @@ def test_the_truth_sets_the_order_and_names_pick_from_it():
         as_draws(fit(X), truth, parameter_names=["beta[2]"])
     with pytest.raises(ValueError, match=r"\['obs'\] cannot.*parameter_names=\['sig"):
         as_draws(fit(X), truth)
+
+
+def test_a_shuffled_truth_is_matched_to_a_long_table_only_by_a_named_index():
+    truth = pd.DataFrame(Y, columns=NAMES).iloc[[2, 0, 3, 1]]
+
+    with pytest.raises(ValueError, match=r"rename_axis\('sim'\)"):
+        as_draws(long_table(), truth)
+    assert_array_equal(
+        as_draws(long_table(), truth.rename_axis("sim"))[0], X[truth.index]
+    )
+
+
+@pytest.mark.parametrize("container", [dict, pd.DataFrame])
+def test_names_keep_the_spelling_and_the_order_of_the_truth(container):
+    names = ["b.2", "s", "v [m, s]", "b.1", "s.1"]
+    truth = container(dict(zip(names, Y.T, strict=False)))
+    fits = [pd.DataFrame(x[:, :5], columns=names).sort_index(axis=1) for x in X]
+
+    draws, theta, actual = as_draws(iter(fits), truth, return_names=True)
+
+    assert actual == names
+    assert_array_equal(draws, X[..., :5])
+    assert_array_equal(theta, Y[:, :5])
+
+
+def test_index_levels_put_the_draws_of_a_table_in_order():
+    tables = {i: pd.DataFrame(x, columns=NAMES) for i, x in enumerate(X)}
+    table = pd.concat(tables, names=["sim", "draw"]).sample(frac=1, random_state=0)
+
+    check(table, split(Y))
 
 
 def test_a_single_parameter_needs_no_last_axis():
@@ -294,6 +325,8 @@ def with_nan():
         (X, Y, {"weights": -np.ones((4, 10))}, "log weights"),
         (X, Y, {"weights": np.ones((4, 9))}, "one number for each draw"),
         ([], [], {}, "empty"),
+        (X, {"a": 0.3}, {}, "one row for each simulation"),
+        (X, {"note": ["good"] * 4}, {}, "'note' must hold numbers"),
     ],
 )
 def test_what_is_unclear_gets_a_message_that_says_what_to_pass(

@@ -78,6 +78,14 @@ def test_failed_rows_made_elsewhere_raise_or_are_dropped_together():
         assert_array_equal(getattr(sims, name), expected)
 
 
+def test_a_dict_of_data_is_stored_as_simulate_stores_it():
+    ours = run(lambda theta, rng: {"y": theta, "total": theta.sum()}, None)
+
+    sims = Simulations(ours.theta, {"y": ours.theta, "total": ours.theta.sum(axis=1)})
+
+    assert_array_equal(sims.data, ours.data)
+
+
 def test_unequal_numbers_of_rows_are_refused():
     with pytest.raises(ValueError, match="one row for each of the 3"):
         Simulations([1, 2, 3], data=[1, 2])
