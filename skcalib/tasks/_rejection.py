@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
+from sklearn.utils import gen_batches
 
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size, truncated_weights
@@ -59,7 +60,7 @@ def adapt(
             break
         points.append(z)
         weights.append(weight * effective_size(weight))
-        n_components = min(32, max(len(pilot.weights), 1) * 2**number)
+        n_components = min(32, len(pilot.weights) * 2**number)
         z, weight = np.concatenate(points[-4:]), np.concatenate(weights[-4:])
         if effective_size(weight) > 5 * z.shape[1]:
             proposal = fit_mixture(z, weight, n_components, rng).blend(pilot, 0.1)
@@ -99,15 +100,18 @@ def accept(
     )
 
 
+def log_weights(log_density: LogDensity, proposal: Mixture, z: Array) -> Array:
+    """Return the log ratio of the target to the proposal at each row of ``z``."""
+    batches = (z[rows] for rows in gen_batches(len(z), _MAX_BATCH))
+    return np.concatenate([log_density(b) - proposal.log_prob(b) for b in batches])
+
+
 def _trial(
     log_density: LogDensity, proposal: Mixture, size: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Return draws from the proposal and their log importance weights."""
     z = proposal.sample(size, rng)
-    batches = np.array_split(z, -(-size // _MAX_BATCH))
-    log_weight = np.concatenate(
-        [log_density(b) - proposal.log_prob(b) for b in batches]
-    )
+    log_weight = log_weights(log_density, proposal, z)
     if not np.isfinite(log_weight).any():
         raise ConvergenceError("no proposed point had a positive density")
     return z, log_weight

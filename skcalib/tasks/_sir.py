@@ -33,8 +33,10 @@ def _log_infected(theta: Array) -> Array:
         log_beta = np.log(theta[:, 0])
         susceptible = log_beta + np.log1p(-1 / _POPULATION)
         infected = log_beta - np.log(_POPULATION)
-        zero = np.zeros(len(theta))
-        path = solve(susceptible, infected, zero, theta[:, 1], interval=17, n_steps=12)
+        zero, n_steps = np.zeros(len(theta)), 6 + 8 * theta[:, 0]
+        path = solve(
+            susceptible, infected, zero, theta[:, 1], interval=17, n_steps=n_steps
+        )
         return path[1] - log_beta[:, None]
 
 

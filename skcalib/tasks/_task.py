@@ -251,7 +251,8 @@ class Task:
         if self._reference is None:
             self._require_likelihood()
             target = Target(self._prior, partial(self._likelihood, x=x), self.bounds)
-            return general_reference(target, n_draws, rng)
+            n_scouts = 300_000 if self._vectorized else 10_000
+            return general_reference(target, n_draws, rng, n_scouts=n_scouts)
         draws = as_floats(self._reference(x, n_draws, rng), "The reference")
         if draws.shape != (n_draws, len(self.bounds)) or not np.isfinite(draws).all():
             raise ValueError(

@@ -79,14 +79,32 @@ def temper(target: Target, n_particles: int, rng: np.random.Generator) -> Partic
         log_evidence += logsumexp(step * terms[1]) - np.log(len(z))
         weight = raw_weights(step * terms[1])
         mixture = fit_mixture(z, weight, 8, rng)
-        levels = (rng.random() + np.arange(n_particles)) / n_particles * len(z)
-        chosen = np.minimum(np.searchsorted(np.cumsum(weight), levels), len(z) - 1)
+        chosen = _choose(weight, n_particles, rng)
         z, terms = z[chosen], terms[:, chosen]
         power = 1.0 if step == 1 - power else power + step
         _move(target, z, terms, power, mixture, rng)
         if power == 1:
             return Particles(z, terms.sum(axis=0), log_evidence)
     raise ConvergenceError(f"tempering had not finished after {_MAX_STAGES} stages")
+
+
+def resample(
+    target: Target, guess: Mixture, n_particles: int, rng: np.random.Generator
+) -> Particles:
+    """Do the work of `temper` in one stage, from a ``guess`` that has every mode."""
+    z = guess.sample(n_particles, rng)
+    terms = target.terms(z)
+    log_weight = terms.sum(axis=0) - guess.log_prob(z)
+    chosen = _choose(raw_weights(log_weight), n_particles, rng)
+    z, terms = z[chosen], terms[:, chosen]
+    _move(target, z, terms, 1.0, guess, rng)
+    return Particles(z, terms.sum(axis=0), logsumexp(log_weight) - np.log(n_particles))
+
+
+def _choose(weight: Array, n: int, rng: np.random.Generator) -> Array:
+    """Resample systematically by weights of mean 1."""
+    levels = (rng.random() + np.arange(n)) / n * len(weight)
+    return np.minimum(np.searchsorted(np.cumsum(weight), levels), len(weight) - 1)
 
 
 def _start(
