@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 
+from skcalib._core.models import check_classifier
 from skcalib._core.random import make_rng
 from skcalib._core.settings import check_count
 from skcalib._core.typing import Array, RandomState
@@ -15,7 +16,7 @@ from skcalib._core.validation import (
     check_sample_weight,
 )
 from skcalib.metrics._c2st_pvalue import sequential_pvalue
-from skcalib.metrics._classifiers import check_classifier, held_out_scores, sbibm_hits
+from skcalib.metrics._classifiers import held_out_scores, sbibm_hits
 from skcalib.metrics._dependence import MIN_UNITS, check_n_groups
 from skcalib.metrics._folds import N_FOLDS, Table, paired_table, two_sample_table
 from skcalib.metrics._inputs import check_samples
@@ -67,10 +68,10 @@ def c2st(
         Draws from the exact posterior, or each simulation's true parameters.
     classifier : {"auto", "sbibm"} or classifier, default="auto"
         ``"auto"`` is a stack of discriminant analyses, boosted trees and a small
-        network. ``"sbibm"`` is the protocol of Lueckmann et al. (2021), for comparing
-        with published figures: on two samples it has its own folds and seed, ignores
-        ``groups`` and does not balance the samples. A scikit-learn classifier is
-        cloned and gets standardised, balanced rows.
+        network, for up to 2,000 features. ``"sbibm"`` is the protocol of Lueckmann et
+        al. (2021), for comparing with published figures: on two samples it has its own
+        folds and seed, ignores ``groups`` and does not balance the samples. A
+        scikit-learn classifier is cloned and gets standardised, balanced rows.
     groups : "auto", None, array-like or pair of array-like, default="auto"
         Rows that must share a fold. ``"auto"`` finds repeated, shared and
         autocorrelated rows; ``None`` takes all rows as independent. Labels come as a
@@ -180,7 +181,7 @@ def _table(
     sample_weight: Any,
     rng: np.random.Generator,
 ) -> Table:
-    check_classifier(classifier)
+    check_classifier(classifier, ["auto", "sbibm"])
     draws = as_floats(draws, "draws") if not hasattr(draws, "columns") else draws
     if draws.ndim == 3:
         draws, theta = check_draws(draws, reference, min_sims=2)

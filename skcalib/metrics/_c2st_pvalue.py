@@ -7,10 +7,11 @@ fold is exact, so the folds' p-values are independent and can be combined exactl
 """
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 from scipy.stats import rankdata
 
 from skcalib._core.blocks import row_blocks
+from skcalib._core.stages import combine_stages, randomized_z
 from skcalib._core.typing import Array
 from skcalib.metrics._folds import Table
 
@@ -31,18 +32,7 @@ def sequential_pvalue(
             informative = True
     if not informative:
         return 1.0
-    # Fixed weights keep the sum normal; later classifiers have learned from more rows.
-    weights = np.sqrt(np.arange(1, len(stages) + 1))
-    return max(
-        float(ndtr(-weights @ z / np.linalg.norm(weights))), np.finfo(float).tiny
-    )
-
-
-def _normal_score(observed: float, null: Array, rng: np.random.Generator) -> float:
-    """Map a statistic's rank among resamples, ties broken at random, to a normal."""
-    tied = np.isclose(null, observed, rtol=1e-9, atol=1e-12)
-    above = np.sum((null > observed) & ~tied)
-    return -ndtri((above + rng.uniform() * (1 + tied.sum())) / (len(null) + 1))
+    return float(ndtr(-combine_stages(z)))
 
 
 def _two_sample_z(
@@ -59,13 +49,13 @@ def _two_sample_z(
         # Centring has taken about one group's worth of variance from the terms.
         observed = terms.sum() * np.sqrt(1 - 1 / len(terms))
         null = _random_sums(np.column_stack([terms, -terms]), n_resamples, rng)
-        return _normal_score(observed, null, rng)
+        return randomized_z(observed, null, rng)
     ranks = rankdata(scores) / len(scores)
     sums = [
         rng.permuted(np.tile(label, (block.stop - block.start, 1)), axis=1) @ ranks
         for block in row_blocks(n_resamples, len(label))
     ]
-    return _normal_score(label @ ranks, np.concatenate(sums), rng)
+    return randomized_z(label @ ranks, np.concatenate(sums), rng)
 
 
 def _group_terms(scores: Array, unit: Array, side: Array) -> Array:
@@ -98,7 +88,7 @@ def _paired_z(
         unit = np.unique(group, return_inverse=True)[1]
         total = np.bincount(unit, weight * (ranks[:, 0] - ranks[:, 1]))
         ranks = np.column_stack([total, -total])
-    return _normal_score(ranks[:, 0].sum(), _random_sums(ranks, n_resamples, rng), rng)
+    return randomized_z(ranks[:, 0].sum(), _random_sums(ranks, n_resamples, rng), rng)
 
 
 def _random_sums(values: Array, n_resamples: int, rng: np.random.Generator) -> Array:

@@ -3,35 +3,16 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.parallel import Parallel, delayed
 
-from skcalib._core.random import draw_seed
-from skcalib._core.settings import check_option
+from skcalib._core.models import class_scores, seeded_clone
 from skcalib._core.typing import Array
 from skcalib.metrics._stack import balanced_rows, stack_logits
 
 _MIN_CLASS_SIZE = 3
-
-
-def check_classifier(classifier: Any) -> None:
-    """Raise unless ``classifier`` is "auto", "sbibm" or a classifier instance."""
-    if isinstance(classifier, str):
-        check_option(classifier, "classifier", ["auto", "sbibm"])
-        return
-    kind = getattr(classifier, "__sklearn_tags__", None)
-    if (
-        isinstance(classifier, type)
-        or not kind
-        or kind().estimator_type != "classifier"
-    ):
-        raise TypeError(
-            'classifier must be "auto", "sbibm" or an instance of a scikit-learn '
-            f"classifier, such as LogisticRegression(); got {classifier!r}."
-        )
 
 
 def held_out_scores(
@@ -53,24 +34,11 @@ def held_out_scores(
         return stack_logits(train, label, held, test, rng)
     if np.bincount(label).min() < _MIN_CLASS_SIZE:  # Many classifiers would raise.
         return np.zeros(len(test))
-    model = (
-        _sbibm_network(train.shape[1])
-        if isinstance(classifier, str)
-        else clone(classifier)
-    )
-    seeds = {
-        name: draw_seed(rng)
-        for name, value in model.get_params().items()
-        if name.split("__")[-1] == "random_state" and value is None
-    }
+    if isinstance(classifier, str):
+        classifier = _sbibm_network(train.shape[1])
+    model = make_pipeline(StandardScaler(), seeded_clone(classifier, rng))
     rows = balanced_rows(label, rng)
-    model = make_pipeline(StandardScaler(), model.set_params(**seeds))
-    model.fit(train[rows], label[rows].astype(int))
-    if hasattr(model, "decision_function"):
-        return np.ravel(model.decision_function(test))
-    if hasattr(model, "predict_proba"):
-        return model.predict_proba(test)[:, 1] - 0.5
-    return model.predict(test) - 0.5
+    return class_scores(model.fit(train[rows], label[rows].astype(int)), test)
 
 
 def _sbibm_network(n_features: int) -> Any:

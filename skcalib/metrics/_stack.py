@@ -11,11 +11,12 @@ from scipy.special import expit
 from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
 
+_MAX_FEATURES = 2000
 _MAX_LOGIT = 8.0
 _MIN_FLEXIBLE_ROWS = 40
 _MAX_SKEW_FEATURES = 40
 _N_DIRECTIONS = 3
-_N_EPOCHS = 10
+_N_EPOCHS = 8
 
 
 def stack_logits(
@@ -26,6 +27,12 @@ def stack_logits(
     The members learn from the rows of ``train`` that are not ``held``, and their
     weights from those that are.
     """
+    if train.shape[1] > _MAX_FEATURES:
+        raise ValueError(
+            f"The default classifier takes at most {_MAX_FEATURES:,} features, as its "
+            f"cost grows with their cube; got {train.shape[1]:,}. Summarise the data "
+            "first, or pass a classifier such as LogisticRegression()."
+        )
     train, test = _standardise(train, test)
     if not train.shape[1]:
         return np.zeros(len(test))
@@ -105,14 +112,17 @@ def _normal_logits(train: Array, label: Array, points: Array) -> Array:
 
 
 def _telling_axes(white: Array, label: Array) -> Array:
-    """Order orthogonal axes by how far the classes' first three moments differ.
+    """Order orthogonal axes by how far the classes' first four moments differ.
 
     ``white`` is centred and whitened, and its classes are of equal size.
     """
     n_features = white.shape[1]
     signed = white * np.where(label, 2, -2)[:, None].astype(white.dtype) / len(white)
     first, second = signed.sum(axis=0), signed.T @ white
+    # A contracted fourth Hermite moment; each term is over about its null variance.
+    fourth = (signed.T * (np.sum(white**2, axis=1) - n_features - 4)) @ white
     spread = np.outer(first, first) + second @ second / 2
+    spread += fourth @ fourth / (4 * n_features + 16)
     if n_features <= _MAX_SKEW_FEATURES:
         third = np.stack([(signed.T * column) @ white for column in white.T])
         # Take out what a shift alone would cause.
@@ -145,26 +155,27 @@ def _flexible_logits(
         return ((values - mean) @ (axes * damping)).astype(np.float32)
 
     trees = HistGradientBoostingClassifier(
-        learning_rate=0.25,
+        learning_rate=0.35,
         max_iter=100 if len(train) > 400 else 15,
         max_leaf_nodes=24,
         min_samples_leaf=int(np.clip(len(train) // 20, 3, 20)),
         l2_regularization=3.0,
         early_stopping=len(train) > 400,
         validation_fraction=0.12,
-        n_iter_no_change=4,
+        n_iter_no_change=2 if len(train) > 4000 else 4,
+        max_bins=255 if len(axes) <= _N_DIRECTIONS else 127,
         random_state=draw_seed(rng),
     ).fit(for_trees(train), label)
     network = MLPClassifier(
-        (32, 16),
-        batch_size=int(np.clip(len(train) // 20, 20, 400)),
-        learning_rate_init=0.01,
+        (24, 12),
+        batch_size=int(np.clip(len(train) // 20, 20, 640)),
+        learning_rate_init=0.02,
         shuffle=False,
+        # No epoch counts as progress, so it stops on time; max_iter would warn.
+        tol=1e9,
+        n_iter_no_change=_N_EPOCHS - 2,
         random_state=draw_seed(rng),
-    )
-    inputs = for_network(train)
-    for _ in range(_N_EPOCHS):  # fit would warn of stopping this early.
-        network.partial_fit(inputs, label, classes=[False, True])
+    ).fit(for_network(train), label)
     probability = network.predict_proba(for_network(points))[:, 1].astype(float)
     by_network = np.log(probability + 1e-9) - np.log(1 - probability + 1e-9)
     logits = np.column_stack([trees.decision_function(for_trees(points)), by_network])
