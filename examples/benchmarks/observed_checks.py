@@ -184,7 +184,13 @@ def mean_field_regression(rng):
     cov = np.linalg.inv(precision)
     mean = data @ design @ cov
     draws = rng.normal(mean[:, None], np.diag(precision) ** -0.5, size=(400, 200, 3))
-    return dict(samples=draws, theta=theta, x=data, exact_mean=mean, exact_cov=cov)
+    return {
+        "samples": draws,
+        "theta": theta,
+        "x": data,
+        "exact_mean": mean,
+        "exact_cov": cov,
+    }
 
 
 def regression(path, n_repeats):

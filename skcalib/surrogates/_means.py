@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, ndtr, softmax
-from scipy.stats import pearson3
 
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
@@ -34,13 +33,21 @@ def _positive_sum(terms: Array) -> float:
     """Return the chance that the terms, weighted at random, have a sum of at least 0.
 
     With exponential weights, and one more value at the worst end of the range, this is
-    the p-value of Gaffke (2005). Unlike a t-test's, it respects skewness. The law of
-    the sum is matched on three moments.
+    the p-value of Gaffke (2005). Unlike a t-test's, it respects skewness. The tail of
+    the sum comes from a saddlepoint approximation.
     """
+    if terms.min() >= 0:
+        return 1.0
     terms = terms / np.abs(terms).max()
-    spread = np.linalg.norm(terms)
-    skewness = 2 * np.sum(terms**3) / spread**3
-    return max(float(pearson3.sf(-terms.sum() / spread, skewness)), 1e-300)
+    high, low = max(terms.max(), 1e-30), min(terms.min(), -1e-30)
+    terms[terms.argmax()], terms[terms.argmin()] = high, low
+    ends = (1 - 1e-12) / low, (1 - 1e-12) / high
+    tilt = brentq(lambda t: np.sum(terms / (1 - t * terms)), *ends, maxiter=500)
+    root = np.sign(tilt) * np.sqrt(max(2 * np.sum(np.log1p(-tilt * terms)), 0))
+    if abs(root) < 1e-3:
+        return 0.5
+    wald = tilt * np.linalg.norm(terms / (1 - tilt * terms))
+    return max(float(ndtr(-root - np.log(wald / root) / root)), 1e-300)
 
 
 def unit_mean_test(log_weight: Array, remedy: str) -> MeanTest:

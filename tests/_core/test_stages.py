@@ -1,6 +1,5 @@
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 from skcalib._core.stages import Stage, staged_folds, staged_test

@@ -106,7 +106,7 @@ def test_rounding_error_in_a_constant_is_not_a_scale():
 
 
 def test_a_common_shift_shows_in_several_observations_but_in_none_alone():
-    observed = np.zeros((25, 3)) + [0, 1.3, 0]
+    observed = np.tile([0, 1.3, 0], (25, 1))
     result = fit(normal(300, 3)).test(observed + 0.1 * normal(25, 3))
     assert result.pvalues.shape == (25,)
     assert result.pvalues.min() > 0.05

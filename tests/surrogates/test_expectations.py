@@ -81,8 +81,9 @@ def test_values_stand_in_for_the_function():
         ratio_mean_test(np.zeros(500), marginal)
 
 
-def test_a_flat_ratio_has_mean_one():
-    assert ratio_mean_test(np.zeros(100)).pvalue == 1
+@pytest.mark.parametrize("log", [-1000, -1, 0, 1, 1000])
+def test_a_flat_ratio_passes_only_if_it_is_one(log):
+    assert ratio_mean_test(np.full(100, log)).passed == (log == 0)
 
 
 def test_uneven_weights_are_reported_and_can_still_show_a_high_mean():

@@ -32,6 +32,15 @@ def test_the_level_holds_at_the_tolerance():
     assert_level(repeat(experiment, 300), conservative=True)
 
 
+@pytest.mark.parametrize("distance", [0.06, 0.1, 0.4])
+def test_the_pvalue_of_equal_distances_matches_its_closed_form(distance):
+    # A law with mean 0.05 gives ten values of d with chance at most (0.05 / d) ** 10.
+    table = np.zeros((10, 2, 2))
+    table[:, 1] = np.log([0.5 + distance, 0.5 - distance])
+    result = reference_invariance_test(table, tolerance=0.05)
+    assert result.pvalue == pytest.approx((0.05 / distance) ** 10, rel=0.1, abs=0)
+
+
 def test_one_reference_is_refused():
     with pytest.raises(ValueError, match="at least two references"):
         reference_invariance_test(np.zeros((20, 1, 5)))
