@@ -1,32 +1,29 @@
 """Test whether the posterior is right at one observation."""
 
 import warnings
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import ndtri
 from sklearn.base import BaseEstimator
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils.validation import check_is_fitted
 
-from skcalib._core.models import check_classifier, class_scores, seeded_clone
+from skcalib._core.models import check_classifier
 from skcalib._core.random import draw_seed, make_rng
-from skcalib._core.ranks import normal_scores
 from skcalib._core.result import CheckResult, listing
 from skcalib._core.settings import check_alpha, check_n_resamples
 from skcalib._core.stages import Stage, staged_folds, staged_test
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import check_sample, given_names, match_columns
+from skcalib.diagnostics._local_models import learn_stage, local_scores
 from skcalib.diagnostics._members import prepare
 from skcalib.diagnostics._neighbourhoods import (
-    Neighbourhoods,
     Quantiles,
-    discriminant,
     local_means,
 )
 from skcalib.diagnostics._observed import DataForm
 from skcalib.diagnostics._positions import (
-    Positions,
     find_positions,
     position_names,
     posterior_summaries,
@@ -34,16 +31,6 @@ from skcalib.diagnostics._positions import (
 from skcalib.plot._checks import normal_display
 
 _MIN_SIMS = 10
-_MAX_TRAINING_ROWS = 20_000
-
-
-class _Model(NamedTuple):
-    """What one stage learned from its ``train`` simulations."""
-
-    train: Array
-    test: Array
-    neighbourhoods: Neighbourhoods
-    classifier: Any
 
 
 class LocalC2ST(BaseEstimator):
@@ -184,7 +171,9 @@ class LocalC2ST(BaseEstimator):
         context = self._quantiles(context)
         folds = staged_folds(len(rows), rng)
         self._models = Parallel(n_jobs=self.n_jobs)(
-            delayed(_learn)(self._positions, context, rows[a], rows[b], classifier, own)
+            delayed(learn_stage)(
+                self._positions, context, rows[a], rows[b], classifier, own
+            )
             for (a, b), own in zip(folds, rng.spawn(len(folds)), strict=True)
         )
         self._seed, self._n_members = draw_seed(rng), members.n_members
@@ -225,7 +214,7 @@ class LocalC2ST(BaseEstimator):
         for model in self._models:
             near = model.neighbourhoods.weights(point)
             rows = model.test[near[model.test] > 0]
-            scores = _scores(model, self._positions, rows, near, point)
+            scores = local_scores(model, self._positions, rows, near, point)
             truth, weight[rows] = self._positions.truth[rows], near[rows]
             stages.append(Stage(scores * near[rows, None], truth))
             margins = scores[np.arange(len(rows)), truth][:, None] - scores
@@ -274,52 +263,6 @@ class LocalC2ST(BaseEstimator):
         tags.input_tags.three_d_array = True
         tags.target_tags.required = True
         return tags
-
-
-def _learn(
-    positions: Positions,
-    context: Array,
-    train: Array,
-    test: Array,
-    classifier: Any,
-    rng: np.random.Generator,
-) -> _Model:
-    found = Neighbourhoods(context, train, positions.residuals(train), draw_seed(rng))
-    if classifier is None:
-        return _Model(train, test, found, None)
-    n_candidates = positions.features.shape[1]
-    size = int(np.clip(_MAX_TRAINING_ROWS // len(train), 2, min(n_candidates, 8)))
-    picks = (positions.truth[train, None] + np.arange(size)) % n_candidates
-    inputs = _inputs(
-        positions.features[train[:, None], picks], context[train][:, found.columns]
-    )
-    label = np.tile(np.arange(size) == 0, len(train)).astype(int)
-    classifier = seeded_clone(classifier, rng)
-    balance = {"sample_weight": np.where(label, size - 1.0, 1.0)}
-    takes_weights = has_fit_parameter(classifier, "sample_weight")
-    classifier.fit(inputs, label, **(balance if takes_weights else {}))
-    return _Model(train, test, found, classifier)
-
-
-def _inputs(features: Array, context: Array) -> Array:
-    """Return one row for each candidate: its position, then its context."""
-    shape = (*features.shape[:2], context.shape[1])
-    both = np.concatenate(
-        [features, np.broadcast_to(ndtri(context)[:, None], shape)], 2
-    )
-    return both.reshape(-1, both.shape[2]).astype(float)
-
-
-def _scores(
-    model: _Model, positions: Positions, rows: Array, near: Array, point: Array
-) -> Array:
-    """Score the candidates of some simulations as if their data were the observed."""
-    features = positions.features[rows]
-    if model.classifier is None or not len(rows):
-        direction = discriminant(positions.residuals(model.train), near[model.train])
-        return (features @ direction.astype(np.float32)).astype(float)
-    inputs = _inputs(features, point[:, model.neighbourhoods.columns])
-    return normal_scores(class_scores(model.classifier, inputs)).reshape(len(rows), -1)
 
 
 def _reading(

@@ -16,6 +16,7 @@ from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import as_floats, check_sample
 from skcalib.diagnostics._observed import DataForm
 from skcalib.diagnostics._outliers import Marginals
+from skcalib.diagnostics._quantities import name_functions
 from skcalib.plot._checks import PredictiveDisplay
 from skcalib.simulation._replicates import simulate_at
 
@@ -207,26 +208,12 @@ def _rank_from_top(values: Array, rng: np.random.Generator) -> Array:
 def _named(statistics: Any) -> dict[str, Callable[..., Any]]:
     if statistics is None:
         return {}
-    if not isinstance(statistics, Mapping):
-        listed = statistics if isinstance(statistics, list | tuple) else [statistics]
-        given = [getattr(function, "__name__", "") for function in listed]
-        statistics = {
-            name
-            if name.isidentifier() and given.count(name) == 1
-            else f"statistic[{k}]": f
-            for k, (name, f) in enumerate(zip(given, listed, strict=True))
-        }
-    if not statistics or not all(map(callable, statistics.values())):
-        raise TypeError(
-            "statistics must be a function f(data), or a list or dict of them; got "
-            f"{list(statistics.values())}."
-        )
-    return {str(name): function for name, function in statistics.items()}
+    return name_functions(statistics, "statistics", "statistic", "f(data)")
 
 
 def _evaluate(functions: Mapping[str, Callable], pool: Array) -> dict[str, Array]:
     """Apply users' statistics to the observation, row 0, and to each replicate."""
-    table = {}
+    table: dict[str, Array] = {}
     for name, function in functions.items():
         values = as_floats(
             [function(row.copy()) for row in pool], f"statistic {name!r}"
@@ -246,7 +233,8 @@ def _evaluate(functions: Mapping[str, Callable], pool: Array) -> dict[str, Array
 
 def _defaults(pool: Array, form: DataForm) -> dict[str, Array]:
     """Compute the default statistics, which do not depend on any entry's units."""
-    flat, table = pool.reshape(len(pool), -1), {}
+    flat = pool.reshape(len(pool), -1)
+    table: dict[str, Array] = {}
     if flat.shape[1] <= _MAX_ENTRIES:
         table.update(zip(form.feature_names(), flat.T, strict=True))
     if flat.shape[1] < 3:

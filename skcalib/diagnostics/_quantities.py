@@ -16,26 +16,31 @@ def check_quantities(quantities: Any, names: list[str]) -> Quantities:
     """Return users' quantities by name: from a dict, a list or a single function."""
     if quantities is None:
         return {}
-    if callable(quantities):
-        quantities = [quantities]
-    if isinstance(quantities, list | tuple):
-        given = [getattr(function, "__name__", "") for function in quantities]
-        labels = [
-            name if name.isidentifier() and given.count(name) == 1 else f"quantity[{k}]"
-            for k, name in enumerate(given)
-        ]
-        quantities = dict(zip(labels, quantities, strict=True))
-    if not isinstance(quantities, Mapping) or not all(
-        map(callable, quantities.values())
-    ):
-        raise TypeError(
-            "quantities must be a function f(theta, data), or a list or dict of them; "
-            f"got {quantities!r}."
-        )
-    named = {str(name): function for name, function in quantities.items()}
+    named = name_functions(quantities, "quantities", "quantity", "f(theta, data)")
     if taken := sorted(set(named) & set(names)):
         raise ValueError(f"{taken} name both a parameter and a quantity; rename one.")
     return named
+
+
+def name_functions(
+    functions: Any, argument: str, noun: str, form: str
+) -> dict[str, Callable[..., Any]]:
+    """Return a dict, a list or a single function as functions by name."""
+    if callable(functions):
+        functions = [functions]
+    if isinstance(functions, list | tuple):
+        given = [getattr(function, "__name__", "") for function in functions]
+        labels = [
+            name if name.isidentifier() and given.count(name) == 1 else f"{noun}[{k}]"
+            for k, name in enumerate(given)
+        ]
+        functions = dict(zip(labels, functions, strict=True))
+    if not isinstance(functions, Mapping) or not all(map(callable, functions.values())):
+        raise TypeError(
+            f"{argument} must be a function {form}, or a list or dict of them; got "
+            f"{functions!r}."
+        )
+    return {str(name): function for name, function in functions.items()}
 
 
 def evaluate(quantities: Quantities, values: Array, block: Members) -> Array:
