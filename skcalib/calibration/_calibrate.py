@@ -36,7 +36,7 @@ def calibrate(
     sampler: Callable[..., Any],
     *,
     n_simulations: int = 100,
-    inflate: float = 3.0,
+    inflate: float = 4.0,
     n_rounds: int = 2,
     proposal: Any = "normal",
     parameters: Any = None,
@@ -75,7 +75,7 @@ def calibrate(
         MCMC chain in its order.
     n_simulations : int, default=100
         The number of simulations, over all rounds.
-    inflate : float, default=3.0
+    inflate : float, default=4.0
         The proposal's sd over the posterior's, on the unconstrained scale. The normal
         proposal is never wider than the prior.
     n_rounds : int, default=2

@@ -13,7 +13,7 @@ from skcalib._core.validation import as_floats
 from skcalib._core.weights import effective_size, pareto_k
 from skcalib.calibration._observation import as_numbers, comparable_data
 from skcalib.calibration._proposals import Proposal
-from skcalib.calibration._rounds import Rounds, data_for, sees_data
+from skcalib.calibration._rounds import Rounds, Steering, data_for, is_conditional
 from skcalib.calibration._scoring_rule import ScoringRuleCalibrator
 from skcalib.calibration._space import Space
 from skcalib.calibration._weighting import check_weights, tame
@@ -51,15 +51,17 @@ class FinalFit:
         if self._unweighted and self.kind not in ("auto", "unit"):
             raise ValueError(
                 f"weights={self.kind!r} needs the densities of the prior and of the "
-                'proposal, and a function has none. Pass distributions, or weights="unit".'
+                "proposal, and a function has none. Pass distributions, or "
+                'weights="unit".'
             )
         biased = self.kind == "unit" or (self.kind == "clipped" and self.clip > 0)
         from_prior = type(fixed) is Proposal
-        if sees_data(self.calibrator) and (biased or self._unweighted) > from_prior:
+        biased = (biased or self._unweighted) and not from_prior
+        if biased and is_conditional(self.calibrator):
             raise ValueError(
                 'family="conditional" sees the data, so without importance weights it '
                 "would learn the proposal's posterior and not the prior's. Keep "
-                'weights="auto" and a proposal with a density, or pass proposal="prior".'
+                'weights="auto" and a proposal with a density, or use the "prior".'
             )
 
     def rehearse(self, observed: Any) -> None:
@@ -71,8 +73,6 @@ class FinalFit:
         numbers = as_numbers(observed)
         if self.stabilizer is not None and numbers is not None:
             self._log_stabilizer([numbers])
-        if sees_data(self.calibrator) and numbers is None:
-            raise ValueError('family="conditional" needs observed as an array.')
         if self._is_default:
             return
         pool = self.space.pool[:, self.space.chosen]
@@ -89,15 +89,15 @@ class FinalFit:
     def run(self, rounds: Rounds, observed: Any, seed: int) -> Outcome:
         """Return the corrected draws; the simulations get their weights and ratios."""
         sims = rounds.sims
-        weight, k = self._weights(rounds, seed)
+        weight, k = self._weights(rounds)
         sims.sample_weight = weight
         if all(proposal.exact for proposal in rounds.proposals):
             sims.log_ratio = rounds.log_ratio(sims.draws, joint=True)
         calibrator = clone(self.calibrator)
         if calibrator.get_params().get("random_state", 0) is None:
             calibrator.set_params(random_state=seed)
+        row = rounds.observed = comparable_data(observed, sims.data)
         calibrator = rounds.fit(calibrator, weight)
-        row = comparable_data(observed, sims.data)
         before = rounds.observed_draws
         draws = rounds.correct(
             calibrator, before[None], None if row is None else row[None]
@@ -121,12 +121,12 @@ class FinalFit:
         kind = f"clipped at {self.clip:g}" if self.kind == "clipped" else self.kind
         return Outcome(draws, calibrator, weight, kind, k, notes)
 
-    def _weights(self, rounds: Rounds, seed: int) -> tuple[Array, float]:
+    def _weights(self, rounds: Rounds) -> tuple[Array, float]:
         """Return the weights, and the Pareto k that they had before any remedy."""
         sims = rounds.sims
         rows = slice(None) if self.kind == "auto" else rounds.last
         if self.kind == "auto":
-            log_weight = rounds.auto_log_weight(seed)
+            log_weight = Steering(rounds).log_weight()
         elif self.kind == "unit":
             log_weight = np.zeros(rounds.sizes[-1])
         else:
@@ -169,5 +169,7 @@ def _prepare(space: Space, family: Any, calibrator: Any) -> Any:
         "parameter_names": [space.names[j] for j in space.chosen],
     }
     settings = calibrator.get_params(deep=False)
+    if not space.has_bounds:  # Left unset, so that it warns of draws that stray.
+        del known["bounds"]
     unset = [key for key in known if settings.get(key, 0) is None]
     return calibrator.set_params(**{key: known[key] for key in unset})

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import eigh, solve_triangular
 
-from skcalib._core.bounds import log_jacobian, to_constrained
+from skcalib._core.bounds import log_jacobian
 from skcalib._core.random import make_rng
 from skcalib._core.typing import Array
 from skcalib.calibration._space import Space
@@ -53,11 +53,19 @@ class Proposal(Prior):
     region: Normal | None = None  # Where one made from a posterior puts the target.
 
     def __init__(self, space: Space) -> None:
-        self.space = space
+        self.space, self.names, self.bounds = space, space.names, space.bounds
+        self.has_density = space.prior.has_density
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
         """Return draws (n, n_params)."""
         return self.space.prior.sample(n, rng)
+
+    def log_prob(self, theta: Array) -> Array:
+        """Return the log density at (n, n_params), up to a constant."""
+        if not self.has_density:
+            raise TypeError("The density of this proposal is not known.")
+        theta = np.asarray(theta, dtype=np.float64)
+        return self.space.prior.log_prob(theta) + self.log_ratio(theta)
 
     def log_ratio(self, theta: Array, *, joint: bool = True) -> Array:
         """Return the log of proposal over prior at (n, n_params), up to a constant.
@@ -75,14 +83,14 @@ class GivenProposal(Proposal):
         super().__init__(space)
         self.law = as_prior(law)
         self._order = np.argsort(proposal_order(space.prior, self.law))
-        self.exact = self.law.has_density and space.prior.has_density
+        self.exact = self.has_density = self.has_density and self.law.has_density
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
         """Return draws (n, n_params)."""
         return draw_theta(_Support(self.space), self.law, n, rng)
 
     def log_ratio(self, theta: Array, *, joint: bool = True) -> Array:
-        """Return the joint ratio, since the margins are unknown; 0 without densities."""
+        """Return the joint ratio, as the margins are unknown; 0 without densities."""
         if not self.exact:
             return super().log_ratio(theta)
         log_proposal = self.law.log_prob(theta[:, self._order])
@@ -121,10 +129,7 @@ class _Inflated(Prior):
             z = rng.multivariate_normal(*self.normal, n, method="cholesky")
         else:
             z = rng.choice(self.points, n)
-        theta = np.tile(space.pool[0], (n, 1))
-        with np.errstate(over="ignore"):
-            theta[:, space.free] = to_constrained(z, space.limits[space.free])
-        return np.where(space.whole, np.round(theta), theta)
+        return space.constrain(z, space.free, np.tile(space.pool[0], (n, 1)))
 
 
 class InflatedProposal(Proposal):
@@ -135,7 +140,6 @@ class InflatedProposal(Proposal):
     ) -> None:
         super().__init__(space)
         z, posterior = _fit_posterior(space, draws)
-        self._anchor = draws[np.argmax(posterior.log_kernel(z))].astype(np.float64)
         self._inflated = np.isin(np.arange(len(space.free)), space.target)
         if not resample and not self._is_separable():
             self._inflated = space.free
@@ -154,7 +158,8 @@ class InflatedProposal(Proposal):
             box = np.column_stack([seen.min(axis=0), seen.max(axis=0)])
         self._support = _Support(space, box)
         self.region = normal.margin(np.cumsum(space.free)[space.target] - 1)
-        self.exact = space.prior.has_density and not (resample or space.whole.any())
+        self.has_density &= not (resample or space.whole.any())
+        self.exact = self.has_density
 
     def _is_separable(self) -> bool:
         """Tell whether the target is independent of the nuisance under the prior."""
@@ -184,7 +189,7 @@ class InflatedProposal(Proposal):
         log_proposal = self._law.normal.margin(columns).log_kernel(z)
         if not space.prior.has_density:
             return log_proposal - self._prior_fit.margin(columns).log_kernel(z)
-        log_prior = space.prior.log_prob(np.where(used, theta, self._anchor))
+        log_prior = space.prior.log_prob(np.where(used, theta, space.pool[0]))
         return _difference(
             log_proposal, log_prior + log_jacobian(z, space.limits[used])
         )
@@ -248,7 +253,7 @@ def _fit_posterior(space: Space, draws: Array) -> tuple[Array, Normal]:
 def _keep_within(
     prior: Normal, law: Normal, posterior: Normal, columns: Array
 ) -> Normal:
-    """Narrow ``law`` in ``columns`` to the prior's width, and draw it in from its tails.
+    """Narrow ``law`` in ``columns`` to the prior's width, and draw it inwards.
 
     Simulations that the prior would hardly make end with no weight. Where the
     posterior is much narrower than the prior, nothing changes.

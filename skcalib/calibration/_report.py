@@ -71,7 +71,7 @@ class CalibrationReport:
 
     @property
     def helped(self) -> bool:
-        """Whether the held-out score rose by more than its noise, at level ``alpha``."""
+        """Whether the held-out score rose beyond its noise, at level ``alpha``."""
         return self.changed and self.score_after - self.score_before > self._margin()
 
     @property
@@ -166,7 +166,7 @@ class CalibrationReport:
         Returns
         -------
         table : DataFrame
-            Columns ``parameter``, ``level``, ``coverage_before`` and ``coverage_after``.
+            Columns parameter, level, coverage_before and coverage_after.
         """
         return import_extra("pandas", extra="pandas").DataFrame(
             {

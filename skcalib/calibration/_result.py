@@ -29,6 +29,9 @@ class CalibrationResult:
     simulations : Simulations
         All rounds, in order. ``sample_weight`` holds the weights of the fit, and
         ``log_ratio`` each row's ratio under its own proposal, if that is known exactly.
+    proposal : distribution
+        The law of the last round, which `simulate` takes as a prior or a proposal, for
+        fresh simulations. Pickling leaves it out, since it holds the prior.
     round_sizes : list of int
         The number of rows from each round.
     report : CalibrationReport
@@ -43,6 +46,7 @@ class CalibrationResult:
         self.parameter_names = rounds.space.names
         self.calibrator = outcome.calibrator
         self.simulations = rounds.sims
+        self.proposal = rounds.proposals[-1]
         self.round_sizes = rounds.sizes
         self._chosen = rounds.space.chosen
         self._evidence = (rounds, outcome, alpha, seed)
@@ -54,7 +58,12 @@ class CalibrationResult:
 
     def __getstate__(self) -> dict[str, Any]:
         # The proposals hold the user's prior, which need not survive pickling.
-        return {**vars(self), "report": self.report, "_evidence": None}
+        return {
+            **vars(self),
+            "report": self.report,
+            "proposal": None,
+            "_evidence": None,
+        }
 
     def __repr__(self) -> str:
         return (

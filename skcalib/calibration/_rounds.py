@@ -1,8 +1,8 @@
 """The simulations of ``calibrate``, round by round, and the fit to them."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -12,17 +12,16 @@ from sklearn.utils.validation import has_fit_parameter
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.settings import check_count
 from skcalib._core.typing import Array
-from skcalib._core.weights import effective_size, raw_weights, tempering_power
+from skcalib._core.weights import raw_weights, tempering_power
 from skcalib.calibration._proposals import Proposal
-from skcalib.calibration._scoring_rule import ScoringRuleCalibrator
+from skcalib.calibration._rough import Trend, fit_trend, widening
 from skcalib.calibration._space import Space
-from skcalib.calibration._weighting import centring, pooling, stabilized
+from skcalib.calibration._weighting import localized, pooling, stabilized
 from skcalib.simulation import Simulations
 from skcalib.simulation._checkpoint import Checkpoint
 
-PILOT = 20
-POOL = CENTRE = True
-FLOOR = 0.25
+_EARLY_ROUND = 20
+_MIN_EFFECTIVE = 20
 _MIN_ROUND = 5
 _MAX_MEMBERS = 200  # More draws would hardly improve a row's total weight.
 
@@ -34,7 +33,9 @@ def round_sizes(n_simulations: int, n_rounds: int, n_params: int) -> list[int]:
     """
     name = f"n_simulations, with {n_rounds} round(s),"
     n_simulations = check_count(n_simulations, name, minimum=_MIN_ROUND * n_rounds)
-    early = [min(max(PILOT, 3 * n_params), n_simulations // n_rounds)] * (n_rounds - 1)
+    early = [min(max(_EARLY_ROUND, 3 * n_params), n_simulations // n_rounds)] * (
+        n_rounds - 1
+    )
     return [*early, n_simulations - sum(early)]
 
 
@@ -47,6 +48,7 @@ class Rounds:
     proposals: list[Proposal]
     sizes: list[int]
     sims: Simulations
+    observed: Array | None = None  # Shaped like one row of the data, if it can be.
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -71,7 +73,7 @@ class Rounds:
             sims.draws[rows][..., chosen],
             sims.theta[rows][:, chosen],
             sample_weight=weight[rows],
-            **data_for(calibrator, sims.data[rows]),
+            **data_for(calibrator, None if self.observed is None else sims.data[rows]),
         )
 
     def correct(self, calibrator: Any, draws: Array, data: Any = None) -> Array:
@@ -82,44 +84,65 @@ class Rounds:
         )
         return corrected
 
-    def rough_correction(self, draws: Array, weight: Array, seed: int) -> Array:
-        """Correct ``draws`` by an affine map that no setting of the final fit affects."""
-        bounds = self.space.bounds[self.space.chosen]
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Only the final fit's warnings matter.
-            affine = ScoringRuleCalibrator(bounds=bounds, random_state=seed)
-            return self.correct(self.fit(affine, weight), draws)
 
-    def offsets(self) -> Array:
-        """Return each row's posterior mean less the observation's, unconstrained."""
-        space = self.space
-        means = space.unconstrain(self.sims.draws).mean(axis=1)
-        offsets = means - space.unconstrain(self.observed_draws).mean(axis=0)
-        return offsets[:, space.target]
+class Steering:
+    """The default weights, and the centre of the next round, from the rounds so far.
 
-    def auto_log_weight(self, seed: int) -> Array:
-        """Return the default weights: stabilised, pooled over rounds, and centred."""
-        space, n_sims = self.space, len(self.sims)
-        if type(self.proposals[-1]) is Proposal:
-            return np.zeros(n_sims)
-        latest = np.zeros(n_sims)
-        latest[self.last] = 1
-        step = -(-self.sims.draws.shape[1] // _MAX_MEMBERS)
-        draws = self.rough_correction(self.sims.draws[:, ::step], latest, seed)
-        log_weight = stabilized(self.log_ratio(draws, joint=False))
-        regions = [p.region for p in self.proposals if p.region is not None]
-        if not regions:
+    Neither depends on the settings of the final fit, so those can change without new
+    simulations.
+    """
+
+    def __init__(self, rounds: Rounds) -> None:
+        self.rounds, space, sims = rounds, rounds.space, rounds.sims
+        self.draws = sims.draws[:, :: ceil(sims.draws.shape[1] / _MAX_MEMBERS)]
+        means = self._target(sims.draws).mean(axis=1)
+        self.origin = self._target(rounds.observed_draws).mean(axis=0)
+        self.offsets = means - self.origin
+        self.errors = space.unconstrain(sims.theta)[:, space.target] - means
+        rows = rounds.last
+        self.trend = fit_trend(
+            self.offsets[rows], self.errors[rows], np.ones(rounds.sizes[-1])
+        )
+        self.matrix = widening(self._target(self.draws[rows]), self.trend.residuals)
+
+    def _target(self, theta: Array) -> Array:
+        space = self.rounds.space
+        return space.unconstrain(theta)[..., space.target]
+
+    def _correct(self, draws: Array, trend: Trend) -> Array:
+        space, z = self.rounds.space, self._target(draws)
+        mean = z.mean(axis=-2, keepdims=True)
+        shift = trend.intercept + trend.slope * (mean - self.origin)
+        z = (z - mean) @ self.matrix.T + mean + shift
+        return space.constrain(z, space.target, draws)
+
+    def _stabilized(self) -> Array:
+        rounds = self.rounds
+        draws = self._correct(self.draws, self.trend)
+        log_weight = stabilized(rounds.log_ratio(draws, joint=False))
+        regions = [p.region for p in rounds.proposals if p.region is not None]
+        if regions:
+            centres = self._target(draws).mean(axis=1)
+            log_weight += pooling(centres, regions, rounds.sizes)
+        # Weights on a handful of rows do more harm than the bias of flatter ones.
+        floor = min(_MIN_EFFECTIVE, rounds.sizes[-1] / 4)
+        return log_weight * tempering_power(log_weight, floor)
+
+    def log_weight(self) -> Array:
+        """Return the default weights, which fall with distance from the observation."""
+        proposal = self.rounds.proposals[-1]
+        if type(proposal) is Proposal:
+            return np.zeros(len(self.errors))
+        log_weight = self._stabilized()
+        if proposal.region is None:
             return log_weight
-        if POOL:
-            centres = space.unconstrain(draws).mean(axis=1)[:, space.target]
-            log_weight += pooling(centres, regions, self.sizes)
-        else:
-            log_weight[latest == 0] = -np.inf
-        if effective_size(raw_weights(log_weight)) < FLOOR * self.sizes[-1]:
-            log_weight *= tempering_power(log_weight, FLOOR * self.sizes[-1])
-        if CENTRE:
-            log_weight += centring(self.offsets(), log_weight)
-        return log_weight
+        trend = fit_trend(self.offsets, self.errors, raw_weights(log_weight))
+        return localized(log_weight, self.offsets, trend)
+
+    def centre(self) -> Array:
+        """Return the draws at the observed data, roughly corrected."""
+        trend = fit_trend(self.offsets, self.errors, raw_weights(self._stabilized()))
+        return self._correct(self.rounds.observed_draws, trend)
 
 
 def run_rounds(
@@ -160,11 +183,7 @@ def run_rounds(
             break
         # Stored, so that a resumed run continues from the same proposal to the bit.
         if name not in pieces:
-            seed = draw_seed(rng)
-            weight = raw_weights(rounds.auto_log_weight(seed))
-            pieces[name] = rounds.rough_correction(observed_draws[None], weight, seed)[
-                0
-            ]
+            pieces[name] = Steering(rounds).centre()
         centre = pieces[name]
     if n_outside:
         n_draws = len(observed_draws) + sims.draws[..., 0].size
@@ -183,12 +202,12 @@ def _check_enough(table: Simulations, number: int) -> None:
         )
 
 
-def sees_data(calibrator: Any) -> bool:
-    """Tell whether a calibrator's map depends on the data."""
-    family = getattr(calibrator, "family", None)
-    return family == "conditional" and has_fit_parameter(calibrator, "data")
+def is_conditional(calibrator: Any) -> bool:
+    """Tell whether a calibrator's map is a function of the data."""
+    return getattr(calibrator, "family", None) == "conditional"
 
 
-def data_for(calibrator: Any, data: Any) -> dict[str, Any]:
-    """Return ``data`` as the keyword that a calibrator takes, if it does."""
-    return {"data": data} if data is not None and sees_data(calibrator) else {}
+def data_for(calibrator: Any, data: Array | None) -> dict[str, Any]:
+    """Return ``data`` as a keyword, if they are a table and the calibrator takes it."""
+    usable = data is not None and data.dtype.kind in "biuf"
+    return {"data": data} if usable and has_fit_parameter(calibrator, "data") else {}

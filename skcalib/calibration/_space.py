@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from skcalib._core.bounds import to_unconstrained
+from skcalib._core.bounds import to_constrained, to_unconstrained
 from skcalib._core.random import make_rng
 from skcalib._core.typing import Array
 from skcalib._core.validation import check_finite, check_names
@@ -58,6 +58,14 @@ class Space:
             return z
         flat = np.ma.masked_invalid(z.reshape(-1, z.shape[-1]))
         return np.clip(z, flat.min(axis=0).filled(0), flat.max(axis=0).filled(0))
+
+    def constrain(self, z: Array, columns: Array, others: Array) -> Array:
+        """Return ``others`` (..., n_params) with ``columns`` set from the values z."""
+        theta = np.array(others, dtype=np.float64)
+        with np.errstate(over="ignore"):
+            values = to_constrained(z, self.limits[columns])
+        theta[..., columns] = np.where(self.whole[columns], np.round(values), values)
+        return theta
 
     def confine(self, draws: Array) -> int:
         """Replace draws outside the bounds by others of their row, and count them.

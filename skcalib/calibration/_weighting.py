@@ -2,8 +2,8 @@
 
 Any weight of the form prior / proposal times v(data) leaves the posterior of each data
 set as it is, and only changes which data sets count (Bon, Warne, Nott and Drovandi,
-2022, Theorem 1). The default chooses v to keep the weights even, and then to centre
-the data sets on the observation.
+2022, Theorem 1). The default chooses v to keep the weights even, and then to favour
+the data sets that are like the observation.
 """
 
 import numpy as np
@@ -19,9 +19,12 @@ from skcalib._core.weights import (
     truncated_weights,
 )
 from skcalib.calibration._proposals import Normal
+from skcalib.calibration._rough import Trend
 
 WEIGHTS = ("auto", "unit", "raw", "clipped", "truncated", "smoothed")
-KEEP = 0.6
+# The shares of the effective size that are left after all localising, and after
+# centring alone.
+_KEPT, _KEPT_BY_CENTRING = 0.4, 0.75
 
 
 def check_weights(weights: str, clip: float | None) -> tuple[str, float]:
@@ -59,15 +62,28 @@ def pooling(centres: Array, regions: list[Normal], sizes: list[int]) -> Array:
     return densities[-1] - logsumexp(densities, axis=0, b=np.array(sizes)[:, None])
 
 
-def centring(offsets: Array, log_weight: Array) -> Array:
-    """Return the log v that brings the weighted mean of ``offsets`` (n_sims, d) to 0.
+def localized(log_weight: Array, offsets: Array, trend: Trend) -> Array:
+    """Favour the rows whose bias is like the observation's, at a limited cost.
+
+    ``offsets`` (n_sims, d) are their posterior means less the observation's.
+    """
+    floor = _KEPT * effective_size(raw_weights(log_weight))
+    drift = trend.slope * offsets / np.where(trend.spread > 0, trend.spread, np.inf)
+    kernels = -np.outer(0.7 ** np.arange(30), np.sum(drift**2, axis=1))
+    affordable = effective_size(raw_weights(log_weight + kernels)) >= 1.1 * floor
+    log_weight = log_weight + kernels[np.argmax(affordable)] * affordable.any()
+    floor = max(floor, _KEPT_BY_CENTRING * effective_size(raw_weights(log_weight)))
+    return log_weight + _centring(log_weight, offsets, floor)
+
+
+def _centring(log_weight: Array, offsets: Array, floor: float) -> Array:
+    """Return the log v that brings the weighted mean of ``offsets`` to 0.
 
     A shared map then suits the observation even if the bias changes linearly around
-    it. This is entropy balancing (Hainmueller, 2012), stopped early if it would cost
-    too much of the effective size.
+    it. This is entropy balancing (Hainmueller, 2012), stopped before the effective
+    size falls below ``floor``.
     """
     share = raw_weights(log_weight) / len(log_weight)
-    floor = KEEP * effective_size(share)
     spread = np.sqrt(share @ offsets**2)
     offsets = offsets / np.where(spread > 0, spread, 1)
     tilt, ridge = np.zeros(len(offsets)), 0.01 * np.eye(offsets.shape[1])

@@ -37,16 +37,20 @@ _RELEASE = _UNIT[:, _PRODUCT] + _UNIT[:, _ENZYME] - _UNIT[:, _COMPLEX]
 _CHANGE = np.hstack([_BIND, -_BIND, _RELEASE])  # (species, reactions)
 
 
-def mapk(*, n_draws: int = 1000, noise: str = "none") -> Task:
+def mapk(*, n_draws: int = 1000, noise: str = "none", species: str = "active") -> Task:
     """Return the task.
 
     With ``noise="none"`` the active X and Y are counted exactly at times 4, 8, ...,
     200. With ``"gaussian"`` they have noise of sd 1, and time 0 is included.
+    ``species="all"`` counts all eleven exactly from time 0, and has no sampler.
     """
+    prior = {name: stats.uniform(0, 1) for name in ("k3", "k6", "k9", "k12")}
     noisy = check_option(noise, "noise", ["none", "gaussian"]) == "gaussian"
+    if check_option(species, "species", ["active", "all"]) == "all":
+        return Task(prior, gillespie, name="mapk", vectorized=True)
     return approximate_task(
         "mapk",
-        {name: stats.uniform(0, 1) for name in ("k3", "k6", "k9", "k12")},
+        prior,
         partial(_simulate, noisy),
         partial(_filter_draws, noisy),
         _TRUTH,
