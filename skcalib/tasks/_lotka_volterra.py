@@ -76,7 +76,7 @@ def _gradient(theta: Array, x: Array) -> Array:
 
 
 def _reference(x: Array, n_draws: int, rng: np.random.Generator) -> Array:
-    """Search by least squares, since tempering can lock on to an alias of the period."""
+    """Search by least squares: tempering can lock on to an alias of the period."""
     log_x = _log_data(x)
 
     def residuals(z: Array) -> Array:

@@ -104,7 +104,7 @@ def fit_mixture(
 
 
 def _maximise(z: Array, weight: Array) -> Mixture:
-    """Return the moments of ``z`` under each row of ``weight`` that has enough points."""
+    """Return the moments of ``z`` under each row of ``weight`` with enough points."""
     n_params, columns = z.shape[1], z.T.copy()
     weight = weight[weight.sum(axis=1) > 1e-12]
     sizes = effective_size(weight)

@@ -88,7 +88,7 @@ def _scout(
     n: int,
     rng: np.random.Generator,
 ) -> Mixture:
-    """Add the modes on whose flanks a prior draw is far likelier than ``pilot`` says."""
+    """Add the modes on whose flanks a prior draw lands, unforeseen by ``pilot``."""
     z = to_unconstrained(target.prior.sample(n, rng), target.bounds)
     z = z[np.isfinite(z).all(axis=1)]
     surprise = log_weights(target, pilot, z) - log_evidence
@@ -155,7 +155,7 @@ def _check_prior(target: Target, rng: np.random.Generator) -> None:
     if np.any((theta < target.bounds[:, 0]) | (theta > target.bounds[:, 1])):
         raise ValueError("The prior gives draws outside bounds; widen or omit bounds.")
     for j, (low, high) in enumerate(target.bounds):
-        # A vague prior rounds to its bounds, and one of single precision has a few ties.
+        # A vague prior rounds to its bounds, and a float32 one has a few ties.
         values = theta[(theta[:, j] > low) & (theta[:, j] < high), j]
         if len(np.unique(values)) < max(len(values) - 5, 1):
             raise ValueError(

@@ -39,7 +39,7 @@ class Accepted(NamedTuple):
 def adapt(
     log_density: LogDensity, pilot: Mixture, size: int, rng: np.random.Generator
 ) -> Mixture:
-    """Refit a proposal to its own weighted draws, in rounds of ``size``, while it gains.
+    """Refit a proposal to rounds of ``size`` of its own draws, while it gains.
 
     This is population Monte Carlo (Cappe et al., 2008, Adaptive importance sampling in
     general mixture classes). The pilot keeps a share, so that no mode is dropped.
@@ -70,7 +70,7 @@ def adapt(
 def accept(
     log_density: LogDensity, proposal: Mixture, n_draws: int, rng: np.random.Generator
 ) -> Accepted:
-    """Raise the envelope until ``n_draws`` pass under it and it cuts off next to nothing.
+    """Raise the envelope until it cuts off next to nothing and ``n_draws`` pass.
 
     A trial passes every envelope below its weight divided by a uniform number, so only
     the trials with the highest such keys need to be held.

@@ -12,6 +12,7 @@ from skcalib._core.settings import check_count
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import as_floats, check_names, match_columns
 from skcalib.interop._priors import as_prior
+from skcalib.tasks._derivative import differences
 from skcalib.tasks._reference import general_reference
 from skcalib.tasks._tempering import Target
 
@@ -194,9 +195,8 @@ class Task:
         x = self._check_observation(x)
         self._require_likelihood()
         values = np.array(self._prior.log_prob(rows), dtype=float)
-        values[
-            np.any((rows < self.bounds[:, 0]) | (rows > self.bounds[:, 1]), 1)
-        ] = -np.inf
+        low, high = self.bounds.T
+        values[np.any((rows < low) | (rows > high), axis=1)] = -np.inf
         inside = values > -np.inf
         if inside.any():
             values[inside] += self._likelihood(rows[inside], x)
@@ -219,7 +219,11 @@ class Task:
         rows, single = self._check_theta(theta)
         x = self._check_observation(x)
         if self._gradient is None:
-            gradient = self._differentiate(rows, x)
+            sample = self._prior.sample(200, make_rng(0, "task"))
+            spread = np.subtract(*np.percentile(sample, [75, 25], axis=0))
+            room = np.minimum(rows - self.bounds[:, 0], self.bounds[:, 1] - rows)
+            steps = np.minimum(0.01 * spread, 0.02 * np.abs(room))
+            gradient = differences(partial(self.log_posterior, x=x), rows, steps)
         else:
             gradient = self._call(self._gradient, "grad_log_posterior", rows, x)
         return gradient.reshape(rows.shape[single:])
@@ -228,6 +232,10 @@ class Task:
         self, x: Any, n_draws: int = 10_000, random_state: RandomState = None
     ) -> Array:
         """Return independent draws from the posterior given ``x``.
+
+        Unless the task has a sampler of its own, tempering finds the posterior and
+        rejection sampling draws from it, for up to 50 continuous parameters. No search
+        is sure to find an isolated mode that fills under 1e-5 of the prior.
 
         Parameters
         ----------
@@ -273,9 +281,8 @@ class Task:
                     theta.append(row)
                     data.append(x)
             if len(data) >= _N_OBSERVATIONS:
-                return np.array(data[:_N_OBSERVATIONS]), np.array(
-                    theta[:_N_OBSERVATIONS]
-                )
+                del data[_N_OBSERVATIONS:], theta[_N_OBSERVATIONS:]
+                return np.array(data), np.array(theta)
         raise RuntimeError(
             f"Nearly every simulation of task {self.name!r} holds NaN or infinity. "
             "Mend the simulator, or pass observations= to Task."
@@ -298,10 +305,10 @@ class Task:
     def _check_theta(self, theta: Any) -> tuple[Array, bool]:
         """Return a float64 copy with one row for each point, and whether it was 1-D."""
         names = self.parameter_names
-        labelled = any(
-            isinstance(label, str) for label in getattr(theta, "columns", ())
-        )
-        order = match_columns(theta, names, "theta") if labelled else slice(None)
+        table = theta.to_frame().T if hasattr(theta, "to_frame") else theta
+        labels = getattr(table, "columns", ())
+        labelled = any(isinstance(label, str) for label in labels)
+        order = match_columns(table, names, "theta") if labelled else slice(None)
         values = as_floats(theta, "theta")
         rows = np.array(values, dtype=float, ndmin=2)
         if rows.shape[1:] != (len(names),):
@@ -313,7 +320,7 @@ class Task:
 
     def _check_observation(self, x: Any) -> Array:
         if self.data_shape is None:
-            return np.array(x)
+            return np.array(as_floats(x, "x") if hasattr(x, "detach") else x)
         shape = tuple(self.data_shape)
         values = as_floats(x, "x").astype(float)
         if values.shape not in (shape, (1, *shape)):
@@ -355,18 +362,3 @@ class Task:
                 f"{len(rows)} rows of theta; got shape {result.shape}."
             )
         return result
-
-    def _differentiate(self, rows: Array, x: Array) -> Array:
-        """Take central differences, in steps that suit each parameter's units."""
-        sample = self._prior.sample(200, make_rng(0, "task"))
-        spread = np.subtract(*np.percentile(sample, [75, 25], axis=0))
-        room = np.minimum(rows - self.bounds[:, 0], self.bounds[:, 1] - rows)
-        steps = np.minimum(1e-6 * spread, 1e-4 * room)
-        steps = np.maximum(steps, 8 * np.spacing(np.abs(rows)))
-        gradient = np.empty_like(rows)
-        for j, unit in enumerate(np.eye(rows.shape[1])):
-            high, low = rows + steps * unit, rows - steps * unit
-            with np.errstate(invalid="ignore"):
-                rise = self.log_posterior(high, x) - self.log_posterior(low, x)
-            gradient[:, j] = rise / (high - low)[:, j]
-        return gradient

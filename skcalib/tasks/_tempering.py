@@ -110,7 +110,7 @@ def _choose(weight: Array, n: int, rng: np.random.Generator) -> Array:
 def _start(
     target: Target, n_particles: int, rng: np.random.Generator
 ) -> tuple[Array, Array, float]:
-    """Return prior draws under which the data are possible, and the log of their share."""
+    """Return prior draws under which the data are possible, and their log share."""
     points, values, n_found = [], [], 0
     while n_found < n_particles / 2 and len(points) < _MAX_PRIOR_BATCHES:
         z = to_unconstrained(target.prior.sample(n_particles, rng), target.bounds)

@@ -159,7 +159,8 @@ def test_lotka_volterra_gives_the_published_curves():
 
 
 def test_lotka_volterra_agrees_with_an_adaptive_solver_in_the_tails():
-    theta = np.exp(np.array([-0.125, -3, -0.125, -3]) + [[1, -1, -1, 1], [1, 1, 1, -1]])
+    offsets = np.array([[1, -1, -1, 1], [1, 1, 1, -1], [1.5, -1, 1.5, 1.5]])
+    theta = np.exp(_lotka_volterra._LOG_MEDIANS + offsets)
     for row, ours in zip(theta, _lotka_volterra._log_populations(theta), strict=True):
 
         def slope(_, z, row=row):
@@ -169,14 +170,37 @@ def test_lotka_volterra_agrees_with_an_adaptive_solver_in_the_tails():
         exact = integrate.solve_ivp(
             slope, (0, 20), np.log([30, 1]), "DOP853", times, rtol=1e-10, atol=1e-10
         ).y.ravel()
-        np.testing.assert_allclose(ours, np.maximum(exact, np.log(1e-10)), atol=0.01)
+        np.testing.assert_allclose(ours, np.maximum(exact, np.log(1e-10)), atol=0.005)
+
+
+def test_sir_agrees_with_an_adaptive_solver_in_the_tails():
+    theta = np.array([[0.05, 0.2], [3.0, 0.06], [8.0, 0.25]])
+    for (beta, gamma), ours in zip(theta, _sir._log_infected(theta), strict=True):
+
+        def slope(_, z, beta=beta, gamma=gamma):
+            return -beta * np.exp(z[1]), beta * np.exp(z[0]) - gamma
+
+        start, times = np.log([1 - 1e-6, 1e-6]), 17 * np.arange(10)
+        exact = integrate.solve_ivp(
+            slope, (0, 160), start, "DOP853", times, rtol=1e-10, atol=1e-10
+        )
+        np.testing.assert_allclose(ours, exact.y[1], atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["sir", "lotka_volterra"])
-def test_a_failed_solve_gives_one_row_of_nan(name):
+def test_a_solution_does_not_depend_on_the_rest_of_its_batch(name):
+    task = get_task(name)
+    theta, x = task.true_parameters, task.observations[0]
+    singly = [task.log_likelihood(row, x) for row in theta]
+    np.testing.assert_allclose(task.log_likelihood(theta, x), singly, rtol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["sir", "lotka_volterra"])
+@pytest.mark.parametrize("rate", [-1, 1e6, np.nan])
+def test_a_failed_solve_gives_one_row_of_nan(name, rate):
     task = get_task(name)
     theta = task.true_parameters[:2]
-    theta[1, :2] = -1
+    theta[1, :3:2] = rate
     data = task.simulator(theta, 0)
     assert np.isfinite(data[0]).all()
     assert np.isnan(data[1]).all()
