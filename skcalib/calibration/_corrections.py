@@ -7,8 +7,14 @@ import numpy as np
 
 from skcalib._core.typing import Array
 from skcalib.calibration._families import AffineFamily, Terms
-from skcalib.calibration._features import Features, describe, learn_features
+from skcalib.calibration._features import (
+    Features,
+    describe,
+    learn_features,
+    learn_pooling,
+)
 from skcalib.calibration._fitting import fit_coefficients
+from skcalib.calibration._guard import FRACTIONS, safe_fraction
 from skcalib.calibration._network import Network, add_networks
 from skcalib.calibration._objectives import (
     EnergyObjective,
@@ -31,6 +37,10 @@ class Criterion(NamedTuple):
     beta: float
     penalty: float | None  # None is automatic.
 
+    def guards(self, sample: Sample) -> bool:
+        """Tell whether a fit is to be checked on the natural scale."""
+        return self.penalty is None and not sample.support.is_plain
+
 
 class Local(NamedTuple):
     """How each row's shift and scale depart from the global map.
@@ -39,6 +49,7 @@ class Local(NamedTuple):
     shift in units of the row's sd, and a log stretch.
     """
 
+    pooling: Array | None
     features: Features
     network: Network
     log_range: Array  # (n_params, 2): a stretch never goes past those seen in the fit.
@@ -58,10 +69,17 @@ class Correction(NamedTuple):
     local: Local | None = None
 
 
-def fit_global(name: str, sample: Sample, criterion: Criterion) -> Correction:
-    """Fit one map for all rows."""
+def fit_global(
+    name: str, take: Callable[..., Sample], criterion: Criterion
+) -> Correction:
+    """Fit one map for all rows, to a sample that ``take(apart=)`` gives."""
+    sample = take(apart=criterion.rule is not None)
     family = AffineFamily(name, *sample.theta.shape)
-    return _in_own_units(family, _fit(family, sample, criterion), sample)
+    coef = _fit(family, sample, criterion)
+    if criterion.guards(sample) and coef.any():
+        rows = sample if sample.apart else take(apart=True).in_units(sample.scale)
+        coef *= safe_fraction(rows, (_moved(family, f * coef, rows) for f in FRACTIONS))
+    return _in_own_units(family, coef, sample)
 
 
 def fit_conditional(
@@ -74,20 +92,23 @@ def fit_conditional(
     """Fit a map that varies by row, or return None if the rows show no need of one.
 
     Regressions propose how the shift and the scale vary, and the score then weighs
-    their out-of-fold values together with the global map. In-sample values would flatter
-    the shifts, and so make the corrected posteriors too narrow.
+    their out-of-fold values together with the global map. In-sample values would
+    flatter the shifts, and so make the corrected posteriors too narrow.
     """
     weight, (n_sims, n_params) = sample.weight, sample.theta.shape
     if effective_size(weight) < _MIN_LOCAL_ROWS:
         return None
     first_scale = sample.scale
     mean = sample.mean * first_scale + sample.location
-    table = describe(mean, sample.sd * first_scale, data)
+    pooling = learn_pooling(data)
+    table = describe(mean, sample.sd * first_scale, data, pooling)
     features = learn_features(table)
     if not len(features.column):
         return None
-    # A row's moments follow from its data, but for the noise of the draws.
-    indirect = np.r_[False, (features.column < 2 * n_params) & (data is not None)]
+    # The moments of the draws, and of the data, follow from the data.
+    indirect = np.zeros(1 + len(features.column), dtype=bool)
+    if data is not None:
+        indirect[1:] = ~np.isin(features.column - 2 * n_params, range(data[0].size))
     proposer = Proposer(features.evaluate(table), indirect, weight, rng, n_jobs)
 
     shifts = proposer.shifts(sample)
@@ -109,6 +130,19 @@ def fit_conditional(
         coef = _fit(family, sample, criterion)
     elif not shifts:
         return None
+    if criterion.guards(sample):
+        # Here the path starts at the global map, which is the one to beat.
+        shared = AffineFamily("affine", n_sims, n_params)
+        start = np.zeros(family.size)
+        index = np.r_[*(family.stages[name] for name in ("shift", "scale", "mixing"))]
+        start[index] = _fit(shared, sample, criterion)
+        path = (_moved(family, f * start, sample) for f in FRACTIONS)
+        start *= safe_fraction(sample, path, warn=False)
+        path = (_moved(family, start + f * (coef - start), sample) for f in FRACTIONS)
+        fraction = safe_fraction(sample, path, warn=False)
+        if not fraction:
+            return None
+        coef = start + fraction * (coef - start)
 
     parts, places = [], np.eye(3 * n_params).reshape(3, n_params, -1)
     for j, factor in _factors(shift_terms, coef[family.stages["local_shift"]]):
@@ -118,7 +152,7 @@ def fit_conditional(
         parts.append(scales[j].network.times(places[2, j] * [[factor], [0]]))
     logs = scale_terms.total(coef[family.stages["local_scale"]], n_params)
     log_range = np.column_stack([logs.min(axis=0), logs.max(axis=0)])
-    local = _without_unused(Local(features, add_networks(parts), log_range))
+    local = _without_unused(Local(pooling, features, add_networks(parts), log_range))
     return _in_own_units(family, coef, sample)._replace(local=local)
 
 
@@ -130,16 +164,23 @@ def _fit(family: AffineFamily, sample: Sample, criterion: Criterion) -> Array:
     else:
 
         def scores(coef: Array) -> Array:
-            return rule(family.map(coef).apply(sample.draws, sample.mean), sample.theta)
+            return rule(_moved(family, coef, sample), sample.theta)
 
         objective = NumericObjective(scores, sample.weight, search)
     return fit_coefficients(objective, search, criterion.penalty)
 
 
+def _moved(family: AffineFamily, coef: Array, sample: Sample) -> Array:
+    return family.map(coef).apply(sample.draws, sample.mean)
+
+
 def _in_own_units(family: AffineFamily, coef: Array, sample: Sample) -> Correction:
-    scale = sample.scale
+    scale, matrix = sample.scale, family.matrix(coef)
+    if not sample.apart:
+        sd = sample.weight @ sample.sd
+        matrix = family.for_exact_centre(matrix, sd, sample.n_draws)
     shift = scale * coef[family.stages["shift"]]
-    return Correction(shift, family.matrix(coef) * (scale[:, None] / scale))
+    return Correction(shift, matrix * (scale[:, None] / scale))
 
 
 def _columns(proposals: dict[int, Proposal], shape: tuple[int, int]) -> Array:

@@ -206,8 +206,8 @@ class CoverageCalibrator(BaseCalibrator):
         if n_rows + 1e-6 < 2 / (1 - level) - 1:
             warnings.warn(
                 f"Intervals of level {level:g} need at least {needed} simulations, and "
-                f"those in fit are worth {n_rows:.3g}, so these span the whole support. "
-                "Fit on more simulations, or lower the level.",
+                f"those in fit are worth {n_rows:.3g}, so these span the whole "
+                "support. Fit on more simulations, or lower the level.",
                 stacklevel=3,
             )
         elif n_draws < self.n_features_in_:

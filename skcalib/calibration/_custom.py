@@ -10,8 +10,9 @@ from skcalib._core.settings import check_count
 from skcalib._core.typing import Array
 from skcalib.calibration._corrections import Criterion
 from skcalib.calibration._fitting import fit_coefficients
+from skcalib.calibration._guard import FRACTIONS, safe_fraction
 from skcalib.calibration._objectives import NumericObjective, Search
-from skcalib.calibration._sample import Sample
+from skcalib.calibration._sample import Sample, paired_energy
 
 
 @runtime_checkable
@@ -99,18 +100,14 @@ def fit_custom(
             "0, since the fit starts there and shrinks towards it. Write a scale as "
             "np.exp(coef), for instance."
         )
-    rule = criterion.rule or partial(_paired_energy, beta=criterion.beta)
+    rule = criterion.rule or partial(paired_energy, beta=criterion.beta)
     # Nothing is known of the coefficients' roles, so they are freed all together.
     needs = np.divmod(np.arange(size**2), size)
     search = Search({"all": np.arange(size)}, needs, start.coef, np.ones(size))
     objective = NumericObjective(
         lambda coef: rule(move(coef), sample.theta), sample.weight, search
     )
-    return start._replace(coef=fit_coefficients(objective, search, criterion.penalty))
-
-
-def _paired_energy(draws: Array, theta: Array, beta: float) -> Array:
-    """Estimate the energy score in linear time, from draws in random order."""
-    errors, pairs = draws - theta[:, None], draws - np.roll(draws, 1, axis=1)
-    to_truth, between = (np.vecdot(v, v) ** (beta / 2) for v in (errors, pairs))
-    return np.mean(to_truth - between / 2, axis=1)
+    coef = fit_coefficients(objective, search, criterion.penalty)
+    if criterion.guards(sample) and coef.any():
+        coef *= safe_fraction(sample, (move(part * coef) for part in FRACTIONS))
+    return start._replace(coef=coef)

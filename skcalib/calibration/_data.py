@@ -47,13 +47,10 @@ def learn_data(data: Any, n_sims: int) -> tuple[Array, DataForm]:
     return values, DataForm(values.shape[1:], columns)
 
 
-def flatten_data(data: Array | None) -> Array | None:
-    """Return one row of numbers for each data set, if there are not too many."""
-    if data is None:
-        return None
-    if data[0].size > MAX_DATA_SIZE:
+def check_data_size(data: Array | None) -> None:
+    """Refuse data sets too large for the conditional family's regressions."""
+    if data is not None and data[0].size > MAX_DATA_SIZE:
         raise ValueError(
             f'family="conditional" takes at most {MAX_DATA_SIZE:,} numbers for each '
             f"data set; got shape {data.shape}. Pass summaries of the data as data=."
         )
-    return data.reshape(len(data), -1)

@@ -109,6 +109,21 @@ class AffineFamily:
             np.eye(self.n_params) + self._lower(coef)
         )
 
+    def for_exact_centre(self, matrix: Array, sd: Array, n_draws: int) -> Array:
+        """Return the matrix that gives the same spread about a centre with no noise.
+
+        About the mean of k other draws, a scale a gives a^2 + (1 - a)^2 / k times the
+        variance. That is what the fit matches, so it finds too small an a.
+        """
+        noise = 1 / np.sqrt(n_draws - 1)
+        if self.symmetric or not self.mixes:
+            scales, axes = np.linalg.eigh(matrix)
+            return (axes * np.hypot(scales, noise * (1 - scales))) @ axes.T
+        sd = np.where(sd > 0, sd, 1)
+        parts = np.hstack([matrix * sd, noise * (np.eye(len(sd)) - matrix) * sd])
+        root = np.linalg.qr(parts.T).R.T
+        return np.tril(root * np.sign(np.diag(root)) / sd)
+
     def map(self, coef: Array) -> Map:
         """Return the map of every row."""
         stages, n_params = self.stages, self.n_params

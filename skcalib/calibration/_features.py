@@ -10,10 +10,34 @@ from skcalib._core.typing import Array
 _LEVELS = np.r_[0, ndtr(np.linspace(-3, 3, 25)), 1]
 
 
-def describe(mean: Array, sd: Array, data: Array | None) -> Array:
-    """Put each row's means, log sds and flattened data side by side."""
-    columns = [mean, np.log(np.maximum(sd, 1e-300))]
-    return np.hstack(columns if data is None else [*columns, data])
+def learn_pooling(data: Array | None) -> Array | None:
+    """Return each data value's centre and scale, if `describe` is to pool them."""
+    if data is None or data.ndim < 2 or data.shape[1] < 4:
+        return None
+    low, median, high = np.quantile(data.astype(np.float64), [0.16, 0.5, 0.84], axis=0)
+    scale = np.where(high > low, (high - low) / 2, np.ptp(data, axis=0))
+    return np.array([median, np.where(scale > 0, scale, 1)])
+
+
+def describe(
+    mean: Array, sd: Array, data: Array | None, pooling: Array | None
+) -> Array:
+    """Put side by side each row's means, log sds, data, and moments of the data.
+
+    Those are taken along the first axis of a data set, which often holds repeated
+    observations; no small network could learn their variance.
+    """
+    parts = [mean, _log(sd)]
+    if data is not None:
+        parts.append(data)
+    if data is not None and pooling is not None:
+        standard = (data - pooling[0]) / pooling[1]
+        parts += [standard.mean(axis=1), _log(standard.std(axis=1))]
+    return np.hstack([part.reshape(len(mean), -1) for part in parts])
+
+
+def _log(sd: Array) -> Array:
+    return np.log(np.maximum(sd, 1e-300))
 
 
 class Features(NamedTuple):
@@ -38,7 +62,7 @@ class Features(NamedTuple):
 
 
 def learn_features(table: Array) -> Features:
-    """Standardise each varying column, and add its normal scores if they differ much."""
+    """Standardise each varying column; add its normal scores if they differ much."""
     columns, all_knots, all_values = [], [], []
     for j in np.flatnonzero(np.ptp(table, axis=0) > 0):
         column = np.sort(table[:, j])

@@ -41,6 +41,7 @@ def fit_coefficients(
             share[index] = 1
         else:
             t2 = squared_t(objective.slopes(coef, stage), objective.weight)
+            t2 = t2.reshape(-1, len(index))
             share[index] = np.maximum(share[index], trust(t2, n_rows))
         np.maximum.at(share, second, share[first])
         freed = was_fixed & (share > 0)
@@ -77,7 +78,7 @@ def _minimise(
         coef = coefficients(x)
         value, gradient = objective(coef, free)
         pull = ridge * coef
-        value, gradient = value + pull @ coef, gradient + 2 * pull[free]
+        value, gradient = value + float(pull @ coef), gradient + 2 * pull[free]
         return value / objective.unit, step * gradient / objective.unit
 
     result = minimize(

@@ -240,7 +240,7 @@ def best_subset(curvature: Array, moment: Array, price: Array) -> Array:
 def grow_network(x: Array, response: Response, indirect: Array) -> Network:
     """Fit one output to standardised features ``x``, whose first column is 1.
 
-    Features that are ``indirect`` are noisy functions of the others, and cost more.
+    Features that are ``indirect`` are functions of the others, and cost more.
     """
     n_features = x.shape[1]
     columns = _screen(x, response)
@@ -273,7 +273,7 @@ def grow_network(x: Array, response: Response, indirect: Array) -> Network:
 
 
 def _screen(x: Array, response: Response) -> Array:
-    """Return the constant and the features with which the target most slopes or bends."""
+    """Return the constant, and the features along which the target changes most."""
     n_kept = int(np.clip(effective_size(response.weight) / 4, 2, _MAX_FEATURES))
     if x.shape[1] <= 1 + n_kept:
         return np.arange(x.shape[1])

@@ -30,7 +30,10 @@ class Objective(Protocol):
         """Return the value, and the gradient in the coefficients ``free``."""
 
     def slopes(self, coef: Array, stage: str) -> Iterator[tuple[slice, Array]]:
-        """Yield blocks of each row's gradient in a stage, up to a factor a column."""
+        """Yield blocks of each row's gradient in a stage, up to a factor a column.
+
+        The gradients of a second score may follow, as further columns.
+        """
 
 
 class EnergyTerms:
@@ -86,14 +89,23 @@ class EnergyTerms:
         vectors[..., : self.n_scored] += map_.shift[rows].T[..., None]
         return vectors, moved
 
-    def value(self, map_: Map) -> float:
-        """Return the weighted mean score."""
-        total = 0.0
+    def scores(self, map_: Map) -> Array:
+        """Return each row's score."""
+        scores = np.empty(len(self.weight))
         for rows in self.blocks:
             vectors, _ = self._vectors(map_, rows)
             squares = np.einsum("jik,jik->ik", vectors, vectors)
-            total += self.weight[rows] @ squares ** (self.beta / 2) @ self.share
-        return total
+            scores[rows] = squares ** (self.beta / 2) @ self.share
+        return scores
+
+    def marginal_slopes(self, map_: Map, rows: slice) -> Array:
+        """Return the gradients in log stretch of each marginal's own score.
+
+        They are in units of each row's width, so that wide rows do not drown the rest.
+        """
+        vectors, moved = self._vectors(map_, rows)
+        widths = np.abs(moved).mean(axis=2) + 1e-12
+        return ((np.sign(vectors) * moved) @ self.share / widths).T
 
     def derivatives(self, map_: Map, rows: slice) -> tuple[Array, Array, Array, Array]:
         """Return rows' scores and their gradients in shift, log stretch and vectors."""
@@ -115,9 +127,9 @@ class EnergyObjective:
     def __init__(self, terms: EnergyTerms, family: AffineFamily) -> None:
         self.terms, self.family, self.weight = terms, family, terms.weight
 
-    def value(self, coef: Array) -> float:
-        """Return the value alone."""
-        return self.terms.value(self.family.map(coef))
+    def scores(self, coef: Array) -> Array:
+        """Return each row's score."""
+        return self.terms.scores(self.family.map(coef))
 
     def __call__(self, coef: Array, free: Array) -> tuple[float, Array]:
         map_, n_params = self.family.map(coef), self.family.n_params
@@ -143,13 +155,18 @@ class EnergyObjective:
         map_ = self.family.map(coef)
         for rows in self.terms.blocks:
             _, in_shift, in_stretch, pulls = self.terms.derivatives(map_, rows)
-            if stage != "mixing":
-                yield rows, in_shift if stage == "shift" else in_stretch
-                continue
-            outer = pulls.swapaxes(0, 1) @ self.terms.moved[:, rows].transpose(1, 2, 0)
-            if self.family.symmetric:
-                outer = outer + outer.swapaxes(1, 2)
-            yield rows, outer[:, *self.family.below]
+            if stage == "shift":
+                yield rows, in_shift
+            elif stage == "scale":
+                # Among many parameters, the joint score sees one's width only dimly.
+                marginal = self.terms.marginal_slopes(map_, rows)
+                yield rows, np.hstack([in_stretch, marginal])
+            else:
+                moved = self.terms.moved[:, rows].transpose(1, 2, 0)
+                outer = pulls.swapaxes(0, 1) @ moved
+                if self.family.symmetric:
+                    outer = outer + outer.swapaxes(1, 2)
+                yield rows, outer[:, *self.family.below]
 
 
 def plan_search(family: AffineFamily, sample: Sample) -> Search:
@@ -182,7 +199,8 @@ class NumericObjective:
         self.unit = float(spread(scores(search.guess), weight)) or 1.0
 
     def __call__(self, coef: Array, free: Array) -> tuple[float, Array]:
-        return self.weight @ self.scores(coef), self.weight @ self._jacobian(coef, free)
+        value = float(self.weight @ self.scores(coef))
+        return value, self.weight @ self._jacobian(coef, free)
 
     def slopes(self, coef: Array, stage: str) -> Iterator[tuple[slice, Array]]:
         """Yield each row's gradient in a stage."""

@@ -53,7 +53,9 @@ class Marginals(NamedTuple):
         nearest = np.where(below == 0, right, left)
         with np.errstate(invalid="ignore"):  # In rows to which a case does not apply.
             between = last + (first - last) * (theta - left) / (right - left)
-            z, z_nearest = to_unconstrained([theta, nearest], self.support.limits)
+            z, z_nearest = to_unconstrained(
+                np.array([theta, nearest]), self.support.limits
+            )
             past = np.where(below == 0, first, last) + (z - z_nearest) / self._slopes(
                 draws
             )
@@ -107,6 +109,7 @@ def fit_level_map(positions: Array, by_rank: Array, weight: Array) -> LevelMap:
     n_rows = effective_size(weight)
     reach = -ndtri(min(2 / (n_rows + 1), 0.3))
     knots = np.linspace(-reach, reach, 1 + 2 * int(np.ceil(reach * n_rows**0.2 / 1.2)))
+    noise = 1.3 + 80 / n_rows  # A false alarm costs more when the rows are few.
     values = np.empty((len(knots), positions.shape[1]))
     for j, column in enumerate(positions.T):
         # A truth on a bound is infinitely far out; the nearest finite place must do.
@@ -117,7 +120,7 @@ def fit_level_map(positions: Array, by_rank: Array, weight: Array) -> LevelMap:
         ordered = np.clip(column[order], finite.min(), finite.max())
         found = np.interp(knots, ndtri(levels), ordered)
         size = anderson_darling(ndtr(by_rank[:, j]), weight)
-        values[:, j] = knots + (1 - (1.5 / max(size, 1.5)) ** 2) * (found - knots)
+        values[:, j] = knots + (1 - (noise / max(size, noise)) ** 3) * (found - knots)
     return LevelMap(knots, values)
 
 
@@ -131,7 +134,7 @@ def anderson_darling(levels: Array, weight: Array) -> float:
 
 
 def conformal_positions(ordered: Array, weight: Array, level: float) -> Array:
-    """Return (2, n_params) positions that a new truth passes rarely enough on each side.
+    """Return (2, n_params) positions that a new truth passes rarely enough.
 
     ``ordered`` holds each parameter's sorted positions, and ``weight`` their weights.
     The new row's weight is unknown, and is taken to be the largest seen.

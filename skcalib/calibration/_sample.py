@@ -27,6 +27,7 @@ class Sample(NamedTuple):
     apart: bool
     location: Array
     scale: Array
+    support: Support
 
     def in_units_of(self, errors: Array) -> "Sample":
         """Rescale, so that a posterior with these errors is about 1 wide on every axis.
@@ -36,13 +37,17 @@ class Sample(NamedTuple):
         weight = self.weight
         unit = np.maximum(spread(errors, weight), 1e-3 * (weight @ self.sd))
         unit = np.maximum(unit, 1e-6 * (weight @ np.abs(errors)))
-        unit[unit == 0] = 1
+        return self.in_units(self.scale * np.where(unit > 0, unit, 1))
+
+    def in_units(self, scale: Array) -> "Sample":
+        """Return the same simulations, standardised by another scale."""
+        unit = scale / self.scale
         return self._replace(
             draws=self.draws / unit,
             theta=self.theta / unit,
             mean=self.mean / unit,
             sd=self.sd / unit,
-            scale=self.scale * unit,
+            scale=scale,
         )
 
 
@@ -89,6 +94,7 @@ def take_sample(
         apart,
         location,
         np.ones_like(location),
+        support,
     )
     return sample.in_units_of(theta - mean)
 
@@ -96,6 +102,13 @@ def take_sample(
 def spread(values: Array, weight: Array) -> Array:
     """Return the sd of normal columns, by a rule that outliers sway less."""
     return np.sqrt(np.pi / 2) * (weight @ np.abs(values - weight @ values))
+
+
+def paired_energy(draws: Array, theta: Array, beta: float = 1.0) -> Array:
+    """Estimate each row's energy score in linear time, from draws in random order."""
+    errors, pairs = draws - theta[:, None], draws - np.roll(draws, 1, axis=1)
+    to_truth, between = (np.vecdot(v, v) ** (beta / 2) for v in (errors, pairs))
+    return np.mean(to_truth - between / 2, axis=1)
 
 
 def moments(z: Array) -> tuple[Array, Array]:

@@ -23,7 +23,7 @@ from skcalib.calibration._custom import (
     checked_rule,
     fit_custom,
 )
-from skcalib.calibration._data import DataForm, flatten_data, learn_data
+from skcalib.calibration._data import DataForm, check_data_size, learn_data
 from skcalib.calibration._families import FAMILIES, Map
 from skcalib.calibration._features import describe
 from skcalib.calibration._sample import moments, take_sample
@@ -216,13 +216,13 @@ class ScoringRuleCalibrator(BaseCalibrator):
                 name, sample(apart=True, rng=rng), active, data, criterion
             )
         if name == "conditional":
-            name, data = "affine", flatten_data(data)
+            check_data_size(data)
+            name = "affine"
             rows = sample(apart=True, rng=local_rng)
             correction = fit_conditional(rows, data, criterion, local_rng, self.n_jobs)
             if correction is not None:
                 return correction
-        apart = criterion.rule is not None
-        return fit_global(name, sample(apart=apart, rng=rng), criterion)
+        return fit_global(name, partial(sample, rng=rng), criterion)
 
     def transform(self, X: Any, *, data: Any = None) -> Any:
         """Correct draws.
@@ -272,7 +272,7 @@ class ScoringRuleCalibrator(BaseCalibrator):
         shift, matrix = self.shift_[active], self.matrix_[np.ix_(active, active)]
         if self._local is None:
             return Map(shift, np.ones_like(mean), matrix).apply(z, mean), False
-        table = describe(mean, sd, flatten_data(data))
+        table = describe(mean, sd, data, self._local.pooling)
         departure, stretch = self._local.evaluate(table, sd)
         moved = Map(shift + departure, stretch, matrix).apply(z, mean)
         return moved, self._local.features.far_outside(table)

@@ -39,13 +39,18 @@ def trust(t2: Array, n_rows: float) -> Array:
 
     This is the positive-part rule of James and Stein (1961), 1 - 1 / t2, with a margin
     so that noise usually gives exactly 0. A group of weak effects counts together, and
-    a strong one is not held back by the rest.
+    a strong one is not held back by the rest. ``t2`` is (n_views, n_members); the
+    views after the first count only where they are strong.
     """
-    alone = critical_t2(_MEMBER_LEVEL / len(t2), n_rows)
-    small_sample = critical_t2(_GROUP_LEVEL, n_rows) / chdtri(1, _GROUP_LEVEL)
-    together = small_sample * chdtri(len(t2), _GROUP_LEVEL) / len(t2)
+    # A false alarm costs in proportion to 1 / n_rows, so few rows need more proof.
+    caution = np.clip(n_rows / 100, 0.3, 1)
+    level = caution * _GROUP_LEVEL
+    alone = critical_t2(caution * _MEMBER_LEVEL / t2.size, n_rows)
+    strongest, t2 = t2.max(axis=0), t2[0]
+    small_sample = critical_t2(level, n_rows) / chdtri(1, level)
+    together = small_sample * chdtri(len(t2), level) / len(t2)
     pooled = np.minimum(t2, alone).mean()
-    return np.maximum(_share(t2, alone), _share(pooled, together))
+    return np.maximum(_share(strongest, alone), _share(pooled, together))
 
 
 def _share(t2: Array, threshold: float) -> Array:

@@ -32,7 +32,13 @@ class Support(NamedTuple):
     @property
     def limits(self) -> Array:
         """The bounds of the continuous values that whole numbers are rounded from."""
-        return np.where(self.whole[:, None], self._inner() + [-0.5, 0.5], self.bounds)
+        widened = np.add(self._inner(), [-0.5, 0.5])
+        return np.where(self.whole[:, None], widened, self.bounds)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the unconstrained scale is the natural one."""
+        return not (np.isfinite(self.bounds).any() or self.whole.any())
 
     def _inner(self) -> Array:
         return np.column_stack(
