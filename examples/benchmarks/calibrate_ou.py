@@ -67,7 +67,7 @@ def posteriors(task, settings, seed):
 
 
 def summaries(task, settings, n_replications):
-    """Return (n_replications, n_posteriors, n_params, 5): HEADS, then the exact mass."""
+    """Return (n_replications, n_posteriors, n_params, 5): HEADS and the exact mass."""
     truth, results = task.true_parameters[0], []
     for seed in range(n_replications):
         samples = posteriors(task, settings, seed)

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from skcalib import diagnostics
 from skcalib._core.energy import energy_scores, truth_scale
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
 from skcalib.calibration._final_fit import Outcome
 from skcalib.calibration._report import CalibrationReport
 from skcalib.calibration._rounds import Rounds
+from skcalib.diagnostics import diagnose
 from skcalib.diagnostics._members import MIN_SIMS, side_by_side
 from skcalib.diagnostics._regions import covered
 
@@ -87,11 +87,11 @@ def build_report(
 def _diagnose(rounds: Rounds, draws: Array, alpha: float, seed: int) -> Any:
     """Test the last round, the only one that no later proposal has learned from."""
     space, sims, rows = rounds.space, rounds.sims, rounds.last
-    if rounds.sizes[-1] < 2 * MIN_SIMS or not hasattr(diagnostics, "diagnose"):
+    if rounds.sizes[-1] < 2 * MIN_SIMS:
         return None
     # Given the data, a nuisance's narrow proposal would pass for a fault.
     whole_model = len(space.target) == space.free.sum()
-    return diagnostics.diagnose(
+    return diagnose(
         draws[rows][..., space.chosen],
         sims.theta[rows][:, space.chosen],
         data=sims.data[rows]

@@ -243,9 +243,9 @@ def _fit_posterior(space: Space, draws: Array) -> tuple[Array, Normal]:
     stuck = space.free & ~space.whole & (np.ptp(z, axis=0) == 0)
     if stuck.any():
         raise ValueError(
-            f"Every draw of {space.names[np.argmax(stuck)]} at the observed data is the "
-            "same, so there is no spread to inflate. Check that the sampler moves, or "
-            'pass a distribution or "prior" as the proposal.'
+            f"The draws of {space.names[np.argmax(stuck)]} at the observed data are "
+            "all equal, so there is nothing to inflate. Check that the sampler moves, "
+            'or pass a distribution or "prior" as the proposal.'
         )
     return z[:, space.free], Normal.fit(z[:, space.free], space.whole[space.free])
 

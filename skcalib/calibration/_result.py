@@ -80,7 +80,7 @@ class CalibrationResult:
         ----------
         reference : array-like of shape (n_draws, n_params), default=None
             Draws from the exact posterior, to compare with.
-        truth : array-like of shape (n_params,), default=None
+        truth : array-like of shape (n_params,) or dict, default=None
             The true parameters, to mark.
         ax : array-like of Axes, default=None
             One for each corrected parameter; by default, a new figure.
@@ -95,7 +95,11 @@ class CalibrationResult:
         if reference is not None:
             samples["reference"] = as_posterior(reference, names)
         if truth is not None:
-            truth = as_posterior(np.reshape(truth, (1, -1)), names)[0, chosen]
+            if hasattr(truth, "keys"):
+                truth = {name: [value] for name, value in truth.items()}
+            else:
+                truth = np.reshape(truth, (1, -1))
+            truth = as_posterior(truth, names)[0, chosen]
         samples = {label: draws[:, chosen] for label, draws in samples.items()}
         names = [names[j] for j in chosen]
         return PosteriorDisplay(samples, names=names, truth=truth).plot(ax=ax)

@@ -39,7 +39,7 @@ def fit_trend(offsets: Array, errors: Array, weight: Array) -> Trend:
 
 
 def widening(draws: Array, residuals: Array) -> Array:
-    """Return a matrix that gives centred draws about the covariance of ``residuals``."""
+    """Return a matrix that gives centred draws about the residuals' covariance."""
     n_sims, n_draws, n_params = draws.shape
     mean, sd = moments(draws)
     standard = _ratio(draws - mean[:, None], sd[:, None]).reshape(-1, n_params)
