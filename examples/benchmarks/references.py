@@ -50,6 +50,7 @@ def calibration(task, n_simulations):
         task.simulator,
         n_simulations=n_simulations,
         vectorized=True,
+        progress=False,
         random_state=0,
     )
     draws, seconds = timed_references(task, sims.data, 499)

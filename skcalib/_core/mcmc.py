@@ -1,13 +1,10 @@
-"""Metropolis sampling of many posteriors at once, and checks of its convergence."""
+"""Metropolis sampling of many posteriors at once."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
-from scipy.stats import rankdata
 
-from skcalib._core.autocorrelation import autocovariance, integrated_time
 from skcalib._core.typing import Array
 
 _DF = 5  # Of the Student-t proposal, whose tails must cover the target's.
@@ -50,7 +47,7 @@ def metropolis(
     covariance (Haario, Saksman and Tamminen, 2001, An adaptive Metropolis algorithm).
     Steps mix a random walk with independent Student-t proposals, which give nearly
     independent draws of a posterior that is close to Gaussian, so work on an
-    unconstrained scale. Check the result with `rhat` and `effective_size`.
+    unconstrained scale.
     """
     state = np.array(start, dtype=float)
     n_sets, n_chains, n_params = state.shape
@@ -157,58 +154,3 @@ def _learn(states: Array, values: Array, root: Array, log_step: Array) -> _Propo
     covariance += walk @ walk.mT * n_params / (length * kept.sum(axis=1))[:, None, None]
     root = np.linalg.cholesky(covariance * (1 + 1e-12 * np.eye(n_params)))
     return _Proposal(mean, root, np.linalg.inv(root), np.full((n_sets, 1), 0.5))
-
-
-def rhat(draws: Array) -> Array:
-    """Return R-hat (..., n_params) of draws (..., n_chains, n_steps, n_params).
-
-    This is the larger of the split, rank-normalised values for location and for scale
-    (Vehtari et al., 2021, Rank-normalization, folding, and localization). Chains that
-    never moved give infinity.
-    """
-    halves = _split(draws)
-    folded = np.abs(halves - np.median(halves, axis=(-2, -1), keepdims=True))
-    ratios = []
-    for values in (halves, folded):
-        within, total = _variances(_normal_scores(values))
-        moved = within > 1e-20
-        ratios.append(np.where(moved, total / np.where(moved, within, 1), np.inf))
-    return np.sqrt(np.maximum(*ratios))
-
-
-def effective_size(draws: Array) -> Array:
-    """Return the bulk effective sample size of all chains, with shapes as in `rhat`.
-
-    It is at most the number of draws, and about 1 for each chain that never moved.
-    """
-    scores = _normal_scores(_split(draws))
-    within, total = _variances(scores)
-    lagged = autocovariance(scores).mean(axis=-2)
-    correlation = (
-        1 - (within[..., None] - lagged) / np.maximum(total, 1e-300)[..., None]
-    )
-    correlation[..., 0] = 1
-    n_draws = scores.shape[-2] * scores.shape[-1]
-    return n_draws / np.maximum(integrated_time(correlation), 1)
-
-
-def _split(draws: Array) -> Array:
-    """Return the halves of each chain as (..., n_params, 2 n_chains, n_steps // 2)."""
-    chains = np.moveaxis(draws, -1, -3)
-    half = chains.shape[-1] // 2
-    if half < 2:
-        raise ValueError(f"Chains need at least 4 steps; got {chains.shape[-1]}.")
-    return np.concatenate([chains[..., :half], chains[..., -half:]], axis=-2)
-
-
-def _normal_scores(chains: Array) -> Array:
-    ranks = rankdata(chains.reshape(*chains.shape[:-2], -1), axis=-1)
-    return ndtri((ranks - 3 / 8) / (ranks.shape[-1] + 1 / 4)).reshape(chains.shape)
-
-
-def _variances(chains: Array) -> tuple[Array, Array]:
-    """Return the variance within chains, and an estimate of the target's variance."""
-    n_steps = chains.shape[-1]
-    within = chains.var(axis=-1, ddof=1).mean(axis=-1)
-    between = chains.mean(axis=-1).var(axis=-1, ddof=1)
-    return within, within * (n_steps - 1) / n_steps + between

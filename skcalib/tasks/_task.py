@@ -235,7 +235,7 @@ class Task:
 
         Unless the task has a sampler of its own, tempering finds the posterior and
         rejection sampling draws from it, for up to 50 continuous parameters. No search
-        is sure to find an isolated mode that fills under 1e-5 of the prior.
+        is sure to find an isolated mode that fills a tiny share of the prior.
 
         Parameters
         ----------

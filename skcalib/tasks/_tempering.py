@@ -54,8 +54,8 @@ class Target:
         if undefined.mean() > max_nan:
             row = np.argmax(undefined)
             raise ValueError(
-                f"log_likelihood is {terms[1, row]} at theta = {theta[row]}. It must be "
-                "a number throughout the prior's support, or -inf where x is "
+                f"log_likelihood is {terms[1, row]} at theta = {theta[row]}. It must "
+                "be a number throughout the prior's support, or -inf where x is "
                 "impossible; check x for NaN too."
             )
         terms[:, undefined] = -np.inf

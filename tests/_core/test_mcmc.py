@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from scipy import signal, stats
+from scipy import stats
 
-from skcalib._core.mcmc import effective_size, metropolis, rhat
+from skcalib._core.mcmc import metropolis
 
 
 def test_each_data_set_gets_its_own_posterior_whatever_the_units():
@@ -18,8 +18,8 @@ def test_each_data_set_gets_its_own_posterior_whatever_the_units():
     start = rng.normal(size=(3, 16, 3))
     chains = metropolis(log_density, start, n_warmup=800, n_steps=500, rng=rng)
 
-    assert rhat(chains.draws).max() < 1.03
-    assert effective_size(chains.draws).min() > 1500
+    # Each chain's mean is as good as that of some hundred independent draws.
+    assert np.std((chains.draws.mean(axis=2) - mean) / sd) < 0.12
     for draws in (chains.draws.reshape(3, -1, 3) - mean) / sd:
         np.testing.assert_allclose(draws.mean(axis=0), 0, atol=0.1)
         np.testing.assert_allclose(np.cov(draws.T), 0.1 * np.eye(3) + 0.9, atol=0.13)
@@ -50,39 +50,3 @@ def test_a_data_set_without_support_raises():
     rng = np.random.default_rng(0)
     with pytest.raises(RuntimeError, match="data set 1"):
         metropolis(log_density, np.zeros((2, 4, 1)), n_warmup=50, n_steps=5, rng=rng)
-
-
-def autoregressive(coefficient, shape):
-    noise = np.random.default_rng(0).normal(size=shape)
-    return signal.lfilter([1], [1, -coefficient], noise, axis=-2)
-
-
-@pytest.mark.parametrize("coefficient", [0, 0.5, 0.9])
-def test_effective_size_of_an_autoregression(coefficient):
-    size = effective_size(autoregressive(coefficient, (2, 8, 4000, 1)))
-    expected = 32_000 * (1 - coefficient) / (1 + coefficient)
-    np.testing.assert_allclose(size, np.full((2, 1), expected), rtol=0.25)
-
-
-def test_rhat_sees_location_scale_and_frozen_chains():
-    draws = autoregressive(0, (4, 1000, 4))
-    draws[0, :, 1] += 2
-    draws[0, :, 2] *= 5
-    draws[:, :, 3] = 1
-
-    values = rhat(draws)
-
-    assert values[0] < 1.01
-    assert np.all(values[1:] > 1.1)
-    assert effective_size(draws)[3] < 10
-
-
-@pytest.mark.peers
-def test_diagnostics_agree_with_arviz():
-    import arviz
-
-    draws = autoregressive(0.8, (4, 1000, 1)) + np.arange(4)[:, None, None] / 10
-    np.testing.assert_allclose(rhat(draws), arviz.rhat(draws[..., 0]), rtol=1e-6)
-    np.testing.assert_allclose(
-        effective_size(draws), arviz.ess(draws[..., 0]), rtol=0.03
-    )
