@@ -62,7 +62,9 @@ def _propensities(counts: Array, rates: Array) -> Array:
     """Return (12, n) from counts (11, n) and the rates of release (4, n)."""
     binding = _BINDING * counts[_SUBSTRATE] * counts[_ENZYME]
     bound = counts[_COMPLEX]
-    return np.concatenate([binding, _UNBINDING * bound, rates * bound])
+    return np.concatenate(
+        [binding, _UNBINDING * bound, rates * bound], dtype=counts.dtype
+    )
 
 
 def gillespie(theta: Array, rng: np.random.Generator) -> Array:
@@ -95,27 +97,30 @@ def filter_log_likelihood(noisy: bool, theta: Array, data: Array) -> Array:
 
     It takes Euler steps of length 1, leaves out a constant, and is NaN where a
     predicted variance is negative. Points lie along the last axis of every array, so
-    that each step is a few large matrix products.
+    that each step is a few large matrix products, in the precision of ``theta``.
     """
     n, rates = len(theta), theta.T.copy()
-    net_change = np.hstack([_BIND, _RELEASE])
-    diffusion = (_CHANGE[:, None] * _CHANGE).reshape(-1, _CHANGE.shape[1])
-    mean = np.tile(_START[:, None] + 0.001, n)
-    cov = np.tile(np.diag(np.sqrt(np.maximum(_START, 1)) / 2)[..., None], n)
-    flux = np.empty((8, *mean.shape))  # Each net flux's gradient, times the covariance.
+    change, start, binding, unbinding = (
+        values.astype(theta.dtype) for values in (_CHANGE, _START, _BINDING, _UNBINDING)
+    )
+    net_change = np.delete(change, slice(4, 8), axis=1)
+    diffusion = (change[:, None] * change).reshape(-1, change.shape[1])
+    mean = np.tile(start[:, None] + 0.001, n)
+    cov = np.tile(np.diag(np.sqrt(np.maximum(start, 1)) / 2)[..., None], n)
+    flux = np.empty_like(cov[:8])  # Each net flux's gradient, times the covariance.
     total = np.zeros(n)
-    for time, seen in enumerate(data.transpose(1, 2, 0)):
+    for time, seen in enumerate(data.transpose(1, 2, 0).astype(theta.dtype)):
         for _ in range(0 if noisy and time == 0 else _INTERVAL):
             propensity, bound = _propensities(mean, rates), cov[_COMPLEX]
-            flux[:4] = (_BINDING * mean[_ENZYME])[:, None] * cov[_SUBSTRATE]
-            flux[:4] += (_BINDING * mean[_SUBSTRATE])[:, None] * cov[_ENZYME]
-            flux[:4] -= _UNBINDING[:, None] * bound
+            flux[:4] = (binding * mean[_ENZYME])[:, None] * cov[_SUBSTRATE]
+            flux[:4] += (binding * mean[_SUBSTRATE])[:, None] * cov[_ENZYME]
+            flux[:4] -= unbinding[:, None] * bound
             flux[4:] = rates[:, None] * bound
             drift = (net_change @ flux.reshape(8, -1)).reshape(cov.shape)
             cov += drift
             cov += drift.swapaxes(0, 1)
             cov += (diffusion @ np.abs(propensity)).reshape(cov.shape)
-            mean += _CHANGE @ propensity
+            mean += change @ propensity
         # The two noises are independent, so the species can update in turn.
         for j, value in zip(_SEEN, seen, strict=True):
             sd = np.sqrt(cov[j, j] + (1.0 if noisy else 0.01**2))
@@ -130,11 +135,12 @@ def _filter_draws(
     noisy: bool, data: Array, n_draws: int, rng: np.random.Generator
 ) -> Array:
     def log_density(z: Array) -> Array:
-        theta = expit(z).reshape(-1, 4)
+        # Single precision is faster, and moves the log likelihood by under 0.01.
+        theta = expit(z).reshape(-1, 4).astype(np.float32)
         owner = np.arange(len(theta)) // z.shape[1]
         values = [
             filter_log_likelihood(noisy, theta[rows], data[owner[rows]])
-            for rows in row_blocks(len(theta), 1, max_size=256)
+            for rows in row_blocks(len(theta), 1, max_size=512)
         ]
         return np.concatenate(values).reshape(z.shape[:2]) + log_jacobian(z, _BOUNDS)
 

@@ -240,3 +240,10 @@ def test_a_filter_that_never_works_is_an_error():
             n_draws=5,
             thin=1,
         )
+
+
+def test_single_precision_does_not_change_the_mapk_filter():
+    data = _mapk.mapk().observations
+    k = np.random.default_rng(0).uniform(0.9, 1.1, (10, 4)) * [0.18, 0.3, 0.2, 0.3]
+    single = _mapk.filter_log_likelihood(False, k.astype(np.float32), data)
+    assert_allclose(single, _mapk.filter_log_likelihood(False, k, data), atol=0.01)
