@@ -167,11 +167,11 @@ class BaseCalibrator(Calibrator):
 
     def _score(self, X: Any, y: Any, sample_weight: Any, **metadata: Any) -> float:
         check_is_fitted(self)
+        if self._flat and np.ndim(X) == 2:
+            self._check_shape(np.shape(X))
         draws, theta = check_draws(X, y, min_draws=2)
         if self.parameter_names is None and self._is_labelled(y):
             theta = theta[:, match_columns(y, self.parameter_names_, "y")]
-        if self._flat and np.ndim(X) == 2:
-            self._check_shape(draws.shape[:2])
         weight = check_sample_weight(sample_weight, len(draws))
         return standard_score(self.transform(draws, **metadata), theta, weight)
 

@@ -40,7 +40,7 @@ def safe_fraction(sample: Sample, path: Iterable[Array], *, warn: bool = True) -
         is_large and (means[-1] < means[0] or not is_sure)
     ):
         return 1.0
-    if is_large and warn:
+    if warn and is_sure and fitted[-1] < 0.99 * fitted[0] and means[-1] > means[0]:
         warnings.warn(
             "The full correction helps on the unconstrained scale but does harm on the "
             f"natural one, so {FRACTIONS[best]:.0%} of it was kept and a fault "

@@ -81,7 +81,7 @@ def take_sample(
         for rows, stream in zip(blocks, rng.spawn(len(blocks)), strict=True)
     )
     draws, mean, sd = (np.concatenate(part) for part in zip(*parts, strict=True))
-    theta = support.unconstrain(training.theta)[:, ~support.known]
+    theta = support.unconstrain(support.dither(training.theta, rng))[:, ~support.known]
     location = training.weight @ theta
     draws -= location
     sample = Sample(
@@ -128,7 +128,7 @@ def _summarise(
     apart: bool,
     rng: np.random.Generator,
 ) -> tuple[Array, Array, Array]:
-    z = support.unconstrain(training.draws[training.kept[rows]])
+    z = support.unconstrain(support.dither(training.draws[training.kept[rows]], rng))
     z = z[..., ~support.known] if support.known.any() else z
     n_rows, n_draws, n_params = z.shape
     # Evenly spaced from a random start: fair to chains and to sorted draws alike.

@@ -248,7 +248,11 @@ class ScoringRuleCalibrator(BaseCalibrator):
         far = np.zeros(len(draws), dtype=bool)
 
         def correct(rows: slice) -> Array:
-            z = self._support.unconstrain(draws[rows])
+            # Every row gets the same noise, so that its result is its own affair.
+            z = self._support.dither(
+                draws[rows], make_rng(0, "dither"), draws.shape[1:]
+            )
+            z = self._support.unconstrain(z)
             given = None if data is None else data[rows]
             z[..., active], far[rows] = self._move(z[..., active], given)
             return self._support.constrain(z, draws[rows])

@@ -45,6 +45,18 @@ class Support(NamedTuple):
             [np.ceil(self.bounds[:, 0]), np.floor(self.bounds[:, 1])]
         )
 
+    def dither(
+        self, values: Array, rng: np.random.Generator, shape: Any = None
+    ) -> Array:
+        """Spread whole numbers over the values that round to them.
+
+        A map of the numbers themselves would skip some, and could not move by less
+        than 1. Noise of a smaller ``shape`` is shared along the leading axes.
+        """
+        if not self.whole.any():
+            return values
+        return values + self.whole * rng.uniform(-0.499, 0.499, shape or values.shape)
+
     def unconstrain(self, values: Array) -> Array:
         """Return finite float64 values on the unconstrained scale."""
         z = to_unconstrained(values, self.limits)
