@@ -111,7 +111,8 @@ def _start(
     target: Target, n_particles: int, rng: np.random.Generator
 ) -> tuple[Array, Array, float]:
     """Return prior draws under which the data are possible, and their log share."""
-    points, values, n_found = [], [], 0
+    points: list[Array] = []
+    values, n_found = [], 0
     while n_found < n_particles / 2 and len(points) < _MAX_PRIOR_BATCHES:
         z = to_unconstrained(target.prior.sample(n_particles, rng), target.bounds)
         terms = target.terms(z, max_nan=0)
@@ -138,7 +139,7 @@ def _next_step(log_likelihood: Array, most: float) -> float:
     # On a log scale, since a narrow likelihood needs first steps like 1e-15.
     if surplus(np.log(most)) >= 0:
         return most
-    return np.exp(brentq(surplus, -740, np.log(most), xtol=0.02))
+    return float(np.exp(brentq(surplus, -740, np.log(most), xtol=0.02)))
 
 
 def _move(
@@ -156,7 +157,7 @@ def _move(
         jump = rng.random(n) < jump_share
         length = np.exp(rng.uniform(-2, 1, n)) / np.sqrt(n_params)
         candidate = z + length[:, None] * mixture.noise(n, rng)[1]
-        candidate[jump] = mixture.sample(jump.sum(), rng)
+        candidate[jump] = mixture.sample(int(np.sum(jump)), rng)
         new_terms = target.terms(candidate)
         log_ratio = np.array([1, power]) @ (new_terms - terms)
         log_ratio[jump] += mixture.log_prob(z[jump]) - mixture.log_prob(candidate[jump])
