@@ -77,13 +77,14 @@ class FinalFit:
             return
         pool = self.space.pool[:, self.space.chosen]
         members = pool[: 20 * 21].reshape(20, 21, -1)
+        data = None if numbers is None else np.stack([np.atleast_1d(numbers)] * 20)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             clone(self.calibrator).fit(
                 members[:, 1:],
                 members[:, 0],
                 sample_weight=np.ones(20),
-                **data_for(self.calibrator, members[:, 1]),
+                **data_for(self.calibrator, data),
             )
 
     def run(self, rounds: Rounds, observed: Any, seed: int) -> Outcome:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from skcalib.interop._draws import read_fits
 from skcalib.interop._samplers import as_posterior, layout_of
 
 _MIN_ROWS = 9
+_MAX_FEATURES = 5000  # Larger data sets are thinned evenly.
 _FAR = 4.0  # Robust standard deviations of the outlier score.
 
 
@@ -104,8 +106,11 @@ def find_extrapolation(rounds: Rounds, observed: Any, seed: int) -> str | None:
     # The values of a dict need not come in the simulator's order.
     if row is None or (isinstance(observed, Mapping) and len(observed) > 1):
         return None
-    if found := _outlying(sims.data.reshape(len(sims), -1), row.ravel(), seed):
-        where = f" ({', '.join(found.features[:3])})" * bool(found.features)
+    step = ceil(row.size / _MAX_FEATURES)
+    data = sims.data.reshape(len(sims), -1)
+    if found := _outlying(data[:, ::step], row.ravel()[::step], seed):
+        named = found.features[:3] if step == row.ndim == 1 else []
+        where = f" ({', '.join(named)})" * bool(named)
         return f"in the data themselves{where}. Check that the simulator can give them"
     return None
 

@@ -141,10 +141,16 @@ class CalibrationReport:
                 f"After it, none (approximate p = {after.pvalue:.3g}), which does not "
                 "rule out a fault too small for these simulations to show."
             )
-        return text + (
+        text += (
             f"A FAULT REMAINS after it: {_list_faults(after)} (approximate p = "
             f"{after.pvalue:.3g}); print diagnosis_after for advice."
         )
+        if any(finding.kind == "data_dependent" for finding in after.findings):
+            text += (
+                " The error changes across the simulated data sets, so one shared map "
+                'suits only some of them; family="conditional" can follow it.'
+            )
+        return text
 
     def _table(self) -> list[str]:
         shown = [int(np.argmin(np.abs(self.levels - level))) for level in (0.5, 0.9)]
@@ -203,6 +209,6 @@ def _list_faults(diagnosis: Any) -> str:
     faults = [
         finding.kind.replace("_", " ")
         + f" ({', '.join(map(str, finding.parameters))})" * bool(finding.parameters)
-        for finding in diagnosis.findings
+        for finding in diagnosis.findings[:3]
     ]
     return "; ".join(faults) or "a fault"

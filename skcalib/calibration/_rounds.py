@@ -33,10 +33,8 @@ def round_sizes(n_simulations: int, n_rounds: int, n_params: int) -> list[int]:
     """
     name = f"n_simulations, with {n_rounds} round(s),"
     n_simulations = check_count(n_simulations, name, minimum=_MIN_ROUND * n_rounds)
-    early = [min(max(_EARLY_ROUND, 3 * n_params), n_simulations // n_rounds)] * (
-        n_rounds - 1
-    )
-    return [*early, n_simulations - sum(early)]
+    early = min(max(_EARLY_ROUND, 3 * n_params), n_simulations // n_rounds)
+    return [early] * (n_rounds - 1) + [n_simulations - early * (n_rounds - 1)]
 
 
 @dataclass
@@ -176,8 +174,8 @@ def run_rounds(
             )
         )
         n_outside += space.confine(tables[-1].draws)
-        sims = Simulations.concatenate(tables)
         _check_enough(tables[-1], number)
+        sims = Simulations.concatenate(tables)
         rounds = Rounds(space, observed_draws, proposals, list(map(len, tables)), sims)
         if number == len(sizes):
             break

@@ -275,3 +275,18 @@ def test_an_ordinary_run_gives_no_warning():
         for seed in range(5):
             replicates(np.random.default_rng(seed).normal(size=8))
             PAIR.calibrate(random_state=seed)
+
+
+@pytest.mark.peers
+def test_a_torch_prior_and_tensors():
+    import torch
+
+    box = torch.distributions.Uniform(torch.full((2,), -40.1), torch.full((2,), 40.1))
+    result = PAIR.calibrate(
+        torch.ones(2),
+        prior=torch.distributions.Independent(box, 1),
+        simulator=lambda theta, rng: torch.tensor(rng.normal(theta)).float(),
+        sampler=lambda x, rng: torch.tensor(PAIR.sampler(x.numpy(), rng)).float(),
+    )
+    assert_allclose(PAIR.errors(result)[0], 0, atol=0.6)
+    assert result.report.helped
