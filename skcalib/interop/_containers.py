@@ -24,7 +24,8 @@ _COUNTERS = ("chain", "chain__", ".chain", "draw", "draw__", ".draw", ".iteratio
 
 def is_from(value: Any, *libraries: str) -> bool:
     """Tell whether a value's class, or a base of it, is from one of the libraries."""
-    return not _libraries(type(value)).isdisjoint(libraries)
+    kind: Any = type(value)
+    return not _libraries(kind).isdisjoint(libraries)
 
 
 @lru_cache(maxsize=64)

@@ -20,7 +20,7 @@ class Unit(NamedTuple):
     """Consecutive simulations that share a call: one, unless it is vectorized."""
 
     seeds: list[int]  # One for each simulation; the call gets the first.
-    theta: Array  # (n_sims, n_params)
+    theta: Any  # (n_sims, n_params); a single row as lists, which pickle faster.
     data: list[Array] | None  # From an earlier stage, for a sampler on its own.
 
 
@@ -66,7 +66,7 @@ class Stage:
             # write to their input or return the same buffer every time.
             if self.simulator is not None:
                 theta = unit.theta if self.vectorized else unit.theta[0]
-                data = self.simulator(theta.copy(), rng)
+                data = self.simulator(np.array(theta), rng)
                 reading = True
                 outputs.append(self._read_data(data, n_sims))
                 if not np.isfinite(outputs[0]).all():

@@ -6,10 +6,10 @@ from time import perf_counter
 from typing import Any
 
 from joblib import effective_n_jobs
+from joblib.externals.loky.process_executor import TerminatedWorkerError
 from sklearn.utils.parallel import Parallel, delayed
 
 _CHUNK_SECONDS = 0.1
-_CRASHES = ("TerminatedWorkerError", "KilledWorker")  # Of loky, and of dask.
 
 
 def map_unordered(
@@ -24,8 +24,8 @@ def map_unordered(
 
     With ``chunked``, quick calls travel together, which saves the cost of a task for
     each but lets one slow call hold back the finished results of its chunk. If given,
-    ``on_crash(item)`` stands in for a call that kills its worker even when run alone.
-    Close the generator (``contextlib.closing``) to stop the workers early.
+    ``on_crash(item)`` stands in for a call that kills a local worker even when run
+    alone. Close the generator (``contextlib.closing``) to stop the workers early.
     """
     if effective_n_jobs(n_jobs) == 1 or not items:
         yield from enumerate(map(function, items))
@@ -36,8 +36,8 @@ def map_unordered(
         waiting, running = group[::-1], set[int]()
         try:
             yield from _dispatch(function, items, waiting, running, n_jobs, chunked)
-        except Exception as error:
-            if on_crash is None or type(error).__name__ not in _CRASHES:
+        except TerminatedWorkerError:
+            if on_crash is None:
                 raise
             if len(group) == 1:
                 yield group[0], on_crash(items[group[0]])

@@ -88,9 +88,7 @@ class Run:
         return [
             Unit(
                 [seeds[i] for i in rows],
-                self.theta[rows[0] : rows[0] + 1]
-                if len(rows) == 1
-                else self.theta[rows],
+                [self.theta[rows[0]].tolist()] if len(rows) == 1 else self.theta[rows],
                 None if data is None else [data[i] for i in rows],
             )
             for rows in batches

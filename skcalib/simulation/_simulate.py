@@ -74,7 +74,7 @@ def simulate(
         The most rows in a vectorized call. The result depends on it, and a
         checkpoint keeps whole batches.
     on_error : {"raise", "record"}, default="raise"
-        What to do when a call raises, returns NaN or kills its worker process: raise
+        What to do when a call raises, returns NaN or kills a local worker: raise
         a ``SimulationError`` with its theta and seed, or drop the simulation, list it
         in ``failures`` and go on.
     checkpoint : str or path-like, default=None
