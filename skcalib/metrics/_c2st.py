@@ -163,6 +163,10 @@ def c2st_test(
         (table.thinned & (table.fold < k), table.thinned & (table.fold == k))
         for k in range(1, N_FOLDS)
     ]
+    if not isinstance(classifier, str):
+        # An early stage may have very few rows, which many classifiers refuse.
+        for train, _ in splits:
+            train &= np.bincount(table.label[train], minlength=2).min() >= 3
     scores = _fit_splits(table, splits, classifier, n_jobs, rng)
     stages = [
         (np.flatnonzero(test), s) for (_, test), s in zip(splits, scores, strict=True)

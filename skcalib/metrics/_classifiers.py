@@ -12,8 +12,6 @@ from skcalib._core.models import class_scores, seeded_clone
 from skcalib._core.typing import Array
 from skcalib.metrics._stack import balanced_rows, stack_logits
 
-_MIN_CLASS_SIZE = 3
-
 
 def held_out_scores(
     classifier: Any,
@@ -32,8 +30,6 @@ def held_out_scores(
         return np.zeros(len(test))
     if isinstance(classifier, str) and classifier == "auto":
         return stack_logits(train, label, held, test, rng)
-    if np.bincount(label).min() < _MIN_CLASS_SIZE:  # Many classifiers would raise.
-        return np.zeros(len(test))
     if isinstance(classifier, str):
         classifier = _sbibm_network(train.shape[1])
     model = make_pipeline(StandardScaler(), seeded_clone(classifier, rng))

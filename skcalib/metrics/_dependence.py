@@ -39,24 +39,26 @@ def find_dependence(first: Array, second: Array, groups: Any) -> Dependence:
         group = _given_groups(groups, len(first), len(second))
         return Dependence(group, time, memory, thinned)
     check_option(groups, "groups", ["auto"])
+    group = _copy_groups(first, second)
     for sample, start in ((first, 0), (second, len(first))):
         order, tau = _as_chain(sample)
+        rows, size = start + order, len(sample)
+        worth = min(size / tau, len(np.unique(group[rows])))
+        if size >= 2 * MIN_UNITS and worth <= MIN_UNITS and np.ptp(group[rows]):
+            warnings.warn(
+                f"The {size} rows of the {'second' if start else 'first'} sample are "
+                f"so autocorrelated or repeated that they are worth about {worth:.0f} "
+                "independent draws, so the comparison says little. Sample for longer, "
+                "or shuffle the rows if they are independent and only sorted.",
+                stacklevel=2,
+            )
         if tau == 1:
             continue
-        rows, size = start + order, len(sample)
         time[rows], memory[rows] = (np.arange(size) + 0.5) / size, tau / size
         # One autocorrelation time leaves a correlation of 0.14, and two leave 0.02.
         step = min(ceil(2 * tau), size // 2)
         thinned[rows] = np.arange(size) % step == step // 2
-        if size < MIN_UNITS * tau:
-            warnings.warn(
-                f"The {size} rows of the {'second' if start else 'first'} sample are "
-                f"so autocorrelated that they are worth about {size / tau:.0f} "
-                "independent draws, so the comparison says little. Run the chain for "
-                "longer, or shuffle the rows if they are independent and only sorted.",
-                stacklevel=2,
-            )
-    return Dependence(_copy_groups(first, second), time, memory, thinned)
+    return Dependence(group, time, memory, thinned)
 
 
 def check_n_groups(group: Array, label: Array, minimum: int) -> None:
@@ -155,16 +157,21 @@ def _as_chain(sample: Array) -> tuple[Array, float]:
     # A flattened ensemble sampler takes one step of every walker in turn.
     lags = correlation[:, 1 : min(_MAX_WALKERS, size // 2) + 1].mean(axis=0)
     n_walkers = 1 + int(np.argmax(lags > 0.7 * lags.max()))
-    if n_walkers > 1 and lags[n_walkers - 1] > 5 * noise * np.sqrt(2 / len(series)):
+    # Its peak stands out of the lags before it, unlike those of rows that drift.
+    peak = lags[n_walkers - 1] - max(lags[: max(n_walkers - 1, 1)].mean(), 0)
+    if n_walkers > 1 and peak > 5 * noise * np.sqrt(2 / len(series)):
         order = np.argsort(order % n_walkers, kind="stable")
         correlation = _autocorrelation(series[:, order])
-    near, far = correlation[:, 1], correlation[:, max(8, size // 25)]
+    lag = max(8, size // 25)
+    near, far = correlation[:, 1], correlation[:, 3 * lag // 4 : lag + 1].mean(axis=1)
     # Rows arranged by mode or by distance drift slowly, yet neighbours are no closer
     # than rows a few steps apart, as they are in a chain.
-    arranged = (far > 0.7 * near - noise) & (1 - near > 0.7 * (1 - correlation[:, 4]))
-    arranged &= far > 2 * noise
+    arranged = far > np.maximum(0.6 * near - 3 * noise, 2 * noise)
+    arranged &= 1 - near > 0.7 * (1 - correlation[:, 4])
     dependent = (near > 3 * noise) & ~arranged
     jointly = near[~arranged].sum() > 2.5 * noise * np.sqrt(np.sum(~arranged))
+    if arranged.any():  # A drifting spread makes the other series noisier.
+        jointly, noise = False, 1.5 * noise
     if not (jointly or np.any(near[dependent] > 3.5 * noise)):
         return order, 1.0
     chosen = dependent if dependent.any() else ~arranged

@@ -10,6 +10,7 @@ from skcalib._core.typing import Array
 from skcalib.metrics._dependence import find_dependence, label_ids, value_ids
 
 N_FOLDS = 5
+_STRETCH = 10  # Autocorrelation times.
 _MAX_CANDIDATES = 8
 _MIN_CONTEXT = 4
 _TARGET_ROWS = 8000
@@ -18,9 +19,10 @@ _TARGET_ROWS = 8000
 class Table(NamedTuple):
     """Labelled rows, each with a ``position`` in [0, 1) that decides its fold.
 
-    Rows of one ``group`` share a position. Rows closer than ``gap`` to a fold do not
-    train for it. Only ``thinned`` rows enter a p-value. ``n_members`` is 0 for two
-    samples; for simulations, each has that many consecutive rows, the truth first.
+    Rows of one ``group`` share a position. Positions wrap around, and rows closer than
+    ``gap`` to a fold do not train for it. Only ``thinned`` rows enter a p-value.
+    ``n_members`` is 0 for two samples; for simulations, each has that many consecutive
+    rows, the truth first.
     """
 
     features: Array
@@ -39,9 +41,8 @@ class Table(NamedTuple):
 
     def training_rows(self, fold: int) -> Array:
         """Mark the rows from which a fold's classifier may learn."""
-        before = self.position < fold / N_FOLDS - self.gap
-        after = self.position >= (fold + 1) / N_FOLDS + self.gap
-        return (before | after) & (self.fold != fold)
+        from_middle = np.abs((self.position - (fold + 0.5) / N_FOLDS + 0.5) % 1 - 0.5)
+        return (from_middle >= 0.5 / N_FOLDS + self.gap - 1e-12) & (self.fold != fold)
 
 
 def two_sample_table(
@@ -56,6 +57,9 @@ def two_sample_table(
     kind = np.sign(np.bincount(group, label)) + 2 * np.sign(np.bincount(group, ~label))
     for members in (np.flatnonzero(kind == value) for value in (1, 2, 3)):
         position[members] = _spread(size[members], rng)
+    # Each fold takes several stretches of a long chain, in case its rows also drift.
+    n_cycles = np.maximum(np.floor(1 / (N_FOLDS * _STRETCH * memory)), 1)
+    time, memory = time * n_cycles % 1, memory * n_cycles
     chained = np.flatnonzero(~np.isnan(time))
     in_chains, first = np.unique(group[chained], return_index=True)
     position[in_chains] = time[chained[first]]

@@ -27,6 +27,8 @@ def check_samples(
     if first.shape[1] != second.shape[1]:
         wide = any(len(sample) < sample.shape[1] for sample in (first, second))
         hint = " If parameters come first, transpose that sample." * wide
+        if second.shape == (len(first), 1):
+            hint += " Draws of simulations need three axes; pass draws[..., None]."
         raise ValueError(
             f"{names[0]} and {names[1]} must both be (n_draws, n_params), with the "
             f"same n_params; got shapes {first.shape} and {second.shape}.{hint}"

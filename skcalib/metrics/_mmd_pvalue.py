@@ -149,7 +149,7 @@ def _wild_weights(
         part -= part.mean(axis=1, keepdims=True)
         # Centring takes one group's worth of variance away.
         share = np.bincount(unit[side]) / len(unit[side])
-        part /= np.sqrt(max(1 - share @ share, 0.5))
+        part /= np.sqrt(np.maximum(1 - share @ share, 0.5))
     return weights
 
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy.signal import lfilter
-from scipy.stats import binom
 
 
 def normal(rng, n, n_params=2):
@@ -40,11 +39,3 @@ ONE_LAW = {
     "walkers": lambda rng: (chain(rng, 100, 0.9, 20).reshape(-1, 2), normal(rng, 200)),
     "discrete": lambda rng: tuple(rng.poisson(3, size=(2, 150, 2))),
 }
-
-
-def assert_false_alarms_at_level(pvalues, *, exact=False):
-    """Bound the rejections at two levels; a valid test fails 1 run in 2,000."""
-    for alpha in (0.05, 0.25):
-        count = np.sum(np.asarray(pvalues) <= alpha)
-        low, high = binom.interval(1 - 2.5e-4, len(pvalues), alpha)
-        assert low * exact <= count <= high

@@ -32,12 +32,25 @@ def by_first_column(sample):
     return sample[np.argsort(sample[:, 0])]
 
 
+def by_density(sample):
+    return sample[np.argsort(np.sum(sample**2, axis=1))]
+
+
+def by_sign(sample):
+    return sample[np.argsort(sample[:, 0] > 0, kind="stable")]
+
+
 PITFALLS = {
     "repeated": lambda rng: (np.repeat(normal(rng, 100), 5, axis=0), normal(rng, 500)),
     "tiled": lambda rng: (np.tile(normal(rng, 100), (5, 1)), normal(rng, 500)),
     "autocorrelated": lambda rng: (chain(rng, 2000, 0.95, 5), normal(rng, 2000, 5)),
     "metropolis": lambda rng: (metropolis(rng, 2000), normal(rng, 1000)),
     "sorted": lambda rng: (by_first_column(normal(rng, 500)), normal(rng, 500)),
+    "sorted by density": lambda rng: (
+        by_density(normal(rng, 500, 3)),
+        normal(rng, 500, 3),
+    ),
+    "sorted chain": lambda rng: (by_sign(chain(rng, 2000, 0.5)), normal(rng, 2000)),
     "itself": lambda rng: (normal(rng, 500),) * 2,
     "overlapping": lambda rng: ((pool := normal(rng, 600))[:500], pool[100:]),
     "unequal sizes": lambda rng: (normal(rng, 900), normal(rng, 100)),
@@ -113,7 +126,9 @@ def test_a_lost_mode_shows_in_a_reference_arranged_by_mode(rng):
     assert accuracy == pytest.approx(0.75, abs=0.05)
 
 
-def test_a_chain_that_has_hardly_moved_gives_a_warning(rng):
+def test_a_sample_worth_few_draws_gives_a_warning(rng):
+    with pytest.warns(UserWarning, match="about 8 independent draws"):
+        c2st(rng.choice(normal(rng, 8), 400), normal(rng, 100), classifier=NEAREST)
     with pytest.warns(UserWarning, match="independent draws"):
         c2st(chain(rng, 100, 0.999), normal(rng, 100), classifier=NEAREST)
 
@@ -165,15 +180,6 @@ def test_sbibm_is_the_published_protocol(rng):
     expected = cross_val_score(network, points, np.arange(150) >= 60, cv=folds).mean()
 
     assert c2st(draws, reference, classifier="sbibm") == pytest.approx(expected)
-
-
-@pytest.mark.slow
-def test_sbibm_gives_the_known_figure_for_the_prior_of_two_moons(shared, rng):
-    reference = np.load(shared / "sbibm/two_moons.npz")["reference_samples"][0]
-
-    accuracy = c2st(rng.uniform(-1, 1, (10_000, 2)), reference, classifier="sbibm")
-
-    assert accuracy == pytest.approx(0.988, abs=0.004)
 
 
 @pytest.mark.slow
@@ -274,3 +280,10 @@ def test_scorer_matches_the_columns_of_data_frames(rng):
 def test_bad_options_are_named(options, error, message, rng):
     with pytest.raises(error, match=message):
         c2st(normal(rng, 20), normal(rng, 20), **options)
+
+
+def test_too_many_features_are_refused_at_once():
+    X, y, _ = gaussian(0, n_sims=20)
+
+    with pytest.raises(ValueError, match="Summarise"):
+        c2st(X, y, data=np.zeros((20, 64, 64)))

@@ -4,8 +4,9 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 
 from skcalib.metrics import c2st, c2st_test
-from tests.metrics.samples import ONE_LAW, assert_false_alarms_at_level, normal
+from tests.metrics.samples import ONE_LAW, normal
 from tests.posteriors import autoregressive, gaussian
+from tests.rates import assert_level
 
 
 def pvalue(draws, reference, seed, classifier=None, **options):
@@ -46,32 +47,39 @@ def weighted(seed):
     return X, y, {"data": data, "sample_weight": weight}
 
 
+@pytest.fixture
+def pvalue_only(monkeypatch):
+    """Skip the accuracy, which takes half the time and plays no part in a p-value."""
+    monkeypatch.setattr("skcalib.metrics._c2st._accuracy", lambda *_: (0.5, 0.0))
+
+
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*so autocorrelated")
 @pytest.mark.parametrize("kind", ONE_LAW)
-def test_false_alarms_on_two_samples(kind):
+def test_false_alarms_on_two_samples(kind, pvalue_only):
     pvalues = [
         pvalue(*ONE_LAW[kind](np.random.default_rng(seed)), seed) for seed in range(100)
     ]
 
-    assert_false_alarms_at_level(pvalues, exact=kind == "independent")
+    assert_level(np.array(pvalues), conservative=kind != "independent")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("simulations", [exact, chains, repeats, weighted])
-def test_false_alarms_on_simulations(simulations):
+def test_false_alarms_on_simulations(simulations, pvalue_only):
     cases = map(simulations, range(100))
 
     pvalues = [pvalue(X, y, seed, **more) for seed, (X, y, more) in enumerate(cases)]
 
-    assert_false_alarms_at_level(pvalues, exact=simulations is exact)
+    assert_level(np.array(pvalues), conservative=simulations is not exact)
 
 
-def test_false_alarms_of_the_default_classifier():
+def test_false_alarms_of_the_default_classifier(pvalue_only):
     samples = np.random.default_rng(0).normal(size=(100, 2, 20, 2))
 
     pvalues = [pvalue(*pair, seed, "auto") for seed, pair in enumerate(samples)]
 
-    assert_false_alarms_at_level(pvalues, exact=True)
+    assert_level(np.array(pvalues))
 
 
 def test_copies_do_not_fool_a_classifier_that_memorises():

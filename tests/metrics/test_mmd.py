@@ -3,8 +3,9 @@ import pytest
 from scipy.spatial.distance import cdist, pdist
 
 from skcalib.metrics import MMDScorer, mmd, mmd_test
-from tests.metrics.samples import ONE_LAW, assert_false_alarms_at_level, normal
+from tests.metrics.samples import ONE_LAW, normal
 from tests.posteriors import gaussian
+from tests.rates import assert_level
 
 
 def by_definition(draws, reference, bandwidth):
@@ -75,8 +76,8 @@ def test_false_alarms(kind):
         for seed in range(100)
     ]
 
-    assert_false_alarms_at_level(
-        pvalues, exact=kind in ("independent", "unequal sizes")
+    assert_level(
+        np.array(pvalues), conservative=kind not in ("independent", "unequal sizes")
     )
 
 
