@@ -2,6 +2,7 @@
 
 import json
 import struct
+from functools import lru_cache
 from math import prod
 from typing import Any
 from zlib import crc32
@@ -13,17 +14,36 @@ from skcalib._core.typing import Array
 
 _MARK = b"\x89skcalib"
 _FRAME = struct.Struct("<8sIQQ")  # Mark, checksum, bytes of JSON, bytes in all.
-_to_json = json.JSONEncoder(check_circular=False).encode
 
 
 def pack(key: str, value: Any) -> bytes:
     """Return one record: a frame, a JSON header, and the bytes of the arrays."""
+    if type(value) is list and all(map(_is_numeric, value)):
+        arrays = value
+        rest = _describe_arrays(tuple([(item.dtype, item.shape) for item in value]))
+    else:
+        arrays, rest = _describe(value, key)
+    header = f"[{json.dumps(key)}, {rest}]".encode()
+    body = b"".join([header, *[array.tobytes() for array in arrays]])
+    return _FRAME.pack(_MARK, crc32(body), len(header), len(body)) + body
+
+
+def _is_numeric(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype.kind in "biufc"
+
+
+def _describe(value: Any, key: str) -> tuple[list[Array], str]:
+    """Return a value's arrays, and the JSON of its content and of their layouts."""
     arrays: list[Array] = []
     content = encode(value, arrays, key)
     layouts = [(array.dtype.str, array.shape) for array in arrays]
-    header = _to_json([key, content, layouts]).encode()
-    body = b"".join([header, *[array.tobytes() for array in arrays]])
-    return _FRAME.pack(_MARK, crc32(body), len(header), len(body)) + body
+    return arrays, f"{json.dumps(content)}, {json.dumps(layouts)}"
+
+
+@lru_cache(maxsize=16)
+def _describe_arrays(layouts: tuple[Any, ...]) -> str:
+    """Spare the JSON of each simulation, which is mostly that of the one before."""
+    return _describe([np.empty(shape, dtype) for dtype, shape in layouts], "arrays")[1]
 
 
 def unpack(raw: bytes) -> tuple[list[tuple[str, Any]], bool]:

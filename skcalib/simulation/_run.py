@@ -59,7 +59,7 @@ class Run:
                 key, rows = todo[position]
                 self._keep(columns, rows, outcomes)
                 if saving:
-                    self.pieces[key] = _to_piece(outcomes, stage.vectorized)
+                    self.pieces[key] = _to_piece(outcomes)
                 bar.update(len(rows))
 
     def _batches(self, stage: Stage, name: str) -> list[tuple[str, list[int]]]:
@@ -140,11 +140,13 @@ class Run:
         return error
 
 
-def _to_piece(outcomes: list[Any], vectorized: bool) -> Any:
-    """Return what a checkpoint stores: a sound batch as one array, for speed."""
-    sound = vectorized and not any(isinstance(o, Failed) for o in outcomes)
-    if sound and len({outcome[0].shape for outcome in outcomes}) == 1:
-        return np.array([outcome[0] for outcome in outcomes])
+def _to_piece(outcomes: list[Any]) -> Any:
+    """Return what a checkpoint stores: if it can, one array for each output."""
+    if not any(isinstance(outcome, Failed) for outcome in outcomes):
+        if len(outcomes) == 1:
+            return [values[None] for values in outcomes[0]]
+        if len({outcome[0].shape for outcome in outcomes}) == 1:
+            return [np.array([outcome[0] for outcome in outcomes])]
     return [
         {"stage": o.stage, "message": o.message, "seed": o.seed}
         if isinstance(o, Failed)
@@ -154,6 +156,6 @@ def _to_piece(outcomes: list[Any], vectorized: bool) -> Any:
 
 
 def _from_piece(piece: Any) -> list[Any]:
-    if isinstance(piece, np.ndarray):
-        return [[row] for row in piece]
+    if isinstance(piece[0], np.ndarray):
+        return [list(outputs) for outputs in zip(*piece, strict=True)]
     return [Failed(**o) if isinstance(o, dict) else o for o in piece]

@@ -131,6 +131,17 @@ def test_more_simulations_extend_a_run_and_fewer_take_its_start(
     assert_same(shorter, run(n_simulations=20, **mode))
 
 
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_scalar_integer_data_come_back_as_they_were(tmp_path, vectorized):
+    def count(theta, rng):
+        return rng.poisson(np.exp(theta[..., 0]))
+
+    options = {"sampler": None, "vectorized": vectorized, "checkpoint": tmp_path}
+    first = run(count, **options)
+
+    assert_same(run(lambda theta, rng: 1 / 0, **options), first)
+
+
 def test_a_run_resumes_with_other_workers_and_the_prior_spelled_anew(tmp_path):
     run(checkpoint=tmp_path, n_jobs=2)
     counted, prior = Counted(), {"a": norm(0.0, 1.0), "b": norm(loc=0)}
