@@ -1,6 +1,6 @@
 """Compare settings of `calibrate` on nine models whose exact posterior is known.
 
-    python examples/benchmarks/calibrate_defaults.py [--replications 100]
+    python examples/benchmarks/calibrate_defaults.py [--replications 50]
 
 Each replication draws a truth from the prior (the published truth for the OU models),
 and calibrates with 100 simulations of 200 draws. The first table gives the energy
@@ -23,9 +23,7 @@ SETTINGS = {
     "uncorrected": None,
     "published": {"proposal": "draws", "weights": "unit", "inflate": 2, "n_rounds": 1},
     "unit weights": {"weights": "unit"},
-    "smoothed weights": {"weights": "smoothed"},
     "inflate=2": {"inflate": 2},
-    "inflate=3": {"inflate": 3},
     "inflate=6": {"inflate": 6},
     "n_rounds=1": {"n_rounds": 1},
     "n_rounds=3": {"n_rounds": 3},
@@ -157,7 +155,7 @@ def replicate(model, settings, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--replications", type=int, default=100)
+    parser.add_argument("--replications", type=int, default=50)
     seeds = range(parser.parse_args().replications)
     warnings.simplefilter("ignore", UserWarning)  # Poor settings are the point.
     cases = models()

@@ -169,7 +169,10 @@ def calibrate(
         observed_draws = as_posterior(observed_draws, space.names)
         space.check_observed_draws(observed_draws)
 
-    batching = {"vectorized": vectorized, "vectorized_sampler": vectorized_sampler}
+    batching: dict[str, Any] = {
+        "vectorized": vectorized,
+        "vectorized_sampler": vectorized_sampler,
+    }
     identity: dict[str, Any] = {}
     if checkpoint is not None:
         identity = {

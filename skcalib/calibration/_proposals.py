@@ -104,13 +104,13 @@ class _Support(Prior):
 
     def __init__(self, space: Space, box: Array | None = None) -> None:
         self.space, self.names = space, space.prior.names
-        self.bounds = space.bounds if box is None else box
+        self.box = space.bounds if box is None else box
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
         return self.space.pool[:n]
 
     def log_prob(self, theta: Array) -> Array:
-        low, high = np.transpose(self.bounds)
+        low, high = self.box.T
         inside = np.all((theta >= low) & (theta <= high) & np.isfinite(theta), axis=1)
         if self.space.prior.has_density:
             inside &= self.space.prior.log_prob(theta) > -np.inf

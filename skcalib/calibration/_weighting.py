@@ -67,12 +67,14 @@ def localized(log_weight: Array, offsets: Array, trend: Trend) -> Array:
 
     ``offsets`` (n_sims, d) are their posterior means less the observation's.
     """
-    floor = _KEPT * effective_size(raw_weights(log_weight))
+    floor = _KEPT * float(effective_size(raw_weights(log_weight)))
     drift = trend.slope * offsets / np.where(trend.spread > 0, trend.spread, np.inf)
     kernels = -np.outer(0.7 ** np.arange(30), np.sum(drift**2, axis=1))
     affordable = effective_size(raw_weights(log_weight + kernels)) >= 1.1 * floor
     log_weight = log_weight + kernels[np.argmax(affordable)] * affordable.any()
-    floor = max(floor, _KEPT_BY_CENTRING * effective_size(raw_weights(log_weight)))
+    floor = max(
+        floor, _KEPT_BY_CENTRING * effective_size(raw_weights(log_weight)).item()
+    )
     return log_weight + _centring(log_weight, offsets, floor)
 
 

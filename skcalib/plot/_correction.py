@@ -71,7 +71,8 @@ def _density(ax: Any, values: Array, **style: Any) -> None:
     if np.ptp(values) == 0:
         ax.axvline(values[0], **style)
         return
-    grid = np.linspace(*np.quantile(values, [0.001, 0.999]), 200)
+    low, high = np.quantile(values, [0.001, 0.999])
+    grid = np.linspace(low, high, 200)
     density = gaussian_kde(values.astype(np.float64))(grid)
     ax.plot(grid, density, **style)
     ax.fill_between(grid, density, color=style["color"], alpha=0.2, linewidth=0)
