@@ -1,37 +1,55 @@
 """Check, diagnose and correct approximate posteriors."""
 
-from importlib import import_module
-from typing import Any
+from skcalib import benchmark, inference, metrics, plot, surrogates, tasks
+from skcalib.calibration import CoverageCalibrator, ScoringRuleCalibrator, calibrate
+from skcalib.diagnostics import (
+    CoverageTest,
+    JointCalibrationTest,
+    LocalC2ST,
+    MisspecificationTest,
+    PredictiveCheck,
+    SBCValidator,
+    diagnose,
+)
+from skcalib.inference import PosteriorSampler
+from skcalib.interop import as_draws
+from skcalib.metrics import (
+    C2STScorer,
+    EnergyScorer,
+    LogProbScorer,
+    MMDScorer,
+    ReferenceScorer,
+)
+from skcalib.model_selection import smallest_budget
+from skcalib.simulation import Simulations, simulate
 
 __version__ = "0.1.0"
 
-_HOMES = {
-    "interop": ["as_draws"],
-    "simulation": ["Simulations", "simulate"],
-    "metrics": [
-        "C2STScorer",
-        "EnergyScorer",
-        "LogProbScorer",
-        "MMDScorer",
-        "ReferenceScorer",
-    ],
-    "model_selection": ["smallest_budget"],
-    "diagnostics": [
-        "CoverageTest",
-        "JointCalibrationTest",
-        "LocalC2ST",
-        "MisspecificationTest",
-        "PredictiveCheck",
-        "SBCValidator",
-        "diagnose",
-    ],
-    "calibration": ["CoverageCalibrator", "ScoringRuleCalibrator", "calibrate"],
-    "inference": ["PosteriorSampler"],
-}
-
-
-def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"skcalib.{home}"), name)
-    raise AttributeError(f"module 'skcalib' has no attribute {name!r}")
+__all__ = [
+    "C2STScorer",
+    "CoverageCalibrator",
+    "CoverageTest",
+    "EnergyScorer",
+    "JointCalibrationTest",
+    "LocalC2ST",
+    "LogProbScorer",
+    "MMDScorer",
+    "MisspecificationTest",
+    "PosteriorSampler",
+    "PredictiveCheck",
+    "ReferenceScorer",
+    "SBCValidator",
+    "ScoringRuleCalibrator",
+    "Simulations",
+    "as_draws",
+    "benchmark",
+    "calibrate",
+    "diagnose",
+    "inference",
+    "metrics",
+    "plot",
+    "simulate",
+    "smallest_budget",
+    "surrogates",
+    "tasks",
+]

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
+from scipy.special import ndtr
 
 from skcalib._core.blocks import row_blocks
 from skcalib._core.ranks import rank_scores, span_means
@@ -39,6 +40,7 @@ def run_battery(
     if pool.values.shape[2] > 1:
         _conditionals(tally, features, names)
         _pairs(tally, features, names)
+        _copula_waves(tally, features)
     _own_moments(tally, features)
     _data(tally, features, covariates)
 
@@ -73,6 +75,11 @@ def _marginals(tally: Tally, pool: Pool, features: Features, names: list[str]) -
     tally.add(
         "shape", _sums(tally, features.spacing), each, Weights(0.5, signed=0.5), gaps
     )
+    # A tie's length is the draws' probability of that very value.
+    if np.mean(high[:, :, :n_params] - low[:, :, :n_params] > 2) > 0.05:
+        chance = np.log(np.maximum(high - low, 1))[..., :n_params]
+        common = _witness("the draws' probability of its value", names, chance)
+        tally.add("shape", _sums(tally, chance), each, Weights(1.5, signed=0.5), common)
     # Modes, categories and bounds stay put on the prior's scale, not on that of ranks.
     level = _prior_level(pool.values[:, :m])
     waves = np.pi * np.arange(1, 9, dtype=np.float32)
@@ -207,6 +214,30 @@ def _pairs(tally: Tally, features: Features, names: list[str]) -> None:
         )
 
 
+def _copula_waves(tally: Tally, features: Features) -> None:
+    """Test products of two parameters' waves in rank, which see a grid of modes."""
+    n_params = features.normal.shape[2]
+    if n_params > 10:
+        return
+    frequencies = np.pi * np.array([1, 2, 2, 3, 4, 4, 6, 6], np.float32)
+    phases = np.pi * np.array([0, 0, 0.5, 0, 0, 0.5, 0, 0.5], np.float32)
+    level = ndtr(features.normal)[..., None]
+    first, second = np.triu_indices(n_params, 1)
+    sums = []
+    for rows in tally.engine.groups:
+        waves = np.cos(level[rows] * frequencies - phases).transpose(1, 2, 3, 0)
+        sums.append(waves[:, first] @ waves[:, second].swapaxes(2, 3))
+
+    def witness(js: list[int]) -> tuple[str, Array]:
+        left, right = (np.cos(level[:, :, j] * frequencies - phases) for j in js)
+        pattern = left[:, 0].T @ right[:, 0] - left[:, 1].T @ right[:, 1]
+        i, j = np.unravel_index(np.argmax(np.abs(pattern)), pattern.shape)
+        return "a checkered pattern in their ranks", left[..., i] * right[..., j]
+
+    pairs = np.column_stack([first, second])
+    tally.add("curvature", np.stack(sums), pairs, Weights(0.5, cell=0.2), witness)
+
+
 def _own_moments(tally: Tally, features: Features) -> None:
     """Test each parameter's error against its own posterior mean and sd."""
     n_params = features.normal.shape[2]
@@ -223,28 +254,31 @@ def _own_moments(tally: Tally, features: Features) -> None:
                 for rows in tally.engine.groups
             ]
         )
-        tally.add(aspect, sums, np.arange(n_params), Weights(0.6, signed=0.6))
+        tally.add(aspect, sums, np.arange(n_params), Weights(0.6, signed=0.5))
+        if aspect == "data location":
+            # A wrong prior, or too much shrinkage, shows in the first wave.
+            tally.add(aspect, sums[..., 0], np.arange(n_params), Weights(1, signed=1))
 
 
 def responses(features: Features) -> dict[str, tuple[Array, Array]]:
     """Return errors that might depend on the data, and the parameters they concern."""
-    normal = features.normal
-    n_params = normal.shape[2]
+    n_params = features.normal.shape[2]
     each = np.arange(n_params)
-    if n_params == 1:
-        return {
-            "data location": (normal, each),
-            "data spread": (spread_score(normal), each),
-        }
-    # Pooled responses come first, so that they are the last to be dropped.
-    common = features.position.sum(axis=2, keepdims=True) / np.float32(
-        np.sqrt(n_params)
-    )
-    location = [common, _axes(features)[..., :1], np.clip(features.residual, -4, 4)]
-    spread = [_radius(features), spread_score(normal)]
+    # A wrong weight of a mode or category shows more on the natural scale.
+    odd = np.flatnonzero(~features.is_normal)[:16]
+    location = [
+        np.clip(features.residual, -4, 4),
+        np.clip(features.natural[..., odd], -3, 3),
+    ]
+    spread = [spread_score(features.normal)]
+    if n_params > 1:
+        common = features.position.mean(axis=2, keepdims=True) * n_params**0.5
+        location = [common, _axes(features)[..., :1], *location]
+        spread = [_radius(features), *spread]
+    pooled = [-1] * (n_params > 1)
     return {
-        "data location": (np.dstack(location), np.r_[-1, -1, each]),
-        "data spread": (np.dstack(spread), np.r_[-1, each]),
+        "data location": (np.dstack(location), np.array([*2 * pooled, *each, *odd])),
+        "data spread": (np.dstack(spread), np.array([*pooled, *each])),
     }
 
 
@@ -289,7 +323,7 @@ def _data(tally: Tally, features: Features, covariates: Covariates) -> None:
             aspect, orthogonal, response, owners, Weights(cell=share, total=1.5 * share)
         )
         # With many parameters only the pooled responses meet the curves.
-        kept = slice(None) if n_responses <= 60 else owners < 0
+        kept = slice(None) if n_responses <= 70 else owners < 0
         response, owners = response[..., kept], owners[kept]
         n_sources = _MAX_CURVED // 2 // (waves.shape[2] * len(owners))
         weights = Weights(single=share, head=0.5 * share, cell=0.7 * share)

@@ -10,6 +10,7 @@ from skcalib.diagnostics._joint import JointCalibrationTest
 from skcalib.diagnostics._local_c2st import LocalC2ST
 from skcalib.diagnostics._misspecification import MisspecificationTest
 from skcalib.diagnostics._report import Report
+from skcalib.diagnostics._validator import SURPRISES
 
 
 def diagnose(
@@ -123,7 +124,7 @@ def diagnose(
     else:
         with warnings.catch_warnings():
             # The report's notes already say how the draws were thinned or weighted.
-            warnings.filterwarnings("ignore", "The draws are|With sample_weight")
+            warnings.filterwarnings("ignore", "|".join(SURPRISES))
             local = LocalC2ST(**settings).fit(X, y, **rows)
         checks["local"] = local.test(observed_draws, observed)
     return replace(test.report_, observed=checks, notes=notes)

@@ -18,7 +18,7 @@ from skcalib._core.typing import Array
 from skcalib.diagnostics._covariates import Columns, Reduced, covariates, join
 from skcalib.diagnostics._distortion import Distortion
 from skcalib.diagnostics._evidence import Evidence
-from skcalib.diagnostics._pool import Pool, standardise
+from skcalib.diagnostics._pool import Pool, robust_moments
 
 _Z = 1.96
 _RANGES = [(0, 0.1), (0.9, 1), (0, 0.02), (0.98, 1), (0, 0.5), (0.25, 0.75)] + [
@@ -106,8 +106,10 @@ def variation(words: str, response: Array, sources: Columns, style: str) -> str:
             for k in range(n_bins)
         )
         excess = statistic - chi2.isf(0.01, n_bins - 1)
+        # Among so many sources, chance would often beat the first and likeliest.
+        excess[0] += np.log(len(excess))
         # Sources come plainest first, so take the first that does nearly as well.
-        source = int(np.argmax(excess >= excess.max() - 0.2 * abs(excess.max())))
+        source = int(np.argmax(excess >= excess.max() - 0.4 * max(excess.max() - 8, 0)))
         best.append((excess.max(), source, n_bins))
     _, source, n_bins = max(best)
     bins = (levels[:, source] * n_bins).astype(np.intp)
@@ -143,10 +145,10 @@ def describe(piece: Evidence, pool: Pool, reduced: Reduced, names: list[str]) ->
     else:
         words, products = "the correlation that the draws lack", z.prod(axis=2)
         response = products[:, 0] - products[:, 1:].mean(axis=1)
-    found = covariates(reduced, *standardise(pool.values)[1:], names[:n_params])
-    sources = join(reduced.features, found.linear, found.products)
-    if not sources.labels:
-        return f"{subject}: {words} is {response.mean():{style}}"
+    mean, sd = robust_moments(pool.values)
+    found = covariates(reduced, mean, sd, names[:n_params])
+    own = Columns(mean[:, js[:1]], [f"the posterior mean of {names[js[0]]}"])
+    sources = join(own, reduced.features, found.linear, found.products)
     return f"{subject}: {variation(words, response, sources, style)}"
 
 

@@ -32,9 +32,9 @@ _KINDS = {
 _ECHOES = {
     "too_narrow": {"data_dependent": 0.2},
     "too_wide": {"data_dependent": 0.2},
-    "dependence": {"data_dependent": 0.2, "shape": 0.3},
-    "shape": {"data_dependent": 0.5, "dependence": 0.02},
-    "data_dependent": {"shape": 0.3},
+    "dependence": {"data_dependent": 0.2, "shape": 0.3, "bias": 0.005},
+    "shape": {"data_dependent": 0.5, "dependence": 0.02, "bias": 0.005},
+    "data_dependent": {"shape": 0.3, "bias": 0.005},
 }
 
 
@@ -148,7 +148,9 @@ class Explainer:
     def _width(self, found: Distortion, explained: Array) -> Array:
         # An error that follows the data also spreads the truths out.
         total = found.ratio**2
-        variance = np.minimum(total, np.maximum(total * (1 - explained), 1))
+        # So does a large shift, through the noise in each simulation's sd.
+        excess = total * explained + found.shift**2 / (2 * (self.size - 3))
+        variance = np.minimum(total, np.maximum(total - excess, 1))
         z = np.log(variance) / 2 / found.log_ratio_stderr
         # Between modes, the sd can be too small while the intervals are too wide.
         spans = self.pool.low[:, 0, : len(z)], self.pool.high[:, 0, : len(z)]
@@ -193,12 +195,15 @@ class Explainer:
             pvalue = self._pvalue(*aspects)
             if not pieces or not pvalue or kind in self.causes:
                 continue
-            best = max(pieces, key=lambda piece: piece.strength[0])
+            # A straight ridge of the wrong width also shows as a bent one.
+            best = max(
+                pieces, key=lambda e: e.strength[0] / (1 + (e.aspect == "curvature"))
+            )
             size = max(best.strength[0], 1) / self.n_sims
             size = max(size, data_size) if kind == "data_dependent" else size
             effect = _effects.describe(best, pool, self.reduced, self.names)
             effect += " (with shift, width and correlation corrected)" * retested
-            advice = "curvature" if kind == "dependence" else kind
+            advice = "curvature" if best.aspect == "curvature" else kind
             js = self._blamed(pieces, left.critical)
             self.causes[kind] = size, self._new(kind, js, pvalue, effect, advice)
 

@@ -13,7 +13,7 @@ from skcalib.diagnostics._advice import limits
 from skcalib.diagnostics._covariates import Reduced, reduce_data
 from skcalib.diagnostics._effects import central_coverage
 from skcalib.diagnostics._findings import Explainer
-from skcalib.diagnostics._members import MIN_SIMS, Members
+from skcalib.diagnostics._members import Members
 from skcalib.diagnostics._pool import LOG_DENSITY, Pool, gather
 from skcalib.diagnostics._quantities import check_quantities
 from skcalib.diagnostics._report import Report
@@ -194,7 +194,7 @@ class JointCalibrationTest(Validator):
             log_ratio=log_ratio,
             min_sims=1,
         )
-        names, pool, _, reduced, _ = self._gather(members, data, 1, rng)
+        names, pool, _, reduced, _ = self._gather(members, data, rng)
         tally, _, _ = tally_battery(pool, reduced, names, 0, rng)
         return -tally.largest / float(np.sqrt(len(pool.values)))
 
@@ -217,7 +217,7 @@ class JointCalibrationTest(Validator):
         return self.report_.plot(max_panels=max_panels, figure=figure)
 
     def _gather(
-        self, members: Members, data: Any, minimum: int, rng: np.random.Generator
+        self, members: Members, data: Any, rng: np.random.Generator
     ) -> tuple[list[str], Pool, Array, Reduced, Array]:
         if len(members.names) > MAX_PARAMETERS:
             raise ValueError(
@@ -229,7 +229,7 @@ class JointCalibrationTest(Validator):
         names = [*members.names, *quantities] + [LOG_DENSITY] * (
             members.log_prob is not None
         )
-        rows = members.prior_rows(rng, minimum=minimum)
+        rows = members.prior_rows(rng)
         pool, picks, sd = gather(members, quantities, rng, self.n_jobs)
         kept = members.data
         if len(rows) < members.n_sims:
@@ -243,9 +243,7 @@ class JointCalibrationTest(Validator):
         n_resamples = self._n_resamples()
         rng = make_rng(self.random_state, "joint")
         members = self._prepare(X, y, **metadata)
-        names, pool, picks, reduced, sd = self._gather(
-            members, metadata["data"], MIN_SIMS, rng
-        )
+        names, pool, picks, reduced, sd = self._gather(members, metadata["data"], rng)
         constant = members.note_constant(pool.low, pool.high, names)
         verdict = judge(
             pool, reduced, names, alpha=self.alpha, n_resamples=n_resamples, rng=rng

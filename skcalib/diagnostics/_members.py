@@ -85,21 +85,16 @@ class Members:
         """Rank the candidates in columns of members' values; see `rank_spans`."""
         return rank_spans(columns, picks, self.probability)
 
-    def prior_rows(self, rng: np.random.Generator, *, minimum: int = MIN_SIMS) -> Array:
+    def prior_rows(self, rng: np.random.Generator) -> Array:
         """Return the simulations that a test may treat as coming from the prior."""
         if self.rank_weight is None:
             return np.arange(self.n_sims)
         rows = np.flatnonzero(rng.random(self.n_sims) < self.rank_weight)
-        if len(rows) < minimum:
-            raise ValueError(
-                f"sample_weight is so uneven that only {len(rows)} of {self.n_sims} "
-                "simulations can stand for the prior. Pass log_ratio, which gives an "
-                "exact test on all of them, or use a wider proposal."
-            )
+        few = " So few can show almost nothing." * (len(rows) < 4 * MIN_SIMS)
         self.notes.append(
             "With sample_weight alone the test is approximate and weaker: it uses the "
             f"{len(rows)} of {self.n_sims} simulations that rejection sampling by "
-            "weight keeps. Pass log_ratio for an exact test on all of them."
+            f"weight keeps.{few} Pass log_ratio for an exact test on all of them."
         )
         return rows
 

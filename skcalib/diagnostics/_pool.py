@@ -92,6 +92,8 @@ class Features:
     # Log distance to neighbours along each parameter, and jointly at two scales.
     spacing: Array
     sparsity: Array
+    # (n_params,): whether `position` is on the natural scale.
+    is_normal: Array
     # (n_sims or 1, n_params, n_params), and (n_sims, n_params) twice.
     correlation: Array
     mean: Array
@@ -102,7 +104,8 @@ def measure(pool: Pool) -> Features:
     """Compute the features of a pool."""
     n_sims, size, n_params = pool.values.shape
     m = pool.n_candidates
-    natural, mean, sd = standardise(pool.values)
+    natural = standardise(pool.values)[0]
+    mean, sd = robust_moments(pool.values)
     table = rank_scores(pool.n_members)[:, 0]
     normal = np.empty_like(natural)
     for rows in row_blocks(n_sims, size * n_params):
@@ -111,7 +114,8 @@ def measure(pool: Pool) -> Features:
 
     # Ranks blur a thin ridge, so keep the natural scale where it is nearly normal.
     agreement = np.einsum("ikj,ikj->j", natural, normal) / (n_sims * size)
-    position = np.where(agreement > 0.975 - 0.5 / size, natural, normal)
+    is_normal = agreement > 0.975 - 0.5 / size
+    position = np.where(is_normal, natural, normal)
     correlation = _correlation(position)
     precision = np.linalg.inv(correlation + 1e-4 * np.eye(n_params)).astype(np.float32)
     scale = np.sqrt(np.diagonal(precision, axis1=1, axis2=2))[:, None]
@@ -128,6 +132,7 @@ def measure(pool: Pool) -> Features:
         natural=natural[:, :m].copy(),
         spacing=np.vstack([_spacing(natural[b], m) for b in blocks]),
         sparsity=np.vstack([_sparsity(natural[b], own[b], m) for b in blocks]),
+        is_normal=is_normal,
         correlation=correlation.astype(np.float32),
         mean=mean,
         sd=sd,
@@ -149,6 +154,17 @@ def standardise(values: Array) -> tuple[Array, Array, Array]:
         sd[rows] = np.sqrt(np.einsum("ikj,ikj->ij", errors, errors) / size)
         scaled[rows] = errors / np.where(sd[rows] > 0, sd[rows], 1)[:, None]
     return scaled, mean, sd
+
+
+def robust_moments(values: Array) -> tuple[Array, Array]:
+    """Return each simulation's mean and sd, which one far truth does not sway."""
+    n_sims, size, n_params = values.shape
+    moments = np.empty((2, n_sims, n_params))
+    for rows in row_blocks(n_sims, size * n_params):
+        ordered = np.sort(values[rows].swapaxes(1, 2).copy())
+        inner = ordered[..., 1:-1] if size > 8 else ordered
+        moments[:, rows] = standardise(inner.swapaxes(1, 2))[1:]
+    return moments[0], moments[1]
 
 
 def _correlation(position: Array) -> Array:

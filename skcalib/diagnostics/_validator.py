@@ -12,6 +12,9 @@ from skcalib._core.validation import as_floats
 from skcalib.diagnostics._members import Members, prepare
 from skcalib.interop._scorer import Scorer
 
+# Notes that start so tell of something that the user did not ask for.
+SURPRISES = ("The draws are autocorrelated", "With sample_weight")
+
 
 class Validator(Scorer):
     """Tests calibration in ``fit``, and measures it in ``score``."""
@@ -89,8 +92,9 @@ class Validator(Scorer):
         self.n_features_in_ = members.given.shape[1]
 
     def _warn(self, members: Members) -> None:
-        if members.thinning.time > 1 or members.rank_weight is not None:
-            warnings.warn(" ".join(members.notes), stacklevel=3)
+        for note in members.notes:
+            if note.startswith(SURPRISES):
+                warnings.warn(note, stacklevel=3)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

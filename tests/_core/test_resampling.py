@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from scipy.stats import chi2
+
+from skcalib._core.resampling import Resampler, pick_candidates, pvalues, tail_scale
+from tests.rates import assert_level
+
+
+def z_scores(feature, rng, n_resamples=199):
+    engine = Resampler(*feature.shape[:2], n_resamples, rng)
+    return engine.z_scores(engine.sums(lambda rows: feature[rows]))
+
+
+@pytest.mark.parametrize(("n_sims", "n_candidates"), [(8, 5), (200, 2), (100, 32)])
+def test_the_maximum_of_heavy_tailed_sums_holds_its_level(n_sims, n_candidates):
+    rng = np.random.default_rng(0)
+    found = []
+    for _ in range(400):
+        feature = rng.lognormal(sigma=2, size=(n_sims, n_candidates, 3))
+        largest = np.abs(z_scores(feature, rng)).max(axis=1)
+        found.append(pvalues(largest[0], largest))
+    assert_level(np.array(found))
+
+
+def test_a_shift_gives_the_z_score_of_the_normal_law():
+    rng = np.random.default_rng(0)
+    feature = rng.normal(size=(400, 32, 200))
+    feature[:, 0] += 0.2
+    z = z_scores(feature, rng)
+    assert z[0].mean() == pytest.approx(0.2 * np.sqrt(400), abs=0.35)
+    assert z[1:].std() == pytest.approx(1, abs=0.05)
+
+
+def test_identical_candidates_give_a_pvalue_of_one():
+    z = z_scores(np.ones((8, 4, 1)), np.random.default_rng(0))
+    assert pvalues(z[0], z) == 1
+
+
+def test_candidates_are_distinct_and_start_with_the_truth():
+    picks = pick_candidates(50, 40, 32, np.random.default_rng(0))
+    assert not picks[:, 0].any()
+    assert all(len(set(row)) == 32 for row in picks)
+    assert picks.max() == 39
+
+
+def test_tail_scale_recovers_the_tail_of_a_chi_squared_law():
+    origin, unit = tail_scale(np.random.default_rng(0).chisquare(2, 20_000))
+    assert (15 - origin) / unit == pytest.approx(-chi2.logsf(15, 2), rel=0.08)

@@ -1,0 +1,52 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import skcalib
+
+LAYERS = [
+    ["_core"],
+    ["plot"],
+    ["interop"],
+    ["simulation"],
+    ["metrics"],
+    ["model_selection"],
+    ["diagnostics", "surrogates"],
+    ["calibration"],
+    ["inference"],
+    ["tasks"],
+    ["benchmark"],
+]
+DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+ROOT = Path(skcalib.__file__).parent
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, path
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def test_a_folder_imports_only_from_those_above_it():
+    for path in set(ROOT.rglob("*.py")) - {ROOT / "__init__.py"}:
+        own = path.relative_to(ROOT).parts[0].removesuffix(".py")
+        for parts in imports(path):
+            if parts[0] == "skcalib" and parts[1] != own:
+                assert DEPTH[parts[1]] < DEPTH[own], (path, parts)
+
+
+def test_scikit_learn_is_used_through_its_public_names():
+    for path in ROOT.rglob("*.py"):
+        for parts in imports(path):
+            private = {part for part in parts if part.startswith("_")}
+            assert parts[0] != "sklearn" or private <= {"_safe_indexing"}, (path, parts)
+
+
+def test_importing_loads_no_extra():
+    extras = "{'matplotlib', 'torch', 'sbi', 'dask', 'tqdm', 'sklearn.ensemble'}"
+    code = f"import sys, skcalib; assert not {extras} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT.parent)
