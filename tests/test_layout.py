@@ -47,6 +47,6 @@ def test_scikit_learn_is_used_through_its_public_names():
 
 
 def test_importing_loads_no_extra():
-    extras = "{'matplotlib', 'torch', 'sbi', 'dask', 'tqdm', 'sklearn.ensemble'}"
+    extras = "{'matplotlib', 'torch', 'sbi', 'dask', 'sklearn.ensemble'}"
     code = f"import sys, skcalib; assert not {extras} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT.parent)

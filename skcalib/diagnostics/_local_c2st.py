@@ -160,7 +160,12 @@ class LocalC2ST(BaseEstimator):
                 "LocalC2ST needs the simulated data, to find those like the "
                 "observation: call fit(X, y, data=data)."
             )
-        rows = members.prior_rows(rng, minimum=_MIN_SIMS)
+        rows = members.prior_rows(rng)
+        if len(rows) < _MIN_SIMS:
+            raise ValueError(
+                f"sample_weight is so uneven that only {len(rows)} simulations can "
+                "stand for the prior. Pass log_ratio, which uses all of them."
+            )
         if members.thinning.time > 1 or members.rank_weight is not None:
             warnings.warn(" ".join(members.notes), stacklevel=2)
         self._positions = find_positions(members, self.n_jobs, rng)
