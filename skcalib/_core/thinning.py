@@ -14,7 +14,7 @@ from skcalib._core.typing import Array
 FEW_EFFECTIVE_DRAWS = 10
 _FALSE_THINNING_RATE = 1e-4
 # Dependence that survives thinning may move a pooled z-statistic by this much.
-_TOLERATED_SHIFT = 0.3
+_TOLERATED_SHIFT = 0.2
 
 
 class Thinning(NamedTuple):

@@ -37,6 +37,9 @@ def run_battery(
 ) -> None:
     """Add every statistic but the learned one; ``names`` has one for each column."""
     _marginals(tally, pool, features, names)
+    # Even a thinned chain repeats a few draws, which these would take for a fault.
+    if not pool.thinned:
+        _neighbours(tally, pool, features, names)
     if pool.values.shape[2] > 1:
         _conditionals(tally, features, names)
         _pairs(tally, features, names)
@@ -71,6 +74,18 @@ def _marginals(tally: Tally, pool: Pool, features: Features, names: list[str]) -
     # A missed mode or tail leaves a few truths very far out.
     far = np.clip(np.abs(features.natural) - 3, 0, 3) * 4
     tally.add("shape", _sums(tally, far), each, Weights(0.3, signed=0.2), itself)
+    # Modes, categories and bounds stay put on the prior's scale, not on that of ranks.
+    level = _prior_level(pool.values[:, :m])
+    waves = np.pi * np.arange(1, 9, dtype=np.float32)
+    on_prior = tally.engine.sums(lambda rows: np.cos(level[rows, ..., None] * waves))
+    tally.add("shape", on_prior, each, Weights(0.5, cell=0.2, signed=0.2), itself)
+
+
+def _neighbours(tally: Tally, pool: Pool, features: Features, names: list[str]) -> None:
+    """Test whether the truth has as many close neighbours as a draw has."""
+    n_params, m = pool.values.shape[2], pool.n_candidates
+    each = np.arange(n_params)
+    low, high = pool.low[:, :m], pool.high[:, :m]
     gaps = _witness("the gap between draws along {}", names, features.spacing)
     tally.add(
         "shape", _sums(tally, features.spacing), each, Weights(0.5, signed=0.5), gaps
@@ -80,11 +95,6 @@ def _marginals(tally: Tally, pool: Pool, features: Features, names: list[str]) -
         chance = np.log(np.maximum(high - low, 1))[..., :n_params]
         common = _witness("the draws' probability of its value", names, chance)
         tally.add("shape", _sums(tally, chance), each, Weights(1.5, signed=0.5), common)
-    # Modes, categories and bounds stay put on the prior's scale, not on that of ranks.
-    level = _prior_level(pool.values[:, :m])
-    waves = np.pi * np.arange(1, 9, dtype=np.float32)
-    on_prior = tally.engine.sums(lambda rows: np.cos(level[rows, ..., None] * waves))
-    tally.add("shape", on_prior, each, Weights(0.5, cell=0.2, signed=0.2), itself)
     sparsity = features.sparsity
     tally.add(
         "density",

@@ -227,7 +227,7 @@ class CoverageTest(Validator):
         return -float(np.mean(np.abs(coverage - levels[:, None])))
 
     def plot(self, *, max_curves: int = 8, ax: Any = None) -> CoverageDisplay:
-        """Draw coverage against level, the worst columns first.
+        """Draw coverage against level, for the worst columns.
 
         Parameters
         ----------
@@ -243,7 +243,8 @@ class CoverageTest(Validator):
         """
         check_is_fitted(self, "coverage_")
         gaps = np.abs(self.coverage_ - self.levels_[:, None]).max(axis=0)
-        shown = np.argsort(-gaps)[: check_count(max_curves, "max_curves")]
+        # In their own order, so that a parameter keeps its colour between plots.
+        shown = np.sort(np.argsort(-gaps)[: check_count(max_curves, "max_curves")])
         return CoverageDisplay(
             self.levels_,
             self.coverage_[:, shown],

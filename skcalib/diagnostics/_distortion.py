@@ -57,8 +57,8 @@ class Distortion:
             return self.correlation[0]
         return np.where(chosen | chosen.T, *self.correlation)
 
-    def undone(self, moved: Array, pairs: Array) -> Pool:
-        """Return a pool whose truths are free of the distortion of ``moved``."""
+    def undone(self, moved: Array, pairs: Array) -> Array:
+        """Return the pool's values, with truths free of the chosen distortions."""
         location = np.where(moved, self.location[0], self.location[1])
         scale = np.where(moved, self.scale[0], self.scale[1])
         truths = (self.errors[:, 0] - location) / scale
@@ -68,7 +68,7 @@ class Distortion:
         values = self.errors * self.sd[:, None]
         values[:, 0] = (self.location[1] + self.scale[1] * truths) * self.sd
         values += self.mean[:, None]
-        return Pool.from_values(values)
+        return values
 
     def correlation_size(self, pairs: Array) -> float:
         """Return the Kullback-Leibler divergence that the chosen pairs cause."""

@@ -124,7 +124,7 @@ class Explainer:
         size = np.sum(explained * found.ratio**2) / 2
         if not self.causes:
             return self.verdict, self.pool, size
-        pool = found.undone(moved, pairs)
+        pool = self.pool.with_values(found.undone(moved, pairs))
         again = judge(
             pool,
             self.reduced,

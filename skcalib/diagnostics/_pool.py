@@ -30,16 +30,17 @@ class Pool:
     low: Array
     high: Array
     n_members: int
+    thinned: bool
 
-    @classmethod
-    def from_values(cls, values: Array) -> "Pool":
+    def with_values(self, values: Array) -> "Pool":
         n_sims, size, _ = values.shape
         picks = np.broadcast_to(np.arange(size), (n_sims, size))
         columns = np.ascontiguousarray(values.swapaxes(1, 2))
-        return cls(values, *rank_spans(columns, picks), size)
+        return Pool(values, *rank_spans(columns, picks), size, self.thinned)
 
     def subset(self, rows: Array) -> "Pool":
-        return Pool(self.values[rows], self.low[rows], self.high[rows], self.n_members)
+        spans = self.low[rows], self.high[rows]
+        return Pool(self.values[rows], *spans, self.n_members, self.thinned)
 
     @property
     def n_candidates(self) -> int:
@@ -60,7 +61,8 @@ def gather(
     values, low, high, sd = members.map_blocks(
         partial(_gather_block, quantities), picks, n_jobs=n_jobs
     )
-    return Pool(values, low, high, members.n_members), picks, sd
+    pool = Pool(values, low, high, members.n_members, members.thinning.step > 1)
+    return pool, picks, sd
 
 
 def _gather_block(

@@ -175,7 +175,7 @@ class Report:
         return np.argsort(-np.abs(self.coverage - self.level), kind="stable")
 
     def _sections(self, max_rows: int) -> list[Section]:
-        sizes = "{:,} simulations x {:,} draws x {:,} parameters".format(*self._shape)
+        sizes = "Simulations: {:,}; draws: {:,}; parameters: {:,}".format(*self._shape)
         sections = [Section(self._headline(), [sizes, *self.notes], good=self.passed)]
         if self.findings:
             items = [

@@ -74,6 +74,21 @@ def test_false_alarms_on_correct_chains(name):
     assert_level(pvalues(name, simulate, 150))
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The draws are autocorrelated")
+def test_the_repeats_of_a_metropolis_chain_are_no_fault():
+    def simulate(rng):
+        last_move = np.maximum.accumulate(
+            np.arange(200) * (rng.random((300, 200)) < 0.2), 1
+        )
+        chains = np.take_along_axis(
+            rng.normal(size=(300, 200, 2)), last_move[..., None], 1
+        )
+        return chains, rng.normal(size=(300, 2)), {}
+
+    assert_level(pvalues("joint", simulate, 100))
+
+
 def test_a_proposal_is_a_fault_unless_it_is_declared(validator):
     rng = np.random.default_rng(0)
     X, y, data, log_ratio = from_proposal(rng, 1000)
