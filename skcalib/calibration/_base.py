@@ -1,8 +1,8 @@
-"""What the calibrators share: reading draws, keeping their form, and scoring."""
+"""What the calibrators share: reading draws, keeping their form, scoring, saving."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
@@ -12,6 +12,7 @@ from skcalib._core.base import Calibrator
 from skcalib._core.blocks import row_blocks
 from skcalib._core.bounds import check_inside
 from skcalib._core.energy import standard_score
+from skcalib._core.storage import FilePath, read_archive, write_archive
 from skcalib._core.typing import Array
 from skcalib._core.validation import (
     as_floats,
@@ -22,7 +23,8 @@ from skcalib._core.validation import (
     given_names,
     match_columns,
 )
-from skcalib.calibration._support import learn_support
+from skcalib.calibration._saving import Reader, pack, plain_setting
+from skcalib.calibration._support import Support, learn_support
 
 
 class Training(NamedTuple):
@@ -174,6 +176,61 @@ class BaseCalibrator(Calibrator):
             theta = theta[:, match_columns(y, self.parameter_names_, "y")]
         weight = check_sample_weight(sample_weight, len(draws))
         return standard_score(self.transform(draws, **metadata), theta, weight)
+
+    def save(self, path: FilePath) -> None:
+        """Write the fitted calibrator to a file that holds no code.
+
+        A family or a scoring rule of your own is refused with a ``TypeError``. A
+        ``random_state`` that is a generator is saved as None.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file, which is replaced only once the new one is complete.
+        """
+        check_is_fitted(self)
+        settings = self.get_params(deep=False)
+        content = {
+            "settings": {key: plain_setting(value) for key, value in settings.items()},
+            "parameter_names": self.parameter_names_,
+            "named": self._named,
+            "flat": self._flat,
+            "n_draws": self.n_features_in_,
+            **pack(support=self._support),
+            **self._pack(),
+        }
+        write_archive(path, type(self).__name__, content)
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """Read a calibrator that `save` wrote; this runs no code from the file.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file. A damaged or newer one raises a ``ValueError``.
+
+        Returns
+        -------
+        calibrator : estimator
+            The fitted calibrator.
+        """
+        with read_archive(path, cls.__name__) as content:
+            self, read = cls(**content["settings"]), Reader(content)
+            self.parameter_names_ = content["parameter_names"]
+            self._named, self._flat = content["named"], content["flat"]
+            self.n_features_in_ = content["n_draws"]
+            self._support = Support(*read("support"))
+            self._unpack(read)
+        return self
+
+    def _pack(self) -> dict[str, Any]:
+        """Return the content of a file that is the subclass's own."""
+        raise NotImplementedError
+
+    def _unpack(self, read: Reader) -> None:
+        """Undo `_pack`."""
+        raise NotImplementedError
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

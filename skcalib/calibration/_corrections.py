@@ -3,19 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from skcalib._core.typing import Array
-from skcalib.calibration._families import AffineFamily, Terms
-from skcalib.calibration._features import (
-    Features,
-    describe,
-    learn_features,
-    learn_pooling,
-)
+from skcalib.calibration._families import AffineFamily
 from skcalib.calibration._fitting import fit_coefficients
-from skcalib.calibration._guard import FRACTIONS, safe_fraction
-from skcalib.calibration._network import Network, add_networks
+from skcalib.calibration._guard import safe_fraction
 from skcalib.calibration._objectives import (
     EnergyObjective,
     EnergyTerms,
@@ -24,10 +15,6 @@ from skcalib.calibration._objectives import (
     plan_search,
 )
 from skcalib.calibration._sample import Sample
-from skcalib.calibration._shrinkage import effective_size
-from skcalib.calibration._terms import Proposal, Proposer
-
-_MIN_LOCAL_ROWS = 30
 
 
 class Criterion(NamedTuple):
@@ -42,31 +29,11 @@ class Criterion(NamedTuple):
         return self.penalty is None and not sample.support.is_plain
 
 
-class Local(NamedTuple):
-    """How each row's shift and scale depart from the global map.
-
-    The network has three outputs for each parameter, in three blocks: a shift, a
-    shift in units of the row's sd, and a log stretch.
-    """
-
-    pooling: Array | None
-    features: Features
-    network: Network
-    log_range: Array  # (n_params, 2): a stretch never goes past those seen in the fit.
-
-    def evaluate(self, table: Array, sd: Array) -> tuple[Array, Array]:
-        """Return the shifts and stretches of the rows of `describe`'s table."""
-        x = self.features.evaluate(table)
-        shift, relative, logs = np.split(self.network.predict(x), 3, axis=1)
-        return shift + relative * sd, np.exp(np.clip(logs, *self.log_range.T))
-
-
 class Correction(NamedTuple):
     """A fitted map of the corrected parameters, on the unconstrained scale."""
 
     shift: Array
     matrix: Array
-    local: Local | None = None
 
 
 def fit_global(
@@ -75,88 +42,15 @@ def fit_global(
     """Fit one map for all rows, to a sample that ``take(apart=)`` gives."""
     sample = take(apart=criterion.rule is not None)
     family = AffineFamily(name, *sample.theta.shape)
-    coef = _fit(family, sample, criterion)
+    coef = fit_family(family, sample, criterion)
     if criterion.guards(sample) and coef.any():
         rows = sample if sample.apart else take(apart=True).in_units(sample.scale)
-        coef *= safe_fraction(rows, (_moved(family, f * coef, rows) for f in FRACTIONS))
-    return _in_own_units(family, coef, sample)
+        coef *= safe_fraction(rows, path_between(family, 0 * coef, coef, rows))
+    return in_own_units(family, coef, sample)
 
 
-def fit_conditional(
-    sample: Sample,
-    data: Array | None,
-    criterion: Criterion,
-    rng: np.random.Generator,
-    n_jobs: int | None,
-) -> Correction | None:
-    """Fit a map that varies by row, or return None if the rows show no need of one.
-
-    Regressions propose how the shift and the scale vary, and the score then weighs
-    their out-of-fold values together with the global map. In-sample values would
-    flatter the shifts, and so make the corrected posteriors too narrow.
-    """
-    weight, (n_sims, n_params) = sample.weight, sample.theta.shape
-    if effective_size(weight) < _MIN_LOCAL_ROWS:
-        return None
-    first_scale = sample.scale
-    mean = sample.mean * first_scale + sample.location
-    pooling = learn_pooling(data)
-    table = describe(mean, sample.sd * first_scale, data, pooling)
-    features = learn_features(table)
-    if not len(features.column):
-        return None
-    # The moments of the draws, and of the data, follow from the data.
-    indirect = np.zeros(1 + len(features.column), dtype=bool)
-    if data is not None:
-        indirect[1:] = ~np.isin(features.column - 2 * n_params, range(data[0].size))
-    proposer = Proposer(features.evaluate(table), indirect, weight, rng, n_jobs)
-
-    shifts = proposer.shifts(sample)
-    moves = _columns(shifts, (n_sims, n_params))
-    sample = sample.in_units_of(sample.theta - sample.mean - moves)
-    shift_terms = Terms.from_columns(moves * first_scale / sample.scale, weight)
-    scale_terms = Terms.from_columns(np.zeros_like(moves), weight)
-    family = AffineFamily("affine", n_sims, n_params, (shift_terms, scale_terms))
-    coef = _fit(family, sample, criterion)
-
-    map_ = family.map(coef)
-    centre = sample.mean + map_.shift
-    scales = proposer.log_scales(
-        map_.apply(sample.draws, sample.mean) - centre[:, None], sample.theta - centre
-    )
-    if scales:
-        scale_terms = Terms.from_columns(_columns(scales, moves.shape), weight)
-        family = AffineFamily("affine", n_sims, n_params, (shift_terms, scale_terms))
-        coef = _fit(family, sample, criterion)
-    elif not shifts:
-        return None
-    if criterion.guards(sample):
-        # Here the path starts at the global map, which is the one to beat.
-        shared = AffineFamily("affine", n_sims, n_params)
-        start = np.zeros(family.size)
-        index = np.r_[*(family.stages[name] for name in ("shift", "scale", "mixing"))]
-        start[index] = _fit(shared, sample, criterion)
-        path = (_moved(family, f * start, sample) for f in FRACTIONS)
-        start *= safe_fraction(sample, path, warn=False)
-        path = (_moved(family, start + f * (coef - start), sample) for f in FRACTIONS)
-        fraction = safe_fraction(sample, path, warn=False)
-        if not fraction:
-            return None
-        coef = start + fraction * (coef - start)
-
-    parts, places = [], np.eye(3 * n_params).reshape(3, n_params, -1)
-    for j, factor in _factors(shift_terms, coef[family.stages["local_shift"]]):
-        outputs = places[:2, j] * [[factor * first_scale[j]], [factor]]
-        parts.append(shifts[j].network.times(outputs))
-    for j, factor in _factors(scale_terms, coef[family.stages["local_scale"]]):
-        parts.append(scales[j].network.times(places[2, j] * [[factor], [0]]))
-    logs = scale_terms.total(coef[family.stages["local_scale"]], n_params)
-    log_range = np.column_stack([logs.min(axis=0), logs.max(axis=0)])
-    local = _without_unused(Local(pooling, features, add_networks(parts), log_range))
-    return _in_own_units(family, coef, sample)._replace(local=local)
-
-
-def _fit(family: AffineFamily, sample: Sample, criterion: Criterion) -> Array:
+def fit_family(family: AffineFamily, sample: Sample, criterion: Criterion) -> Array:
+    """Return the best coefficients."""
     search, rule = plan_search(family, sample), criterion.rule
     objective: Objective
     if rule is None:
@@ -164,42 +58,28 @@ def _fit(family: AffineFamily, sample: Sample, criterion: Criterion) -> Array:
     else:
 
         def scores(coef: Array) -> Array:
-            return rule(_moved(family, coef, sample), sample.theta)
+            return rule(family.map(coef).apply(sample.draws, sample.mean), sample.theta)
 
         objective = NumericObjective(scores, sample.weight, search)
     return fit_coefficients(objective, search, criterion.penalty)
 
 
-def _moved(family: AffineFamily, coef: Array, sample: Sample) -> Array:
-    return family.map(coef).apply(sample.draws, sample.mean)
+def path_between(
+    family: AffineFamily, start: Array, end: Array, sample: Sample
+) -> Callable[[float, Array], Array]:
+    """Return the function that `safe_fraction` takes, between two coefficients."""
+
+    def move(fraction: float, centre: Array) -> Array:
+        return family.map(start + fraction * (end - start)).apply(sample.draws, centre)
+
+    return move
 
 
-def _in_own_units(family: AffineFamily, coef: Array, sample: Sample) -> Correction:
+def in_own_units(family: AffineFamily, coef: Array, sample: Sample) -> Correction:
+    """Return the part of the map that all rows share, no longer standardised."""
     scale, matrix = sample.scale, family.matrix(coef)
     if not sample.apart:
         sd = sample.weight @ sample.sd
         matrix = family.for_exact_centre(matrix, sd, sample.n_draws)
     shift = scale * coef[family.stages["shift"]]
     return Correction(shift, matrix * (scale[:, None] / scale))
-
-
-def _columns(proposals: dict[int, Proposal], shape: tuple[int, int]) -> Array:
-    columns = np.zeros(shape)
-    for j, proposal in proposals.items():
-        columns[:, j] = proposal.values
-    return columns
-
-
-def _factors(terms: Terms, coef: Array) -> list[tuple[int, float]]:
-    """Return each term's parameter, and the factor that the fit put on its proposal."""
-    return list(zip(terms.parameter, coef / terms.guess, strict=True))
-
-
-def _without_unused(local: Local) -> Local:
-    linear, inputs = local.network.linear, local.network.inputs
-    used = np.any(np.hstack([linear, inputs]) != 0, axis=1)
-    used[0] = True
-    return local._replace(
-        features=Features(*(field[used[1:]] for field in local.features)),
-        network=local.network._replace(linear=linear[used], inputs=inputs[used]),
-    )

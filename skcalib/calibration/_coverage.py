@@ -13,11 +13,13 @@ from skcalib._core.settings import check_number
 from skcalib._core.typing import Array, RandomState
 from skcalib.calibration._base import BaseCalibrator
 from skcalib.calibration._quantiles import (
+    LevelMap,
     Marginals,
     conformal_positions,
     draw_positions,
     fit_level_map,
 )
+from skcalib.calibration._saving import Reader, pack
 
 
 class CoverageCalibrator(BaseCalibrator):
@@ -239,3 +241,11 @@ class CoverageCalibrator(BaseCalibrator):
             Greater is better.
         """
         return self._score(X, y, sample_weight)
+
+    def _pack(self) -> dict[str, Any]:
+        truths = self._positions, self._weights, self._fallback
+        return pack(levels=self._level_map, truths=truths)
+
+    def _unpack(self, read: Reader) -> None:
+        self._level_map = LevelMap(*read("levels"))
+        self._positions, self._weights, self._fallback = read("truths")

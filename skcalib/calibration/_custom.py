@@ -1,16 +1,16 @@
 """A user's own family and scoring rule: their protocols, checks and fit."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from skcalib._core.settings import check_count
+from skcalib._core.settings import check_count, check_number
 from skcalib._core.typing import Array
 from skcalib.calibration._corrections import Criterion
+from skcalib.calibration._families import FAMILIES
 from skcalib.calibration._fitting import fit_coefficients
-from skcalib.calibration._guard import FRACTIONS, safe_fraction
+from skcalib.calibration._guard import safe_fraction
 from skcalib.calibration._objectives import NumericObjective, Search
 from skcalib.calibration._sample import Sample, paired_energy
 
@@ -31,7 +31,44 @@ def name_of(code: Any) -> str:
     return getattr(code, "__name__", type(code).__name__)
 
 
-def checked_rule(rule: Callable[..., Any]) -> Callable[[Array, Array], Array]:
+def check_family(family: Any) -> None:
+    """Raise an error unless ``family`` is a known name or follows the protocol."""
+    is_object = isinstance(family, Family) and not isinstance(family, type)
+    if not (is_object or (isinstance(family, str) and family in FAMILIES)):
+        raise ValueError(
+            f"family must be one of {list(FAMILIES)}, or an instance with the methods "
+            "n_coefficients(n_params) and apply(coef, draws, centre, data); got "
+            f"{family!r}."
+        )
+
+
+def check_criterion(rule: Any, beta: Any, penalty: Any) -> Criterion:
+    """Return the checked settings of a fit."""
+    if not (callable(rule) or (isinstance(rule, str) and rule == "energy")):
+        raise ValueError(
+            'scoring_rule must be "energy" or a function rule(draws, theta); got '
+            f"{rule!r}."
+        )
+    if isinstance(penalty, str) and penalty == "auto":
+        penalty = None
+    else:
+        penalty = check_number(penalty, 'penalty, unless "auto",', 0, ends="[)")
+    beta = check_number(beta, "beta", 0, 2)
+    return Criterion(_checked_rule(rule) if callable(rule) else None, beta, penalty)
+
+
+def refuse_saving(**settings: Any) -> None:
+    """Raise an error that names the first setting that is a user's code."""
+    for key, value in settings.items():
+        if not isinstance(value, str):
+            raise TypeError(
+                f"Cannot save a calibrator with {key}={name_of(value)}, which is your "
+                "own code: files hold none, so that opening one is safe. Save the "
+                "simulations and fit again, or use pickle for your own files."
+            )
+
+
+def _checked_rule(rule: Callable[..., Any]) -> Callable[[Array, Array], Array]:
     """Wrap a user's scoring rule, so that a wrong result is an error that names it."""
 
     def scores(draws: Array, theta: Array) -> Array:
@@ -93,21 +130,27 @@ def fit_custom(
     start = CustomCorrection(
         family, np.zeros(size), sample.location, sample.scale, active
     )
-    move = partial(start.move, z=sample.draws, centre=sample.mean, data=data)
-    if not np.allclose(move(start.coef), sample.draws, atol=1e-6):
+
+    def move(coef: Array, centre: Array) -> Array:
+        return start.move(coef, sample.draws, centre, data)
+
+    def scores(coef: Array) -> Array:
+        if criterion.rule is not None:
+            return criterion.rule(move(coef, sample.mean), sample.theta)
+        moved = [move(coef, centre) for centre in sample.centres()]
+        return paired_energy(moved, sample.theta, criterion.beta)
+
+    if not np.allclose(move(start.coef, sample.mean), sample.draws, atol=1e-6):
         raise ValueError(
             f"{name}.apply must leave the draws as they are when every coefficient is "
             "0, since the fit starts there and shrinks towards it. Write a scale as "
             "np.exp(coef), for instance."
         )
-    rule = criterion.rule or partial(paired_energy, beta=criterion.beta)
     # Nothing is known of the coefficients' roles, so they are freed all together.
     needs = np.divmod(np.arange(size**2), size)
     search = Search({"all": np.arange(size)}, needs, start.coef, np.ones(size))
-    objective = NumericObjective(
-        lambda coef: rule(move(coef), sample.theta), sample.weight, search
-    )
+    objective = NumericObjective(scores, sample.weight, search)
     coef = fit_coefficients(objective, search, criterion.penalty)
     if criterion.guards(sample) and coef.any():
-        coef *= safe_fraction(sample, (move(part * coef) for part in FRACTIONS))
+        coef *= safe_fraction(sample, lambda part, centre: move(part * coef, centre))
     return start._replace(coef=coef)

@@ -109,7 +109,8 @@ def fit_level_map(positions: Array, by_rank: Array, weight: Array) -> LevelMap:
     n_rows = effective_size(weight)
     reach = -ndtri(min(2 / (n_rows + 1), 0.3))
     knots = np.linspace(-reach, reach, 1 + 2 * int(np.ceil(reach * n_rows**0.2 / 1.2)))
-    noise = 1.3 + 80 / n_rows  # A false alarm costs more when the rows are few.
+    # False alarms cost more when the rows are few, and come with every parameter.
+    noise = 1.3 + (70 + 45 * np.log(positions.shape[1])) / n_rows
     values = np.empty((len(knots), positions.shape[1]))
     for j, column in enumerate(positions.T):
         # A truth on a bound is infinitely far out; the nearest finite place must do.

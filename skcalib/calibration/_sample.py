@@ -1,5 +1,6 @@
 """Reduce the simulations to the draws and moments that a fit scores."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,28 @@ class Sample(NamedTuple):
     location: Array
     scale: Array
     support: Support
+
+    def centres(self) -> tuple[Array, Array]:
+        """Return the means, and others as far from them as a second run's would be.
+
+        The two draws of a scored pair are moved about one of these each. A shared
+        centre would hide its noise from the pairs alone, which favours the identity.
+        """
+        signs = (-1.0) ** np.arange(len(self.draws))[:, None]
+        n_others = max(1, self.n_draws - self.draws.shape[1])
+        noise = signs * (self.draws[:, 0] - self.draws[:, -1]) / np.sqrt(n_others)
+        return self.mean, self.mean + noise
+
+    def alone(self) -> "Sample":
+        """Return the scored draws as if there were no others."""
+        mean, n_draws = self.draws.mean(axis=1), self.draws.shape[1]
+        return self._replace(mean=mean, n_draws=n_draws, apart=False)
+
+    def narrowed(self, factor: Array) -> "Sample":
+        """Return the sample with its draws pulled towards their means."""
+        mean = self.mean[:, None]
+        draws = mean + factor * (self.draws - mean)
+        return self._replace(draws=draws, sd=factor * self.sd)
 
     def in_units_of(self, errors: Array) -> "Sample":
         """Rescale, so that a posterior with these errors is about 1 wide on every axis.
@@ -104,9 +127,9 @@ def spread(values: Array, weight: Array) -> Array:
     return np.sqrt(np.pi / 2) * (weight @ np.abs(values - weight @ values))
 
 
-def paired_energy(draws: Array, theta: Array, beta: float = 1.0) -> Array:
-    """Estimate each row's energy score in linear time, from draws in random order."""
-    errors, pairs = draws - theta[:, None], draws - np.roll(draws, 1, axis=1)
+def paired_energy(moved: Sequence[Array], theta: Array, beta: float = 1.0) -> Array:
+    """Estimate each row's energy score from its draws moved about both `centres`."""
+    errors, pairs = moved[0] - theta[:, None], moved[0] - np.roll(moved[1], 1, axis=1)
     to_truth, between = (np.vecdot(v, v) ** (beta / 2) for v in (errors, pairs))
     return np.mean(to_truth - between / 2, axis=1)
 

@@ -7,26 +7,26 @@ from typing import Any, Self
 import numpy as np
 
 from skcalib._core.random import make_rng
-from skcalib._core.settings import check_number
 from skcalib._core.typing import Array, RandomState
 from skcalib.calibration._base import BaseCalibrator, Training
+from skcalib.calibration._conditional import Local, fit_conditional
 from skcalib.calibration._corrections import (
     Correction,
     Criterion,
-    Local,
-    fit_conditional,
     fit_global,
 )
 from skcalib.calibration._custom import (
     CustomCorrection,
-    Family,
-    checked_rule,
+    check_criterion,
+    check_family,
     fit_custom,
+    refuse_saving,
 )
 from skcalib.calibration._data import DataForm, check_data_size, learn_data
 from skcalib.calibration._families import FAMILIES, Map
 from skcalib.calibration._features import describe
 from skcalib.calibration._sample import moments, take_sample
+from skcalib.calibration._saving import Reader, pack
 
 
 class ScoringRuleCalibrator(BaseCalibrator):
@@ -157,7 +157,8 @@ class ScoringRuleCalibrator(BaseCalibrator):
         self : ScoringRuleCalibrator
             The fitted calibrator.
         """
-        criterion = self._check_settings()
+        check_family(self.family)
+        criterion = check_criterion(self.scoring_rule, self.beta, self.penalty)
         rng = make_rng(self.random_state, "score calibration")
         with self._fitting(X, y, sample_weight) as training:
             self._local = self._custom = self._data_form = None
@@ -174,30 +175,7 @@ class ScoringRuleCalibrator(BaseCalibrator):
                 self.shift_, self.matrix_ = np.zeros(len(active)), np.eye(len(active))
                 self.shift_[active] = correction.shift
                 self.matrix_[np.ix_(active, active)] = correction.matrix
-                self._local = correction.local
         return self
-
-    def _check_settings(self) -> Criterion:
-        family, rule = self.family, self.scoring_rule
-        is_object = isinstance(family, Family) and not isinstance(family, type)
-        if not (is_object or (isinstance(family, str) and family in FAMILIES)):
-            raise ValueError(
-                f"family must be one of {list(FAMILIES)}, or an instance with the "
-                "methods n_coefficients(n_params) and apply(coef, draws, centre, data)"
-                f"; got {family!r}."
-            )
-        if not (callable(rule) or (isinstance(rule, str) and rule == "energy")):
-            raise ValueError(
-                'scoring_rule must be "energy" or a function rule(draws, theta); got '
-                f"{rule!r}."
-            )
-        penalty = None
-        if not (isinstance(self.penalty, str) and self.penalty == "auto"):
-            penalty = check_number(
-                self.penalty, 'penalty, unless "auto",', 0, ends="[)"
-            )
-        beta = check_number(self.beta, "beta", 0, 2)
-        return Criterion(checked_rule(rule) if callable(rule) else None, beta, penalty)
 
     def _learn(
         self,
@@ -219,8 +197,9 @@ class ScoringRuleCalibrator(BaseCalibrator):
             check_data_size(data)
             name = "affine"
             rows = sample(apart=True, rng=local_rng)
-            correction = fit_conditional(rows, data, criterion, local_rng, self.n_jobs)
-            if correction is not None:
+            found = fit_conditional(rows, data, criterion, local_rng, self.n_jobs)
+            if found is not None:
+                correction, self._local = found
                 return correction
         return fit_global(name, partial(sample, rng=rng), criterion)
 
@@ -329,3 +308,24 @@ class ScoringRuleCalibrator(BaseCalibrator):
             Greater is better.
         """
         return self._score(X, y, sample_weight, data=data)
+
+    def _pack(self) -> dict[str, Any]:
+        family = self._custom.family if self._custom else self.family
+        refuse_saving(family=family, scoring_rule=self.scoring_rule)
+        shape, columns = self._data_form or (None, None)
+        return {
+            **pack(map=(self.shift_, self.matrix_)),
+            "data_shape": shape,
+            "data_columns": columns,
+            "conditional": self._local is not None,
+            **(self._local.content() if self._local else {}),
+        }
+
+    def _unpack(self, read: Reader) -> None:
+        self.shift_, self.matrix_ = read("map")
+        self._local = self._custom = self._data_form = None
+        content = read.content
+        if content["data_shape"] is not None:
+            self._data_form = DataForm(content["data_shape"], content["data_columns"])
+        if content["conditional"]:
+            self._local = Local.from_file(read, int(np.sum(~self._support.known)))

@@ -7,7 +7,7 @@ from scipy.special import chdtri, stdtrit
 
 from skcalib._core.typing import Array
 
-# How often noise alone may switch on a group, or any one of its members.
+# How often, at most, noise alone may switch on a group, or any one of its members.
 _GROUP_LEVEL, _MEMBER_LEVEL = 0.1, 0.02
 
 
@@ -42,8 +42,8 @@ def trust(t2: Array, n_rows: float) -> Array:
     a strong one is not held back by the rest. ``t2`` is (n_views, n_members); the
     views after the first count only where they are strong.
     """
-    # A false alarm costs in proportion to 1 / n_rows, so few rows need more proof.
-    caution = np.clip(n_rows / 100, 0.3, 1)
+    # A false alarm costs most when the rows are few, or few for so many members.
+    caution = np.clip(n_rows / 100, 0.3, 1) * np.clip(n_rows / 20 / t2.shape[1], 0.1, 1)
     level = caution * _GROUP_LEVEL
     alone = critical_t2(caution * _MEMBER_LEVEL / t2.size, n_rows)
     strongest, t2 = t2.max(axis=0), t2[0]

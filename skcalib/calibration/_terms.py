@@ -38,15 +38,21 @@ class Proposer:
         self.fold = rng.permutation(len(x)) % N_FOLDS
         self.training = [np.flatnonzero(self.fold != k) for k in range(N_FOLDS)]
 
-    def shifts(self, sample: Sample) -> dict[int, Proposal]:
-        """Return functions that predict errors, for the parameters that have one."""
+    def shifts(
+        self, sample: Sample, *, narrow: bool
+    ) -> tuple[dict[int, Proposal], Array]:
+        """Return functions that predict errors, for the parameters that have one.
+
+        They are meant for draws narrowed by the factors that are returned with them.
+        """
         errors = sample.theta - sample.mean
         # The noise of a row's mean cancels in draws that keep their width, but stays
         # in those that shrink towards it. A first fit tells how far they will.
         left = errors - np.column_stack([p.values for p in self._dense(errors)])
         width = self.weight @ sample.sd
         kept = spread(left, self.weight) / np.where(width > 0, width, np.inf)
-        errors -= np.minimum(kept, 1) * (sample.draws.mean(axis=1) - sample.mean)
+        kept = np.where(narrow & (kept < 0.7), np.maximum(kept, 1e-3), 1)
+        errors -= kept * (sample.draws.mean(axis=1) - sample.mean)
         contests = []
         for j, dense in enumerate(self._dense(errors)):
             sd = sample.sd[:, j]
@@ -58,7 +64,8 @@ class Proposer:
             if np.log(noise).std() > 0.2:  # A bias may well go with the width.
                 rivals.append(self._sparse(raw, sd))
             contests.append((rivals, response))
-        return _winners(contests)
+        winners = _winners(contests)
+        return winners, np.where(np.isin(range(len(kept)), list(winners)), kept, 1)
 
     def log_scales(self, draws: Array, theta: Array) -> dict[int, Proposal]:
         """Do likewise for the log scales, given draws and truths less their centres."""

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 
 from skcalib import EnergyScorer, ScoringRuleCalibrator
 from skcalib.calibration._growth import best_subset
-from tests.calibration.helpers import coverage, gain
+from tests.calibration.helpers import coverage, distorted, gain, within_correlation
 from tests.posteriors import gaussian
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -45,7 +45,7 @@ def none(data):
         (none, lambda x: 0.8 * x[4], 6),
         (lambda x: 10 * x[0], lambda x: 0.5 * x[1] - 1, 3),
     ],
-    ids="step square product wave dense variance scale both".split(),
+    ids=["step", "square", "product", "wave", "dense", "variance", "scale", "both"],
 )
 def test_most_of_the_gap_to_the_exact_posterior_is_closed(mean, log_sd, n_features):
     X, y, data, _ = simulate(0, 2000, mean, log_sd, n_features)
@@ -74,6 +74,23 @@ def test_many_features_and_few_rows_do_not_make_the_posterior_too_narrow():
     calibrator = conditional(bounds=[None]).fit(X, y, data=data)
     X, y, data, _ = model(1, 1000)
     assert coverage(calibrator.transform(X, data=data), y) > 0.8
+
+
+def test_a_prior_that_is_twenty_times_too_wide_is_narrowed_in_full():
+    model = partial(simulate, mean=lambda x: x[0], log_sd=lambda x: -3, n_features=2)
+    X, y, data, _ = model(0, 1000)
+    corrected = conditional(bounds=[None]).fit_transform(X, y, data=data)
+    assert corrected.std(axis=1).mean() == pytest.approx(np.exp(-3), rel=0.15)
+    frozen = conditional(bounds=[None], penalty=1e6).fit_transform(X, y, data=data)
+    assert_allclose(frozen, X, atol=1e-3)
+
+
+def test_the_shared_matrix_is_found_from_few_draws_too():
+    root = np.linalg.cholesky(0.6 + 0.4 * np.eye(4))
+    X, y = distorted(0, 1500, 20, matrix=root, root=root)
+    data = np.random.default_rng(1).normal(size=(1500, 1))
+    corrected = conditional(bounds=[None] * 4).fit_transform(X, y + data, data=data)
+    assert_allclose(within_correlation(corrected), root @ root.T, atol=0.12)
 
 
 def test_with_nothing_local_to_learn_it_is_usually_the_affine_map():

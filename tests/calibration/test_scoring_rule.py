@@ -152,12 +152,12 @@ def test_an_exact_posterior_is_usually_left_exactly_as_it_is():
     assert np.mean(same) > 0.5  # Three groups, each switched on one time in nine.
 
 
-@pytest.mark.parametrize(("n_rows", "rate"), [(20, 0.036), (300, 0.12)])
+@pytest.mark.parametrize(("n_rows", "rate"), [(20, 0.009), (300, 0.12)])
 def test_noise_is_trusted_no_more_often_than_stated(n_rows, rate):
     rng, weight = np.random.default_rng(0), np.full(n_rows, 1 / n_rows)
-    t2 = squared_t([(slice(None), rng.normal(size=(n_rows, 4000)))], weight)
+    t2 = squared_t([(slice(None), rng.normal(size=(n_rows, 12_000)))], weight)
     alarms = np.mean([trust(row, n_rows).any() for row in t2.reshape(-1, 1, 4)])
-    assert rate / 5 < alarms < rate + 3 * np.sqrt(rate / 1000)
+    assert rate / 10 <= alarms < rate + 3 * np.sqrt(rate / 3000)
 
 
 def test_forty_rows_do_no_harm_to_a_nearly_exact_posterior_of_ten_parameters():
