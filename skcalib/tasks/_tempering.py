@@ -134,7 +134,7 @@ def _next_step(log_likelihood: Array, most: float) -> float:
 
     def surplus(log_step: float) -> float:
         weight = np.exp(np.exp(log_step) * centred)
-        return effective_size(weight) / len(weight) - 0.5
+        return float(effective_size(weight)) / len(weight) - 0.5
 
     # On a log scale, since a narrow likelihood needs first steps like 1e-15.
     if surplus(np.log(most)) >= 0:
