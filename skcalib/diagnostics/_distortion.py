@@ -55,7 +55,7 @@ class Distortion:
         chosen[np.triu_indices(len(chosen), 1)] = pairs
         if pairs.any() and len(self.errors) > 10 * len(chosen):
             return self.correlation[0]
-        return np.where(chosen | chosen.T, *self.correlation)
+        return np.where(chosen | chosen.T, self.correlation[0], self.correlation[1])
 
     def undone(self, moved: Array, pairs: Array) -> Array:
         """Return the pool's values, with truths free of the chosen distortions."""

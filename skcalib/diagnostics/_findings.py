@@ -176,7 +176,7 @@ class Explainer:
             effect = _effects.each(
                 pairs, self.names, lambda pair: _effects.correlation(found, *pair)
             )
-            js = list(dict.fromkeys(pairs.ravel()))
+            js = list(dict.fromkeys(pairs.ravel().tolist()))
             size = found.correlation_size(chosen)
             self.causes["dependence"] = (
                 size,

@@ -195,7 +195,7 @@ class Report:
             [
                 self.parameter_names[j],
                 "{:.0%} ({:.0%} to {:.0%})".format(
-                    self.coverage[j], *self.coverage_interval[j]
+                    float(self.coverage[j]), *self.coverage_interval[j]
                 ),
                 f"{self.contraction[j]:z.2f}",
             ]

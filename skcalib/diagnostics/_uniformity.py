@@ -21,7 +21,7 @@ def uniformity_statistics(
     """
     steps = np.arange(n_members)[:, None] < rank_edges(n_members, 16)[1:-1]
     table = np.hstack([rank_scores(n_members)[:, :4], steps], dtype=np.float32)
-    engine = Resampler(*ranks.shape[:2], n_resamples, rng)
+    engine = Resampler(len(ranks), ranks.shape[1], n_resamples, rng)
     z = engine.z_scores(engine.sums(lambda rows: table.take(ranks[rows], axis=0)))
     return np.max(z**2 - _HANDICAPS[: table.shape[1]], axis=2)
 
