@@ -105,12 +105,13 @@ def take_sample(
     )
     draws, mean, sd = (np.concatenate(part) for part in zip(*parts, strict=True))
     theta = support.unconstrain(support.dither(training.theta, rng))[:, ~support.known]
-    location = training.weight @ theta
+    weight = _tame(training.weight, sd)
+    location = weight @ theta
     draws -= location
     sample = Sample(
         draws,
         theta - location,
-        training.weight,
+        weight,
         mean - location,
         sd,
         n_draws,
@@ -120,6 +121,17 @@ def take_sample(
         support,
     )
     return sample.in_units_of(theta - mean)
+
+
+def _tame(weight: Array, sd: Array) -> Array:
+    """Weigh down rows far wider than the rest, or one wild draw would decide the fit.
+
+    A weight that does not look at the truth leaves the score proper.
+    """
+    usual = np.quantile(sd, 0.9, axis=0)
+    excess = np.max(sd / np.where(usual > 0, 5 * usual, np.inf), axis=1)
+    weight = weight / np.clip(excess, 1, 1e100) ** 2
+    return weight / weight.sum()
 
 
 def spread(values: Array, weight: Array) -> Array:

@@ -144,6 +144,12 @@ def test_a_slow_but_correct_chain_comes_to_no_harm(make):
     assert gain(corrected, x[400:], y[400:]) > -0.015
 
 
+@pytest.mark.parametrize("wild", [1e4, 1e12])
+def test_one_wild_draw_does_not_spoil_the_other_rows(make, wild):
+    found = make(bounds=FREE).fit(with_value(X, (3, 0, 0), wild), Y).transform(X)
+    assert np.abs(found - make(bounds=FREE).fit_transform(X, Y)).mean() < 0.04
+
+
 def uniform_and_narrow(dtype=float):
     rng = np.random.default_rng(0)
     x = rng.uniform(-0.1, 0.1, size=(300, 1, 1)) * 0.4
