@@ -105,7 +105,8 @@ def take_sample(
     )
     draws, mean, sd = (np.concatenate(part) for part in zip(*parts, strict=True))
     theta = support.unconstrain(support.dither(training.theta, rng))[:, ~support.known]
-    weight = _tame(training.weight, sd)
+    widths = np.maximum(sd, moments(draws)[1]) if apart else sd
+    weight = _tame(training.weight, widths)
     location = weight @ theta
     draws -= location
     sample = Sample(

@@ -129,6 +129,14 @@ def fitted():
     return conditional(bounds=FREE).fit(X, Y, data=data)
 
 
+@pytest.mark.parametrize("place", [0, 1])  # One is scored and the other is not.
+def test_one_wild_draw_does_not_hide_the_fault(place):
+    x = X.copy()
+    x[3, place] = 1e4
+    calibrator = conditional(bounds=FREE).fit(x, Y, data=DATA)
+    assert gain(calibrator.transform(X, data=DATA), X, Y) > 0.2
+
+
 def test_it_depends_on_neither_units_nor_n_jobs(fitted):
     unit, data = np.array([1e6, 1e-3]), DATA * [1e-4, 1] + [0, 1e3]
     with parallel_config(backend="threading"):
