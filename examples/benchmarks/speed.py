@@ -3,11 +3,6 @@
 Usage: python speed.py    (needs sbi, tarp, scoringrules and numba; about 6 minutes)
 """
 
-import os
-
-for name in ("OMP", "OPENBLAS", "MKL", "NUMBA"):
-    os.environ[f"{name}_NUM_THREADS"] = "1"
-
 import subprocess
 import sys
 import time
@@ -19,6 +14,7 @@ from calibrator_speed import energy_objective, fit_by_finite_differences, simula
 from sbi.diagnostics.sbc import _run_sbc, check_sbc
 from sbi.utils.metrics import c2st as sbi_c2st
 from tarp import get_tarp_coverage
+from threadpoolctl import threadpool_limits
 
 from skcalib import CoverageTest, SBCValidator, ScoringRuleCalibrator, diagnose, metrics
 
@@ -127,6 +123,7 @@ def imports():
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
+    threadpool_limits(1)
     print("| work | peer | peer (s) | skcalib (s) | ratio | agreement |")
     for benchmark in (validators, energy, calibration, imports, c2st):
         benchmark()
