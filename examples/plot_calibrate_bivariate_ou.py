@@ -40,7 +40,7 @@ print(result.report)
 samples = {
     "approximate": result.observed_draws,
     "corrected": result.draws,
-    "exact": task.reference_posterior(observed, 3000, random_state=0),
+    "exact": task.reference_posterior(observed, n_draws=3000, random_state=0),
 }
 figure, axes = plt.subplots(2, 3, figsize=(10, 6), layout="constrained")
 corners = np.quantile(np.vstack(list(samples.values()))[:, 1:], [0, 1], axis=0)

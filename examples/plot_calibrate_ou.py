@@ -17,7 +17,7 @@ from skcalib import ScoringRuleCalibrator, calibrate, tasks
 
 task = tasks.get_task("ou", n_draws=200 if "--quick" in sys.argv else 1000)
 observed, truth = task.observations[0], task.true_parameters[0]
-exact = task.reference_posterior(observed, 10_000, random_state=0)
+exact = task.reference_posterior(observed, n_draws=10_000, random_state=0)
 published = {
     "proposal": "draws",
     "inflate": 2,

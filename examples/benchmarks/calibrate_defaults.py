@@ -48,7 +48,7 @@ def from_task(name, **options):
         lambda rng: task.true_parameters[:1],
         task.simulator,
         task.sampler,
-        lambda x, n, rng: task.reference_posterior(x, n, random_state=rng),
+        lambda x, n, rng: task.reference_posterior(x, n_draws=n, random_state=rng),
     )
 
 

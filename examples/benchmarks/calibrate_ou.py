@@ -73,7 +73,7 @@ def posteriors(task, settings, seed, finish=attrgetter("draws")):
         )
         for setting in settings
     ]
-    exact = task.reference_posterior(observed, 2000, random_state=rng)
+    exact = task.reference_posterior(observed, n_draws=2000, random_state=rng)
     return [approximate, *map(finish, results), exact]
 
 

@@ -38,6 +38,21 @@ def fit_trend(offsets: Array, errors: Array, weight: Array) -> Trend:
     return Trend(intercept, slope, residuals, np.sqrt(share @ residuals**2))
 
 
+def fit_drift(offsets: Array, errors: Array, weight: Array, sd: Array) -> Array:
+    """Return how far each row's bias is from that at offset 0, by a parabola.
+
+    The unit is at most the posterior's ``sd`` there: where an approximation breaks
+    down, its large errors would otherwise hide their own trend.
+    """
+    line = fit_trend(offsets, errors, weight)
+    centred = offsets - np.average(offsets, axis=0, weights=weight)
+    along = _ratio(weight @ (centred * offsets**2), weight @ centred**2)
+    bend = offsets**2 - along * offsets
+    curve = fit_trend(bend, line.residuals, weight)
+    unit = np.where(sd > 0, np.minimum(curve.spread, sd), curve.spread)
+    return _ratio(line.slope * offsets + curve.slope * bend, unit)
+
+
 def widening(draws: Array, residuals: Array) -> Array:
     """Return a matrix that gives centred draws about the residuals' covariance."""
     n_sims, n_draws, n_params = draws.shape

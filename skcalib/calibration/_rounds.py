@@ -14,7 +14,7 @@ from skcalib._core.settings import check_count
 from skcalib._core.typing import Array
 from skcalib._core.weights import raw_weights, tempering_power
 from skcalib.calibration._proposals import Proposal
-from skcalib.calibration._rough import Trend, fit_trend, widening
+from skcalib.calibration._rough import Trend, fit_drift, fit_trend, widening
 from skcalib.calibration._space import Space
 from skcalib.calibration._weighting import localized, pooling, stabilized
 from skcalib.simulation import Simulations
@@ -134,8 +134,9 @@ class Steering:
         log_weight = self._stabilized()
         if proposal.region is None:
             return log_weight
-        trend = fit_trend(self.offsets, self.errors, raw_weights(log_weight))
-        return localized(log_weight, self.offsets, trend)
+        sd = self._target(self.rounds.observed_draws).std(axis=0)
+        drift = fit_drift(self.offsets, self.errors, raw_weights(log_weight), sd)
+        return localized(log_weight, self.offsets, drift)
 
     def centre(self) -> Array:
         """Return the draws at the observed data, roughly corrected."""

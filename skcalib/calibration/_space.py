@@ -11,7 +11,7 @@ from skcalib._core.random import make_rng
 from skcalib._core.typing import Array
 from skcalib._core.validation import check_finite, check_names
 from skcalib.calibration._support import _read_bounds
-from skcalib.interop._priors import Prior
+from skcalib.interop._priors import Prior, with_names
 
 _POOL_SIZE = 2000
 
@@ -20,7 +20,7 @@ class Space:
     """What a prior shows of its parameters, and which of them are to be corrected."""
 
     def __init__(self, prior: Prior, names: Any, bounds: Any, parameters: Any) -> None:
-        self.prior = prior
+        self.prior = with_names(prior, names)
         self.pool = prior.sample(_POOL_SIZE, make_rng(0, "pool of the prior"))
         check_finite(self.pool, "The prior", row="draw")
         n_params = self.pool.shape[1]

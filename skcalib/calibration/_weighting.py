@@ -19,7 +19,6 @@ from skcalib._core.weights import (
     truncated_weights,
 )
 from skcalib.calibration._proposals import Normal
-from skcalib.calibration._rough import Trend
 
 WEIGHTS = ("auto", "unit", "raw", "clipped", "truncated", "smoothed")
 # The shares of the effective size that are left after all localising, and after
@@ -62,13 +61,13 @@ def pooling(centres: Array, regions: list[Normal], sizes: list[int]) -> Array:
     return densities[-1] - logsumexp(densities, axis=0, b=np.array(sizes)[:, None])
 
 
-def localized(log_weight: Array, offsets: Array, trend: Trend) -> Array:
+def localized(log_weight: Array, offsets: Array, drift: Array) -> Array:
     """Favour the rows whose bias is like the observation's, at a limited cost.
 
-    ``offsets`` (n_sims, d) are their posterior means less the observation's.
+    ``offsets`` (n_sims, d) are their posterior means less the observation's, and
+    ``drift`` is the same for their bias, in standard deviations.
     """
     floor = _KEPT * float(effective_size(raw_weights(log_weight)))
-    drift = trend.slope * offsets / np.where(trend.spread > 0, trend.spread, np.inf)
     kernels = -np.outer(0.7 ** np.arange(30), np.sum(drift**2, axis=1))
     affordable = effective_size(raw_weights(log_weight + kernels)) >= 1.1 * floor
     log_weight = log_weight + kernels[np.argmax(affordable)] * affordable.any()

@@ -46,7 +46,7 @@ def test_default_weights_keep_the_prior_where_equal_weights_lose_it():
 def test_a_second_round_removes_the_bias_that_the_published_method_keeps():
     task = tasks.get_task("ou", infer_diffusion=False, n_draws=4000)
     x = task.observations[0]
-    exact = task.reference_posterior(x, 10_000, random_state=0).mean()
+    exact = task.reference_posterior(x, n_draws=10_000, random_state=0).mean()
 
     def bias(**settings):
         result = calibrate(
@@ -290,3 +290,15 @@ def test_a_torch_prior_and_tensors():
     )
     assert_allclose(PAIR.errors(result)[0], 0, atol=0.6)
     assert result.report.helped
+
+
+def test_a_breakdown_far_from_the_observation_does_not_spoil_it():
+    # Exact below 3.5, and stuck there for larger data; the observation is 1.
+    model = NormalModel(n_draws=500)
+    result = model.calibrate(
+        sampler=lambda data, rng: model.sampler(np.minimum(data, 3.5), rng),
+        n_simulations=300,
+    )
+    error, spread = model.errors(result)
+    assert abs(error) < 0.35
+    assert spread == pytest.approx(1, abs=0.25)
