@@ -38,6 +38,13 @@ def repeats(rng, shape):
     return rng.normal(size=(shape[0], 1, *shape[2:])) + 3 * rng.normal(size=shape)
 
 
+@case(TUNED)
+def series_made_independent(x, n, rng, wrong):
+    z = noise(x, n, rng, 31)
+    link = 0 if wrong else 0.07
+    return x[:, None, :1] + (z[..., 1:] + link * z[..., :-1]) / np.hypot(1, link)
+
+
 @case(TUNED, (2,), counts)
 def gamma_made_normal(x, n, rng, wrong):
     a = 2.0 + x.sum(axis=1)[:, None, None]

@@ -133,7 +133,13 @@ def pvalues(observed: Array, resampled: Array) -> Array:
 
     Ties, and values that only rounding separates, count against rejection.
     """
-    slack = 1e-5 * (1 + np.abs(observed))
+    if np.isnan(observed).any() or np.isnan(resampled).any():
+        # Every comparison would be false, which reads as the strongest rejection.
+        raise FloatingPointError(
+            "A test statistic is NaN, so there is no p-value. Values may be too large "
+            "to square; rescale them or take logarithms."
+        )
+    slack = np.where(np.isinf(observed), 0, 1e-5 * (1 + np.abs(observed)))
     return np.mean(resampled >= observed - slack, axis=0)
 
 

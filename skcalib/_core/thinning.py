@@ -12,9 +12,11 @@ from skcalib._core.settings import check_count, check_option
 from skcalib._core.typing import Array
 
 FEW_EFFECTIVE_DRAWS = 10
+_STUCK_SIZE = 4
 _FALSE_THINNING_RATE = 1e-4
 # Dependence that survives thinning may move a pooled z-statistic by this much.
 _TOLERATED_SHIFT = 0.2
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 class Thinning(NamedTuple):
@@ -26,6 +28,15 @@ class Thinning(NamedTuple):
     def kept(self, n_draws: int) -> slice:
         """Select draws so that the last, the best converged, is among them."""
         return slice((n_draws - 1) % self.step, None, self.step)
+
+    def select(self, values: Array, index: Array) -> Array:
+        """Thin values (n_sims, n_draws, ...) of the simulations numbered ``index``."""
+        n_draws = values.shape[1]
+        if self.time == 1 or self.step < n_draws:
+            return values[:, self.kept(n_draws)]
+        # Draws grouped by mode look like a slow chain, and their last is not typical.
+        position = (index * _GOLDEN_RATIO % 1 * n_draws).astype(np.intp)
+        return values[np.arange(len(values)), position][:, None]
 
 
 def thin_step(draws: Array, thin: Any) -> int:
@@ -86,6 +97,28 @@ def thinning_note(thinning: Thinning, n_draws: int) -> str | None:
     )
 
 
+def stuck_note(draws: Array, thinning: Thinning) -> str | None:
+    """Name the chains that barely move, if the step that suits most cannot help."""
+    n_sims, n_draws, _ = draws.shape
+    if thinning.time == 1 or n_draws / thinning.time < FEW_EFFECTIVE_DRAWS:
+        return None
+    stuck: list[int] = []
+    for rows in row_blocks(n_sims, draws[0].size):
+        chains = draws[rows].astype(np.float64)
+        # Over four times the variance, this is about an AR(1) chain's effective size.
+        jumps = np.sum(np.diff(chains, axis=1) ** 2, axis=1)
+        slow = (jumps < 4 * _STUCK_SIZE * chains.var(axis=1)) | (jumps == 0)
+        stuck.extend(rows.start + np.flatnonzero(slow.all(axis=1)))
+    if not stuck:
+        return None
+    listed = ", ".join(map(str, stuck[:5])) + ", ..." * (len(stuck) > 5)
+    return (
+        f"In {len(stuck)} of {n_sims} simulations the chain barely moves ({listed}; "
+        "counting from 0). No thinning mends that, and it can fail the test by itself: "
+        "run those chains for longer."
+    )
+
+
 def _some_rows(draws: Array, max_size: int) -> Array:
     n_rows = max(30, max_size // draws[0].size)
     return draws[:: ceil(len(draws) / n_rows)]
@@ -102,17 +135,23 @@ def _series(draws: Array) -> Array:
     low, middle, high = (ordered[..., [int(q * n_draws)]] for q in (0.1, 0.5, 0.9))
     reach = np.where(high > low, high - low, ordered[..., -1:] - ordered[..., :1])
     values = np.clip((chains - middle) / np.where(reach > 0, reach, 1), -1, 1)
-    series = np.concatenate([values, np.abs(values)], axis=1, dtype=np.float32)
-    series -= series.mean(axis=2, keepdims=True)
+    return _standardised(np.hstack([values, np.abs(values)], dtype=np.float32))
+
+
+def _standardised(series: Array) -> Array:
+    series = series - series.mean(axis=2, keepdims=True)
     spread = np.sqrt(np.mean(series**2, axis=2, keepdims=True))
     return series / np.where(spread > 1e-4, spread, np.inf)
 
 
-def _pooled_correlation(draws: Array, *, robust: bool = False) -> tuple[Array, Array]:
+def _pooled_correlation(
+    draws: Array, *, robust: bool = False, trend: Array | None = None
+) -> tuple[Array, Array]:
     """Average autocorrelations over simulations, with errors under independence.
 
     ``robust`` leaves out chains that a few spikes dominate, as those of a rare
-    category do: their autocorrelations are far from normal.
+    category do: their autocorrelations are far from normal. ``trend`` is first
+    taken from each simulation's series.
     """
     n_sims, n_draws, n_params = draws.shape
     lags = np.arange(n_draws // 2 + 1)
@@ -121,6 +160,8 @@ def _pooled_correlation(draws: Array, *, robust: bool = False) -> tuple[Array, A
         series = _series(draws[rows])
         kurtosis = np.mean(np.square(series**2), axis=2)
         used = (kurtosis > 0) & (kurtosis < (10 if robust else np.inf))
+        if trend is not None:
+            series = _standardised(series - trend)
         total += np.einsum("ijk,ij->jk", autocovariance(series)[..., lags], used)
         count += used.sum(axis=0)[:, None]
     correlation = total / np.maximum(count, 1) * n_draws / (n_draws - lags)
@@ -130,15 +171,28 @@ def _pooled_correlation(draws: Array, *, robust: bool = False) -> tuple[Array, A
 
 
 def _is_dependent(draws: Array) -> bool:
-    correlation, stderr = _pooled_correlation(draws, robust=True)
+    found = _clear_correlation(draws)
+    if not found or _is_sorted(draws):
+        return False
+    if len(draws) < 20:
+        return True
+    # Draws ordered by density or by distance follow one trend in every simulation.
+    return _clear_correlation(draws, _series(draws).mean(axis=0)) > found / 4
+
+
+def _clear_correlation(draws: Array, trend: Array | None = None) -> float:
+    """Return the largest autocorrelation, or 0 if it may be chance."""
+    correlation, stderr = _pooled_correlation(draws, robust=True, trend=trend)
     z = np.abs(correlation / stderr)[:, 1:]
     at_first_lag = z[:, 0].max() > -ndtri(_FALSE_THINNING_RATE / 4 / len(z))
     at_any_lag = z.max() > -ndtri(_FALSE_THINNING_RATE / 4 / z.size)
-    return bool(at_first_lag or at_any_lag) and not _is_sorted(draws)
+    clear = at_first_lag or at_any_lag
+    return abs(float(correlation[:, 1:].flat[z.argmax()])) if clear else 0.0
 
 
 def _is_sorted(draws: Array) -> bool:
     """Tell whether the draws are ordered by a parameter, as no chain would be."""
     steps = np.diff(draws, axis=1)
-    rises, falls = (steps > 0).any(axis=(0, 1)), (steps < 0).any(axis=(0, 1))
-    return bool(np.any(rises != falls))
+    rises, falls = (np.any(sign * steps > 0, axis=1).mean(axis=0) for sign in (1, -1))
+    # A sticky indicator that moves once in a few chains has not been sorted.
+    return bool(np.any((rises * falls == 0) & (rises + falls > 0.5)))

@@ -69,6 +69,16 @@ def check_finite(values: Array, name: str, *, row: str = "simulation") -> None:
     )
 
 
+def check_magnitude(values: Array) -> None:
+    """Refuse draws or truths whose squares would overflow."""
+    largest = max(float(values.max()), -float(values.min()))
+    if largest > 1e150:
+        raise ValueError(
+            f"X or y holds a value of size {largest:.3g}, too large for distances and "
+            "variances. Rescale that parameter, or test its logarithm."
+        )
+
+
 def check_draws(
     X: Any, y: Any, *, min_sims: int = 1, min_draws: int = 1
 ) -> tuple[Array, Array]:
@@ -137,11 +147,14 @@ def _check_sizes(shape: tuple[int, ...], min_sims: int, min_draws: int) -> None:
         raise ValueError(f"X has no parameters; got shape {shape}.")
 
 
-def _warn_if_transposed(draws: Array, theta: Array) -> None:
-    """Shapes cannot reveal swapped axes when n_sims == n_draws, but values can."""
-    n_sims = len(draws)
-    if draws.shape[1] != n_sims or n_sims < 40:
-        return
+def is_transposed(draws: Array, theta: Array) -> bool:
+    """Tell from their values whether draws come first, where shapes cannot tell.
+
+    The rows are taken as square batches, of as many simulations as there are draws.
+    """
+    n_sims, n_draws, n_params = draws.shape
+    if n_sims % n_draws or n_sims < 40:
+        return False
 
     def agreement(centres: Array) -> Array:
         same_side = (centres > np.median(centres, axis=0)) == (
@@ -149,9 +162,14 @@ def _warn_if_transposed(draws: Array, theta: Array) -> None:
         )
         return (2 * same_side.mean(axis=0) - 1) * np.sqrt(n_sims)
 
+    batches = draws.reshape(-1, n_draws, n_draws, n_params)
     as_given = agreement(np.median(draws[:, :15], axis=1))
-    swapped = agreement(np.median(draws[:15], axis=0))
-    if np.max(swapped - np.maximum(as_given, 0)) > 5:
+    swapped = agreement(np.median(batches[:, :15], axis=1).reshape(theta.shape))
+    return bool(np.max(swapped - np.maximum(as_given, 0)) > 5)
+
+
+def _warn_if_transposed(draws: Array, theta: Array) -> None:
+    if len(draws) == draws.shape[1] and is_transposed(draws, theta):
         warnings.warn(
             f"X has shape {draws.shape}, and y follows its second axis rather than its "
             "first. If draws come first, pass X.swapaxes(0, 1).",

@@ -3,6 +3,7 @@
 import numpy as np
 
 from skcalib._core.ranks import rank_scores
+from skcalib.diagnostics._members import Members
 from skcalib.diagnostics._verdict import Verdict
 
 ADVICE = {
@@ -30,7 +31,12 @@ ADVICE = {
     "data_dependent": (
         "The error changes from one data set to another, so no shared correction "
         'removes it. Try ScoringRuleCalibrator(family="conditional") with data=, or '
-        "check that the inference uses all of the data."
+        "check that the inference uses all of the data and that no fit is stuck in one "
+        "mode."
+    ),
+    "few draws": (
+        "Fewer than 4 independent draws can show that the posterior is wrong, but not "
+        "how. Test again with more draws, or with longer chains."
     ),
     "other": (
         "No simple cause fits, so no correction here can be relied on. Plot the ranks "
@@ -39,12 +45,11 @@ ADVICE = {
 }
 
 
-def limits(
-    verdict: Verdict, n_sims: int, n_members: int, *, has_data: bool
-) -> list[str]:
+def limits(verdict: Verdict, n_sims: int, members: Members) -> list[str]:
     """Say what a pass does not prove."""
+    n_informative = n_sims * members.informative_share
     bias, spread = (
-        _detectable(verdict, aspect, order, n_sims, n_members)
+        _detectable(verdict, aspect, order, n_informative, members.n_members)
         for order, aspect in ((1, "location"), (2, "spread"))
     )
     missed = [
@@ -59,7 +64,12 @@ def limits(
         "Calibration is an average over simulations, and assumes that the prior and "
         "the simulator describe the world: a wrong simulator is out of its reach.",
     ]
-    if not has_data:
+    if members.probability is not None:
+        caveats[0] += (
+            " These sizes are for the draws reweighted by log_ratio: a narrow proposal "
+            "hides larger faults, and any outside it."
+        )
+    if members.data is None:
         caveats.insert(
             1,
             "No data= was passed, so a posterior that ignores some or all of the data "
@@ -69,7 +79,7 @@ def limits(
 
 
 def _detectable(
-    verdict: Verdict, aspect: str, order: int, n_sims: int, n_members: int
+    verdict: Verdict, aspect: str, order: int, n_sims: float, n_members: int
 ) -> float:
     """Return the mean of a standardised Hermite score that gives 80% power."""
     piece = next((e for e in verdict.evidence if e.aspect == aspect), None)

@@ -38,7 +38,7 @@ def run_battery(
     """Add every statistic but the learned one; ``names`` has one for each column."""
     _marginals(tally, pool, features, names)
     # Even a thinned chain repeats a few draws, which these would take for a fault.
-    if not pool.thinned:
+    if not pool.repeats:
         _neighbours(tally, pool, features, names)
     if pool.values.shape[2] > 1:
         _conditionals(tally, features, names)
@@ -56,13 +56,22 @@ def _witness(words: str, names: list[str], feature: Array) -> Witness:
     return lambda js: (words.format(names[js[0]]), feature[..., js[0]])
 
 
+def _product_witness(
+    words: str, names: list[str], left: Array, right: Array
+) -> Witness:
+    return lambda js: (
+        words.format(*(names[j] for j in js)),
+        left[..., js[0]] * right[..., js[1]],
+    )
+
+
 def _marginals(tally: Tally, pool: Pool, features: Features, names: list[str]) -> None:
     n_params, m = pool.values.shape[2], pool.n_candidates
     each = np.arange(n_params)
     low, high = pool.low[:, :m], pool.high[:, :m]
     table = rank_scores(pool.n_members)
     ranks = tally.engine.sums(lambda rows: span_means(table, low[rows], high[rows]))
-    itself = _witness("", names, low)
+    itself = _witness("", names, pool.low)
     own, extra = ranks[:, :, :n_params], ranks[:, :, n_params:]
     tally.add("location", own[..., 0], each, Weights(3, total=1, signed=1), itself)
     tally.add("spread", own[..., 1], each, Weights(2, total=0.5, signed=3), itself)
@@ -171,10 +180,7 @@ def _pairs(tally: Tally, features: Features, names: list[str]) -> None:
         weights: Weights,
         words: str,
     ) -> None:
-        def witness(js: list[int]) -> tuple[str, Array]:
-            product = left[..., js[0]] * right[..., js[1]]
-            return words.format(*(names[j] for j in js)), product
-
+        witness = _product_witness(words, names, left, right)
         chunks = (
             tally.engine.products(left[..., rows], right)[:, :, chosen[rows]]
             for rows in row_blocks(n_params, n_params, max_size=2**12)
@@ -183,6 +189,12 @@ def _pairs(tally: Tally, features: Features, names: list[str]) -> None:
 
     words = "the product of the errors of {} and {}"
     add("correlation", residual, residual, upper, Weights(2, total=1, signed=1), words)
+    if n_params > 4:
+        # In a series of states, weak correlations of neighbours add up.
+        adjacent = np.argwhere(np.eye(n_params, k=1))
+        sums = _sums(tally, residual[..., :-1] * residual[..., 1:])
+        witness = _product_witness(words, names, residual, residual)
+        tally.add("correlation", sums, adjacent, Weights(signed=1), witness)
     if n_params > 64:
         return
     add("correlation", position, position, upper, Weights(0.5, signed=0.5), words)

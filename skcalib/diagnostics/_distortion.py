@@ -34,6 +34,8 @@ class Distortion:
     log_ratio_stderr: Array
     # (2, n_params, n_params)
     correlation: Array
+    # (n_params,): whether the errors are normal scores of ranks.
+    by_rank: Array
 
     @property
     def shift(self) -> Array:
@@ -88,7 +90,10 @@ def estimate(pool: Pool, picks: Array, rng: np.random.Generator) -> Distortion:
     errors = np.hstack([np.clip(offset / sd, -1e6, 1e6)[:, None], scaled], dtype="f4")
     # Shifting and scaling mean nothing for tied values, so use their random ranks.
     ties = (pool.values[:, 1:] == pool.values[:, :1]) & (picks[:, 1:, None] > 0)
-    for j in np.flatnonzero(ties.any(axis=1).mean(axis=0) > 0.1):
+    by_rank = ties.any(axis=1).mean(axis=0) > 0.1
+    # Nor do a mean and sd describe draws that a few far values dominate.
+    by_rank |= np.median(np.mean(np.square(scaled[:200] ** 2), axis=1), axis=0) > 8
+    for j in np.flatnonzero(by_rank):
         low, high = pool.low[..., j], pool.high[..., j]
         level = (low + rng.random(low.shape) * (high - low)) / pool.n_members
         z = ndtri(np.clip(level, 1e-6, 1 - 1e-6))
@@ -122,6 +127,7 @@ def estimate(pool: Pool, picks: Array, rng: np.random.Generator) -> Distortion:
         margin * resampled[:, 0].std(axis=0) + 1e-9,
         margin * np.log(resampled[:, 1]).std(axis=0) + 1e-9,
         np.clip(correlation, -1, 1),
+        by_rank,
     )
 
 

@@ -15,15 +15,19 @@ from skcalib._core.ranks import (
     wilson_interval,
 )
 from skcalib._core.typing import Array
-from skcalib.diagnostics._covariates import Columns, Reduced, covariates, join
+from skcalib.diagnostics._covariates import Columns, Reduced, covariates, join, unit
 from skcalib.diagnostics._distortion import Distortion
 from skcalib.diagnostics._evidence import Evidence
 from skcalib.diagnostics._pool import Pool, robust_moments
 
 _Z = 1.96
-_RANGES = [(0, 0.1), (0.9, 1), (0, 0.02), (0.98, 1), (0, 0.5), (0.25, 0.75)] + [
-    (start / 10, start / 10 + 0.2) for start in range(9)
+_RANGES = [
+    *(ends for tail in (0.1, 0.02, 0.01) for ends in ((0, tail), (1 - tail, 1))),
+    (0, 0.5),
+    (0.25, 0.75),
+    *((start / 10, start / 10 + 0.2) for start in range(9)),
 ]
+_BY_RANK = ", in normal scores"
 
 
 def percent(share: float, n_sims: int) -> str:
@@ -49,18 +53,20 @@ def bias(distortion: Distortion, j: int) -> str:
     return (
         f"the draws are too {'low' if shift > 0 else 'high'} by {size:.2f} of their sd "
         f"({size - margin:.2f} to {size + margin:.2f})"
-    )
+    ) + _BY_RANK * int(distortion.by_rank[j])
 
 
 def spread(pool: Pool, distortion: Distortion, j: int) -> str:
     """Describe a parameter's coverage and width."""
     level, covered = central_coverage(pool)
     ratio, margin = distortion.ratio[j], np.exp(_Z * distortion.log_ratio_stderr[j])
+    cover = f"{level:.0%} intervals cover {percent(covered[:, j].mean(), len(covered))}"
+    if ratio > 1e4:
+        return f"{cover}, and the draws have almost no spread"
     return (
-        f"{level:.0%} intervals cover {percent(covered[:, j].mean(), len(covered))}, "
-        f"and errors are {ratio:.2f} ({ratio / margin:.2f} to {ratio * margin:.2f}) "
-        "times as spread out as the draws"
-    )
+        f"{cover}, and errors are {ratio:.2f} ({ratio / margin:.2f} to "
+        f"{ratio * margin:.2f}) times as spread out as the draws"
+    ) + _BY_RANK * int(distortion.by_rank[j])
 
 
 def correlation(distortion: Distortion, i: int, j: int) -> str:
@@ -134,6 +140,14 @@ def describe(piece: Evidence, pool: Pool, reduced: Reduced, names: list[str]) ->
     table = rank_scores(pool.n_members)[:, 0]
     z = span_means(table, pool.low[:, :9, js], pool.high[:, :9, js])
     level, covered = central_coverage(pool)
+    mean, sd = robust_moments(pool.values)
+    found = covariates(reduced, mean, sd, names[:n_params])
+    if not owners and piece.aspect == "data location" and found.linear.labels:
+        # Errors of opposite sign cancel in the mean, so one alone may show more.
+        errors = np.column_stack([z[:, 0].mean(axis=1), z[:, 0]])
+        j = np.argmax(np.abs(found.linear.values.T @ unit(errors)).max(axis=0)) - 1
+        if j >= 0:
+            js, subject, z = [j], names[j], z[..., [j]]
     style = "+.2f"
     if piece.aspect == "data spread":
         words, style = f"the coverage of {level:.0%} intervals", ".0%"
@@ -145,8 +159,6 @@ def describe(piece: Evidence, pool: Pool, reduced: Reduced, names: list[str]) ->
     else:
         words, products = "the correlation that the draws lack", z.prod(axis=2)
         response = products[:, 0] - products[:, 1:].mean(axis=1)
-    mean, sd = robust_moments(pool.values)
-    found = covariates(reduced, mean, sd, names[:n_params])
     own = Columns(mean[:, js[:1]], [f"the posterior mean of {names[js[0]]}"])
     sources = join(own, reduced.features, found.linear, found.products)
     return f"{subject}: {variation(words, response, sources, style)}"

@@ -29,12 +29,13 @@ _KINDS = {
     "shape": ("shape", "density"),
 }
 # A cause is taken for an echo if it is less than this share of one that it can follow.
+_GROSS = {"bias": 0.005, "too_narrow": 0.001}
 _ECHOES = {
     "too_narrow": {"data_dependent": 0.2},
     "too_wide": {"data_dependent": 0.2},
-    "dependence": {"data_dependent": 0.2, "shape": 0.3, "bias": 0.005},
-    "shape": {"data_dependent": 0.5, "dependence": 0.02, "bias": 0.005},
-    "data_dependent": {"shape": 0.3, "bias": 0.005},
+    "dependence": {"data_dependent": 0.2, "shape": 0.3, **_GROSS},
+    "shape": {"data_dependent": 0.5, "dependence": 0.02, **_GROSS},
+    "data_dependent": {"shape": 0.3, **_GROSS},
 }
 
 
@@ -80,12 +81,14 @@ class Explainer:
         self.n_sims, self.size, self.n_params = self.pool.values.shape
         self.significant = [e for e in self.verdict.evidence if e.pvalue <= self.alpha]
         self.causes: dict[str, tuple[float, Finding]] = {}
+        # Under a proposal the pool holds copies of the truth, which no undoing moves.
+        self.copies = bool(np.any(self.picks[:, 1:] == 0))
 
     def findings(self) -> list[Finding]:
         """Return at most one finding of each kind, the likeliest cause first."""
         if not self.significant:
             return []
-        if self.size >= MIN_POOL:
+        if min(self.size, self.n_sims) >= MIN_POOL:
             self._leftovers(*self._simple_causes())
         sizes = {kind: size for kind, (size, _) in self.causes.items()}
         ordered = [
@@ -124,7 +127,7 @@ class Explainer:
         size = np.sum(explained * found.ratio**2) / 2
         if not self.causes:
             return self.verdict, self.pool, size
-        pool = self.pool.with_values(found.undone(moved, pairs))
+        pool = self.pool.with_values(found.undone(moved, pairs), repeats=self.copies)
         again = judge(
             pool,
             self.reduced,
@@ -188,6 +191,7 @@ class Explainer:
         """Record the causes that no shift, scale or correlation explains."""
         retested = left is not self.verdict
         level = 0.01 if retested else self.alpha
+        simple = max((size for size, _ in self.causes.values()), default=np.inf)
         for kind, aspects in _KINDS.items():
             pieces = [
                 e for e in left.evidence if e.pvalue <= level and e.aspect in aspects
@@ -200,6 +204,7 @@ class Explainer:
                 pieces, key=lambda e: e.strength[0] / (1 + (e.aspect == "curvature"))
             )
             size = max(best.strength[0], 1) / self.n_sims
+            size = min(size, simple / 2) if self.copies else size
             size = max(size, data_size) if kind == "data_dependent" else size
             effect = _effects.describe(best, pool, self.reduced, self.names)
             effect += " (with shift, width and correlation corrected)" * retested
@@ -229,6 +234,9 @@ class Explainer:
             kind = "too_narrow" if covered[:, js].mean() < level else "too_wide"
         effect = _effects.describe(best, self.pool, self.reduced, self.names)
         advice = "curvature" if best.aspect == "curvature" else kind
+        if self.size < MIN_POOL and best.aspect not in ("location", "spread"):
+            # So few draws show a wrong width only through its echoes.
+            kind, advice = "other", "few draws"
         return self._new(kind, js, best.pvalue, effect, advice)
 
     def _blamed(self, pieces: list[Evidence], critical: float) -> list[int]:

@@ -252,6 +252,11 @@ class JointCalibrationTest(Validator):
         self.findings_ = Explainer(
             verdict, pool, picks, reduced, names, self.alpha, rng
         ).findings()
+        if self.findings_ and members.probability is not None:
+            members.notes.append(
+                "The findings describe the draws reweighted by log_ratio, in which a "
+                "wrong width can show as a bias, and a large bias as data_dependent."
+            )
 
         n_tested = len(pool.values)
         level, covered = central_coverage(pool)
@@ -259,13 +264,12 @@ class JointCalibrationTest(Validator):
         contraction = _sharpness.contraction(sd, variance)
         ranks = random_ranks(pool.low[:, 0], pool.high[:, 0], pool.n_members, rng)
         energy, prior_energy = _sharpness.energy_beside_prior(members, rng)
-        has_data = members.data is not None
         self.report_ = Report(
             pvalue=self.pvalue_,
             alpha=self.alpha,
             findings=self.findings_,
             notes=members.notes,
-            limits=limits(verdict, n_tested, pool.n_members, has_data=has_data),
+            limits=limits(verdict, n_tested, members),
             parameter_names=members.names,
             level=level,
             coverage=covered.mean(axis=0),

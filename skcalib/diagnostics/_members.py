@@ -11,7 +11,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from skcalib._core.blocks import row_blocks
 from skcalib._core.ranks import rank_spans
 from skcalib._core.resampling import pick_candidates
-from skcalib._core.thinning import Thinning, find_thinning, thinning_note
+from skcalib._core.thinning import Thinning, find_thinning, stuck_note, thinning_note
 from skcalib._core.typing import Array
 from skcalib._core.validation import (
     check_data,
@@ -46,7 +46,7 @@ class Members:
 
     @property
     def draws(self) -> Array:
-        return self.given[:, self.thinning.kept(self.given.shape[1])]
+        return self.thinning.select(self.given, self.index)
 
     @property
     def n_sims(self) -> int:
@@ -54,7 +54,8 @@ class Members:
 
     @property
     def n_members(self) -> int:
-        return self.draws.shape[1] + 1
+        n_draws = self.given.shape[1]
+        return len(range(n_draws)[self.thinning.kept(n_draws)]) + 1
 
     @property
     def rank_weight(self) -> Array | None:
@@ -65,6 +66,14 @@ class Members:
     def effective_sims(self) -> float:
         weight = self.rank_weight
         return self.n_sims if weight is None else weight.sum() ** 2 / np.sum(weight**2)
+
+    @property
+    def informative_share(self) -> float:
+        """How much of a simulation's evidence the reweighting by log_ratio leaves."""
+        if self.probability is None:
+            return 1.0
+        differ = 1 - np.mean(np.sum(self.probability**2, axis=1))
+        return max(float(differ) / (1 - 1 / self.n_members), 1e-9)
 
     def subset(self, rows: slice | Array) -> Self:
         """Return some of the simulations."""
@@ -101,6 +110,9 @@ class Members:
     def note_constant(self, low: Array, high: Array, names: list[str]) -> Array:
         """Flag and note the columns in which every truth equals all of its draws."""
         constant = np.all(high[:, 0] - low[:, 0] > self.n_members * 0.999999, axis=0)
+        if self.probability is not None:
+            # A truth that holds all of the probability spans every rank too.
+            constant &= self.probability[:, 0].min() < 0.9999
         if constant.any():
             listed = ", ".join(np.array(names)[constant])
             self.notes.append(f"Reported as constant, and not tested: {listed}.")
@@ -143,10 +155,10 @@ def prepare(
     n_sims, n_draws, n_params = draws.shape
     names = check_names(y, parameter_names, n_params)
     thinning = find_thinning(draws, thin)
-    kept = thinning.kept(n_draws)
-    members = Members(draws, theta, names, thinning, np.arange(n_sims))
-    if note := thinning_note(thinning, n_draws):
-        members.notes.append(note)
+    index = np.arange(n_sims)
+    members = Members(draws, _match_precision(theta, draws), names, thinning, index)
+    notes = thinning_note(thinning, n_draws), stuck_note(draws, thinning)
+    members.notes.extend(filter(None, notes))
     if data is not None:
         members.data = check_data(data, n_sims)
 
@@ -156,17 +168,23 @@ def prepare(
             "log_prob_true, the same log density at y (n_sims,)."
         )
     if log_prob is not None:
-        members.log_prob = _join_log_prob(
-            check_log_values(log_prob_true, "log_prob_true", (n_sims,)),
-            check_log_values(log_prob, "log_prob", (n_sims, n_draws))[:, kept],
+        at_truth = check_log_values(log_prob_true, "log_prob_true", (n_sims,))
+        at_draws = check_log_values(log_prob, "log_prob", (n_sims, n_draws))
+        members.log_prob = _merge_close(
+            side_by_side(at_truth, thinning.select(at_draws, index))
         )
 
     weight = check_sample_weight(sample_weight, n_sims)
     if log_ratio is not None:
         log_ratio = _check_log_ratio(log_ratio, (n_sims, n_draws + 1))
-        ratios = np.column_stack([log_ratio[:, 0], log_ratio[:, 1:][:, kept]])
-        members.probability = softmax(ratios.astype(np.float64), axis=1)
-        weight = softmax(-ratios[:, 0].astype(np.float64)) if weight is None else weight
+        ratios = np.column_stack(
+            [log_ratio[:, 0], thinning.select(log_ratio[:, 1:], index)]
+        ).astype(np.float64)
+        # A draw that the prior excludes cannot have been the truth.
+        excluded = np.isposinf(ratios)
+        members.probability = softmax(np.where(excluded, -np.inf, ratios), axis=1)
+        members.notes += _proposal_notes(members.probability, excluded)
+        weight = softmax(-ratios[:, 0]) if weight is None else weight
     if weight is not None and np.ptp(weight) > 0:
         members.weight = weight / weight.max()
     return members
@@ -183,12 +201,47 @@ def side_by_side(truth: Array, draws: Array) -> Array:
     return members
 
 
-def _join_log_prob(truth: Array, draws: Array) -> Array:
-    members = side_by_side(truth, draws)
-    # Equal densities that two calls rounded differently are still a tie.
+def _match_precision(theta: Array, draws: Array) -> Array:
+    """Return float32 truths if they or the draws were widened from it, losing ties."""
+    rows = slice(None, None, 1 + draws.size // 2**15)
+    truth, some = theta[rows, None], draws[rows]
+    with np.errstate(over="ignore"):
+        narrow_truth, narrow = truth.astype(np.float32), some.astype(np.float32)
+    widened = np.array_equal(narrow_truth, truth) or np.array_equal(narrow, some)
+    if widened and np.mean((narrow == narrow_truth) & (some != truth)) > 1e-4:
+        return theta.astype(np.float32)
+    return theta
+
+
+def _merge_close(members: Array) -> Array:
+    """Tie equal densities that two calls rounded differently.
+
+    All members are treated alike: ties with the truth alone would give it away.
+    """
+    ordered = np.sort(members)
     rounding = 4 * np.finfo(members.dtype).eps
-    tied = np.isclose(members, members[:, :1], rtol=rounding, atol=0)
-    return np.where(tied, members[:, :1], members)
+    close = np.isclose(ordered[:, 1:], ordered[:, :-1], rtol=rounding, atol=0)
+    for i in np.flatnonzero(close.any(axis=1)):
+        starts = ordered[i, np.append(True, ~close[i])]
+        members[i] = starts[np.searchsorted(starts, members[i], side="right") - 1]
+    return members
+
+
+def _proposal_notes(probability: Array, excluded: Array) -> list[str]:
+    """Say what the reweighting by ``log_ratio`` hides from a test."""
+    notes = []
+    if (alone := np.mean(probability[:, 0] > 0.9)) > 0.5:
+        notes.append(
+            f"By log_ratio, no draw could have been the truth in {alone:.0%} of the "
+            "simulations. The draws are far off, or too few for so narrow a proposal: "
+            "a pass says little, and coverage is drawn towards its level."
+        )
+    if excluded.any():
+        notes.append(
+            f"By log_ratio, the prior excludes {100 * excluded[:, 1:].mean():.2g}% of "
+            "the draws. No exact posterior has such draws; the test leaves them out."
+        )
+    return notes
 
 
 def _check_log_ratio(log_ratio: Any, shape: tuple[int, int]) -> Array:
@@ -199,5 +252,4 @@ def _check_log_ratio(log_ratio: Any, shape: tuple[int, int]) -> Array:
             f"log_ratio is infinite at the truth of simulation {np.argmax(impossible)}:"
             " column 0 holds the truth, which both the proposal and the prior allow."
         )
-    # A draw that the prior excludes cannot have been the truth.
-    return np.where(np.isposinf(log_ratio), -np.inf, log_ratio)
+    return log_ratio

@@ -1,6 +1,6 @@
 """A pool of each simulation's members, and what the battery measures on them.
 
-Every function here treats the members of a pool alike. That is what makes the test
+Every feature here treats the members of a pool alike. That is what makes the test
 exact, so none may ever single out position 0, the truth.
 """
 
@@ -12,6 +12,7 @@ import numpy as np
 from skcalib._core.blocks import row_blocks
 from skcalib._core.ranks import rank_scores, rank_spans, span_means
 from skcalib._core.typing import Array
+from skcalib._core.validation import check_magnitude
 from skcalib.diagnostics._members import Members
 from skcalib.diagnostics._quantities import Quantities, evaluate
 from skcalib.diagnostics._sharpness import draw_moments
@@ -30,17 +31,18 @@ class Pool:
     low: Array
     high: Array
     n_members: int
-    thinned: bool
+    # Whether draws repeat one another, as those of a chain or a resample do.
+    repeats: bool
 
-    def with_values(self, values: Array) -> "Pool":
+    def with_values(self, values: Array, *, repeats: bool) -> "Pool":
         n_sims, size, _ = values.shape
         picks = np.broadcast_to(np.arange(size), (n_sims, size))
         columns = np.ascontiguousarray(values.swapaxes(1, 2))
-        return Pool(values, *rank_spans(columns, picks), size, self.thinned)
+        return Pool(values, *rank_spans(columns, picks), size, self.repeats or repeats)
 
     def subset(self, rows: Array) -> "Pool":
         spans = self.low[rows], self.high[rows]
-        return Pool(self.values[rows], *spans, self.n_members, self.thinned)
+        return Pool(self.values[rows], *spans, self.n_members, self.repeats)
 
     @property
     def n_candidates(self) -> int:
@@ -58,11 +60,44 @@ def gather(
     if members.probability is not None:
         size = min(size, max(members.n_members, N_CANDIDATES))
     picks = members.candidates(size, rng)
+    check_magnitude(members.theta)
     values, low, high, sd = members.map_blocks(
         partial(_gather_block, quantities), picks, n_jobs=n_jobs
     )
-    pool = Pool(values, low, high, members.n_members, members.thinning.step > 1)
-    return pool, picks, sd
+    check_magnitude(values)
+    repeats = members.thinning.step > 1 or _are_resampled(members)
+    return Pool(values, low, high, members.n_members, repeats), picks, sd
+
+
+def _are_resampled(members: Members) -> bool:
+    """Note draws that tie with each other, unlike the truth; tell if that is harmless.
+
+    Resampling a large sample does this, and so does rounding for storage.
+    """
+    some = members.subset(slice(None, None, 1 + members.given.size // 2**17))
+    ordered = np.sort(some.values()[..., 1:])
+    n_draws = ordered.shape[2]
+    equal = np.pad(ordered[..., 1:] == ordered[..., :-1], [(0, 0), (0, 0), (1, 1)])
+    expected = members.n_sims * np.mean(equal[..., 1:] | equal[..., :-1], axis=(0, 2))
+    n_distinct = []
+    for j in np.flatnonzero(expected > 5):
+        tied = np.any(members.given[..., j] == members.theta[:, None, j], axis=1)
+        if tied.sum() < expected[j] / 10:
+            runs = np.diff(np.flatnonzero(~equal[:, j, :-1]), append=ordered[:, j].size)
+            n_distinct.append(len(ordered) * n_draws**2 / np.sum(runs**2))
+    if not n_distinct:
+        return False
+    harmless = bool(min(n_distinct) >= min(50, 0.4 * n_draws))
+    members.notes.append(
+        f"Draws repeat one another but not the truth: {n_draws} are worth about "
+        f"{min(n_distinct):.0f} distinct values, as after resampling or rounding. "
+        + (
+            "The statistics of near neighbours were left out."
+            if harmless
+            else "That alone can fail the test."
+        )
+    )
+    return harmless
 
 
 def _gather_block(

@@ -7,7 +7,12 @@ import numpy as np
 
 from skcalib._core.ranks import covered_share
 from skcalib._core.typing import Array
-from skcalib._core.validation import as_floats, check_finite, check_rows
+from skcalib._core.validation import (
+    as_floats,
+    check_finite,
+    check_magnitude,
+    check_rows,
+)
 from skcalib.diagnostics._members import Members
 
 _LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
@@ -97,6 +102,7 @@ def _tarp_centres(
     rows = np.arange(members.n_sims)
     pick = rng.integers(members.n_members, size=members.n_sims)
     sample = np.where(pick[:, None] == 0, members.theta, members.draws[rows, pick - 1])
+    check_magnitude(sample)
     scale = np.std(sample.astype(np.float64) - sample[0], axis=0)
     for j in np.flatnonzero(scale <= 1e-7 * np.abs(sample[0])):
         columns = members.draws[..., j], members.theta[:, j]

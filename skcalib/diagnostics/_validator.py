@@ -13,7 +13,7 @@ from skcalib.diagnostics._members import Members, prepare
 from skcalib.interop._scorer import Scorer
 
 # Notes that start so tell of something that the user did not ask for.
-SURPRISES = ("The draws are autocorrelated", "With sample_weight")
+SURPRISES = ("The draws are autocorrelated", "With sample_weight", "By log_ratio")
 
 
 class Validator(Scorer):

@@ -46,3 +46,11 @@ def test_candidates_are_distinct_and_start_with_the_truth():
 def test_tail_scale_recovers_the_tail_of_a_chi_squared_law():
     origin, unit = tail_scale(np.random.default_rng(0).chisquare(2, 20_000))
     assert (15 - origin) / unit == pytest.approx(-chi2.logsf(15, 2), rel=0.08)
+
+
+def test_nan_and_infinity_never_give_a_pvalue_of_zero():
+    statistics = np.array([np.inf, 1, np.inf, 2])
+    assert pvalues(statistics[0], statistics) == 0.5
+    statistics[0] = np.nan
+    with pytest.raises(FloatingPointError, match="NaN"):
+        pvalues(statistics[0], statistics)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from skcalib._core.thinning import Thinning, find_thinning, thinning_note
+from skcalib._core.thinning import Thinning, find_thinning, stuck_note, thinning_note
 from tests.posteriors import autoregressive
 
 
@@ -47,6 +47,34 @@ def test_interleaved_walkers_are_found():
 def test_an_antithetic_chain_is_thinned_for_its_squares():
     chains = autoregressive(np.random.default_rng(0), (100, 1000, 1), -0.9)
     assert find_thinning(chains, "auto").step >= 9
+
+
+@pytest.mark.parametrize("n_params", [2, 10])
+def test_draws_sorted_by_density_are_left_alone(n_params):
+    draws = np.random.default_rng(0).normal(size=(200, 100, n_params))
+    order = np.argsort(np.sum(draws**2, axis=2, keepdims=True), axis=1)
+    assert find_thinning(np.take_along_axis(draws, order, 1), "auto") == (1, 1)
+
+
+def test_chains_that_share_a_burn_in_are_thinned():
+    chains = autoregressive(np.random.default_rng(0), (100, 400, 1), 0.9)
+    burn_in = 20 * 0.9 ** np.arange(400)[:, None]
+    assert find_thinning(chains + burn_in, "auto").step >= 10
+
+
+def test_an_indicator_that_moves_once_does_not_pass_for_sorting():
+    chains = autoregressive(np.random.default_rng(0), (50, 400, 2), 0.9)
+    chains[..., 1] = 0
+    chains[0, 200:, 1] = 1
+    assert find_thinning(chains, "auto").step >= 19
+
+
+def test_stuck_chains_are_named():
+    chains = autoregressive(np.random.default_rng(0), (200, 400, 2), 0.7)
+    assert stuck_note(chains, find_thinning(chains, "auto")) is None
+    chains[17], chains[30, :, 0] = 0.1, 0.1
+    chains[40] = np.repeat(chains[40, :2], 200, axis=0)
+    assert "(17, 40;" in stuck_note(chains, find_thinning(chains, "auto"))
 
 
 def test_the_note_tells_too_few_effective_draws():

@@ -8,7 +8,7 @@ import pytest
 
 from skcalib import JointCalibrationTest, diagnose
 from skcalib.diagnostics import _verdict
-from tests.diagnostics.cases import exact, log_densities
+from tests.diagnostics.cases import exact, from_proposal, log_densities
 from tests.posteriors import gaussian
 from tests.rates import assert_level
 
@@ -90,6 +90,48 @@ def test_the_echoes_of_a_gross_fault_are_not_reported(fault, kind):
         reports.append(diagnose(X, y, data=data, random_state=0))
     assert all(kinds(report)[0] == kind for report in reports)
     assert min(len(report.findings) for report in reports) == 1
+
+
+def test_resampled_draws_pass_and_a_coarse_grid_does_not():
+    rng = np.random.default_rng(0)
+    X, y, _ = gaussian(0, 600, 100)
+    picks = rng.integers(100, size=(600, 40, 1))
+    report = diagnose(np.take_along_axis(X, picks, 1), y, random_state=0)
+    assert report.pvalue > 0.002
+    assert "near neighbours were left out" in report.notes[0]
+    report = diagnose(np.round(X * 4) / 4, y, random_state=0)
+    assert not report.passed
+    assert "That alone can fail" in report.notes[0]
+
+
+def test_a_bias_under_a_proposal_is_no_shape():
+    X, y, data, log_ratio = from_proposal(np.random.default_rng(0), 400, shift=0.5)
+    report = diagnose(X, y, data=data, log_ratio=log_ratio, random_state=0)
+    assert kinds(report)[0] == "bias"
+
+
+def test_a_shift_of_heavy_tailed_draws_is_a_bias():
+    members = np.random.default_rng(0).standard_cauchy((400, 101, 1))
+    report = diagnose(members[:, 1:] + 0.6, members[:, 0], random_state=0)
+    effects = {finding.kind: finding.effect for finding in report.findings}
+    assert re.search("too high by .* in normal scores", effects["bias"])
+
+
+def test_one_draw_does_not_name_an_echo_as_the_cause():
+    X, y, _ = gaussian(0, 600, 1, scale=0.3)
+    assert kinds(diagnose(X, y, random_state=0)) == ["other"]
+
+
+def test_a_point_estimate_is_too_narrow():
+    _, y, data = gaussian(0)
+    first = diagnose(np.tile(data[:, None] / 2, (1, 20, 1)), y, random_state=0).findings
+    assert first[0].kind == "too_narrow"
+    assert "almost no spread" in first[0].effect
+
+
+def test_weak_correlations_along_a_series_add_up():
+    X, y, _ = FAULTS["TUNED"]["series made independent"](np.random.default_rng(0), 400)
+    assert kinds(diagnose(X, y, random_state=0))[0] == "dependence"
 
 
 def test_effects_state_the_planted_sizes():

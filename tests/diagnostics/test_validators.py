@@ -89,6 +89,51 @@ def test_the_repeats_of_a_metropolis_chain_are_no_fault():
     assert_level(pvalues("joint", simulate, 100))
 
 
+@pytest.mark.filterwarnings("ignore:The draws are autocorrelated")
+def test_draws_grouped_by_mode_are_no_fault(validator):
+    rng = np.random.default_rng(0)
+    mode = rng.random((300, 101, 1)) < 0.4
+    mode[:, 1:] = np.sort(mode[:, 1:], axis=1)
+    members = 4 * mode + rng.normal(size=(300, 101, 2))
+    assert validator.fit(members[:, 1:], members[:, 0]).pvalue_ > 0.002
+
+
+def test_values_widened_from_float32_still_tie(validator):
+    members = np.random.default_rng(0).integers(1, 6, (300, 31, 2)) / 10
+    X, y = members[:, 1:], members[:, 0]
+    expected = validator.fit(X.astype("f4"), y.astype("f4")).pvalue_
+    assert validator.fit(X.astype("f4").astype("f8"), y).pvalue_ == expected
+    assert validator.fit(X, y.astype("f4").astype("f8")).pvalue_ == expected
+
+
+def test_coarse_log_densities_do_not_give_the_truth_away():
+    members = np.random.default_rng(0).normal(size=(2000, 10))
+    density = (-2e6 - members**2 / 2).astype("f4")
+    given = {"log_prob": density[:, 1:], "log_prob_true": density[:, 0]}
+    for test in CoverageTest("hpd"), JointCalibrationTest():
+        test.set_params(random_state=0).fit(members[:, 1:], members[:, 0], **given)
+        assert test.pvalue_ > 0.002
+
+
+@pytest.mark.parametrize("name", ["tarp", "joint"])
+def test_values_too_large_to_square_are_refused(name):
+    X, y, _ = gaussian(0)
+    with pytest.raises(ValueError, match="too large for distances"):
+        clone(VALIDATORS[name]).fit(X * 1e170, y * 1e170)
+
+
+def test_draws_that_miss_the_proposal_do_not_pass_in_silence(validator):
+    X, y, _ = gaussian(0, n_params=1, shift=20)
+    log_ratio = np.zeros((len(X), X.shape[1] + 1))
+    log_ratio[:, 1:] = -np.inf
+    with pytest.warns(UserWarning, match="no draw could have been the truth in 100%"):
+        validator.fit(X, y, log_ratio=log_ratio)
+    assert len(validator.notes_) == 1
+    log_ratio[:, 1:], log_ratio[:, 1:6] = 0, np.inf
+    with pytest.warns(UserWarning, match="the prior excludes 10% of the draws"):
+        validator.fit(X, y, log_ratio=log_ratio)
+
+
 def test_a_proposal_is_a_fault_unless_it_is_declared(validator):
     rng = np.random.default_rng(0)
     X, y, data, log_ratio = from_proposal(rng, 1000)
