@@ -22,7 +22,9 @@ N_DRAWS = 500 if "--quick" in sys.argv else 2000
 # The approximation is a mixture of two normal laws, fitted to other exact draws.
 
 task = get_task("two_moons")
-exact = task.reference_posterior(task.observations[0], 10 * N_DRAWS, random_state=0)
+exact = task.reference_posterior(
+    task.observations[0], n_draws=10 * N_DRAWS, random_state=0
+)
 reference, training = np.split(exact, [N_DRAWS])
 blobs = GaussianMixture(2, random_state=0).fit(training).sample(N_DRAWS)[0]
 

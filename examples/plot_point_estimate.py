@@ -21,7 +21,9 @@ N_DRAWS = 300 if "--quick" in sys.argv else 2000
 task = get_task("gaussian_linear")
 observed = task.observations[0]
 rng = np.random.default_rng(0)
-exact, reference = np.split(task.reference_posterior(observed, 2 * N_DRAWS, rng), 2)
+exact, reference = np.split(
+    task.reference_posterior(observed, n_draws=2 * N_DRAWS, random_state=rng), 2
+)
 
 # %%
 # Shrink the exact posterior towards its mean, down to a single point, or widen it.

@@ -47,7 +47,7 @@ def banana(n, rng, bend):
 
 def blurred_moons(n, rng):
     task = get_task("two_moons")
-    both = task.reference_posterior(task.observations[0], n, rng)
+    both = task.reference_posterior(task.observations[0], n_draws=n, random_state=rng)
     draws, reference = both[: n // 2], both[n // 2 :]
     return draws + 0.015 * rng.normal(size=draws.shape), reference, np.nan
 

@@ -37,7 +37,9 @@ def attempt(job: Job) -> Piece:
 
 def compute_reference(piece: Piece, case: Case, n_draws: int, seed: int) -> None:
     """Draw from the true posterior."""
-    piece["draws"] = case.task.reference_posterior(case.observed, n_draws, seed)
+    piece["draws"] = case.task.reference_posterior(
+        case.observed, n_draws=n_draws, random_state=seed
+    )
 
 
 def run_algorithm(

@@ -66,7 +66,7 @@ def get_task(name: str, **options: Any) -> Task:
     --------
     >>> from skcalib.tasks import get_task
     >>> task = get_task("two_moons")
-    >>> task.reference_posterior(task.observations[0], 500, random_state=0).shape
+    >>> task.reference_posterior(task.observations[0], n_draws=500, random_state=0).shape
     (500, 2)
     """
     return _TASKS[check_option(name, "The task's name", _TASKS)](**options)

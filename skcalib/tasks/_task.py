@@ -75,7 +75,7 @@ class Task:
     ...     lambda theta, x: stats.poisson.logpmf(x, theta).sum(axis=1),
     ...     vectorized=True,
     ... )
-    >>> task.reference_posterior([3, 1, 4, 1, 5], 1000, random_state=0).shape
+    >>> task.reference_posterior([3, 1, 4, 1, 5], n_draws=1000, random_state=0).shape
     (1000, 1)
     """
 
@@ -229,7 +229,7 @@ class Task:
         return gradient.reshape(rows.shape[single:])
 
     def reference_posterior(
-        self, x: Any, n_draws: int = 10_000, random_state: RandomState = None
+        self, x: Any, *, n_draws: int = 10_000, random_state: RandomState = None
     ) -> Array:
         """Return independent draws from the posterior given ``x``.
 

@@ -72,4 +72,4 @@ def _reference(x: Array, n_draws: int, rng: np.random.Generator) -> Array:
         size = min(2 * size, 2**18)
     # At the rim of what the model can give, nearly every solution is outside the prior.
     task = Task(_prior(), _simulate, _log_likelihood, vectorized=True)
-    return task.reference_posterior(x, n_draws, rng)
+    return task.reference_posterior(x, n_draws=n_draws, random_state=rng)

@@ -128,7 +128,9 @@ def test_stein_discrepancy_of_a_truncated_posterior_needs_its_bounds():
 def test_both_rank_blurred_copies_of_two_moons():
     task, rng = get_task("two_moons"), np.random.default_rng(0)
     x = task.observations[0]
-    exact, reference = np.split(task.reference_posterior(x, 3000, rng), 2)
+    exact, reference = np.split(
+        task.reference_posterior(x, n_draws=3000, random_state=rng), 2
+    )
     noise = normal(rng, 1500)
     blurred = [np.clip(exact + size * noise, -1, 1) for size in (0, 0.01, 0.04)]
 

@@ -56,7 +56,7 @@ def test_ou_posteriors_have_the_known_bias_and_spread():
 def test_references_agree_with_importance_sampling(make, options):
     task = make(**options)
     x = task.observations[0]
-    draws = task.reference_posterior(x, 20_000, random_state=0)
+    draws = task.reference_posterior(x, n_draws=20_000, random_state=0)
     wider = stats.multivariate_t(draws.mean(axis=0), 1.5 * np.cov(draws.T), df=8)
     points = wider.rvs(20_000, random_state=1).reshape(20_000, -1)
     weight = softmax(task.log_posterior(points, x) - wider.logpdf(points))

@@ -17,7 +17,7 @@ BOX = stats.uniform(-10, 20)
 
 def reference(prior, log_likelihood, n_draws=4000):
     task = Task(prior, np.add, lambda theta, x: log_likelihood(theta), vectorized=True)
-    return task.reference_posterior(0.0, n_draws, random_state=0)
+    return task.reference_posterior(0.0, n_draws=n_draws, random_state=0)
 
 
 def mixture(weights, means, sds, n_params):
@@ -99,7 +99,7 @@ def test_functions_of_one_theta_are_called_only_inside_the_support():
     task = Task(
         stats.gamma(2), lambda theta, rng: rng.poisson(theta, 3), log_likelihood
     )
-    draws = task.reference_posterior([3, 1, 4], 2000, random_state=0)
+    draws = task.reference_posterior([3, 1, 4], n_draws=2000, random_state=0)
     assert stats.kstest(draws[:, 0], stats.gamma(10, scale=1 / 4).cdf).pvalue > 1e-4
 
 

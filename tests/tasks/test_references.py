@@ -56,7 +56,9 @@ def test_trees_cannot_tell_the_published_reference_from_ours(name, shared):
 def test_special_samplers_agree_with_the_general_one_at_the_edges(name, x):
     task = get_task(name)
     general = Task(task.prior, task.simulator, task.log_likelihood, vectorized=True)
-    draws = [t.reference_posterior(x, 3000, random_state=0) for t in (task, general)]
+    draws = [
+        t.reference_posterior(x, n_draws=3000, random_state=0) for t in (task, general)
+    ]
     assert_same_law(task, x, *draws)
 
 
@@ -67,7 +69,9 @@ def test_gaussian_references_far_outside_the_prior():
         "gaussian_linear_uniform": stats.truncnorm((-1 - x) / sd, (1 - x) / sd, x, sd),
     }
     for name, law in laws.items():
-        levels = law.cdf(get_task(name).reference_posterior(x, 1000, random_state=0))
+        levels = law.cdf(
+            get_task(name).reference_posterior(x, n_draws=1000, random_state=0)
+        )
         assert stats.kstest(levels.ravel(), "uniform").pvalue > 1e-4
 
 
@@ -84,7 +88,7 @@ def test_reference_agrees_with_a_grid(name, x, box):
     cells = np.indices((200, 200)).reshape(2, -1).T
     grid = low + (high - low) * (cells + rng.random(cells.shape)) / 200
     expected = rng.choice(grid, 2000, p=softmax(task.log_posterior(grid, x)))
-    draws = task.reference_posterior(x, 2000, random_state=0)
+    draws = task.reference_posterior(x, n_draws=2000, random_state=0)
     assert_same_law(task, x, draws, expected)
 
 
@@ -99,7 +103,7 @@ def test_reference_agrees_with_a_grid(name, x, box):
 def test_reference_finds_a_truth_far_in_the_tails(name, theta):
     task = get_task(name)
     x = task.simulator(theta, 0)
-    draws = task.reference_posterior(x, 500, random_state=0)
+    draws = task.reference_posterior(x, n_draws=500, random_state=0)
     gap = task.log_posterior(theta, x) - np.median(task.log_posterior(draws, x))
     assert abs(gap) < 15
 
@@ -109,7 +113,7 @@ def test_reference_depends_on_the_seed_alone(name):
     task = get_task(name)
     x = task.observations[1]
     first, again, other = (
-        task.reference_posterior(x, 1, random_state=seed) for seed in (0, 0, 1)
+        task.reference_posterior(x, n_draws=1, random_state=seed) for seed in (0, 0, 1)
     )
     assert first.shape == (1, len(task.bounds))
     np.testing.assert_array_equal(first, again)
@@ -134,5 +138,5 @@ def test_references_are_calibrated(name, n_sims):
     task, rng = get_task(name), np.random.default_rng(0)
     theta = as_prior(task.prior).sample(n_sims, rng)
     data = task.simulator(theta, rng)
-    draws = [task.reference_posterior(x, 99, random_state=rng) for x in data]
+    draws = [task.reference_posterior(x, n_draws=99, random_state=rng) for x in data]
     assert diagnose(draws, theta, data=data, alpha=0.001, random_state=0).passed

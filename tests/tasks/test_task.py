@@ -100,9 +100,11 @@ def test_given_observations_replace_simulated_ones():
 def test_a_given_reference_is_used_and_checked():
     task = Task(PRIOR, simulator, reference=lambda x, n, rng: np.tile(x, (n, 1)))
     assert task.has_reference
-    np.testing.assert_array_equal(task.reference_posterior([1, 2], 2), [[1, 2]] * 2)
+    np.testing.assert_array_equal(
+        task.reference_posterior([1, 2], n_draws=2), [[1, 2]] * 2
+    )
     with pytest.raises(ValueError, match=r"shape \(2, 2\); got shape \(2, 3\)"):
-        task.reference_posterior([1, 2, 3], 2)
+        task.reference_posterior([1, 2, 3], n_draws=2)
 
 
 def test_mistakes_are_named(task):
@@ -111,7 +113,7 @@ def test_mistakes_are_named(task):
     with pytest.raises(ValueError, match=r"shape \(2,\) or \(n, 2\)"):
         task.simulator(np.ones((2, 3)))
     with pytest.raises(ValueError, match="n_draws"):
-        task.reference_posterior([1, 2, 3], 0)
+        task.reference_posterior([1, 2, 3], n_draws=0)
     with pytest.raises(TypeError, match="two functions"):
         Task("name", PRIOR, simulator)
     with pytest.raises(ValueError, match="vectorized=True"):
