@@ -36,10 +36,7 @@ def staged_test(
     """Test that truths score no higher than other candidates; return (z, p-value)."""
     if not any(np.ptp(stage.scores, axis=1).any() for stage in stages):
         return 0.0, 1.0
-    each = [
-        randomized_z(*_resampled_sums(stage, n_resamples, rng), rng) for stage in stages
-    ]
-    z = combine_stages(np.array(each))
+    z = combine_stages(np.array([stage_z(s, n_resamples, rng) for s in stages]))
     return z, float(ndtr(-z))
 
 
@@ -57,13 +54,18 @@ def randomized_z(observed: float, null: Array, rng: np.random.Generator) -> floa
     return -ndtri((above + rng.uniform() * (1 + tied.sum())) / (len(null) + 1))
 
 
-def _resampled_sums(
-    stage: Stage, n_resamples: int, rng: np.random.Generator
-) -> tuple[float, Array]:
-    n_rows, n_candidates = stage.scores.shape
+def stage_z(stage: Stage, n_resamples: int, rng: np.random.Generator) -> float:
+    """Compare the sum of the truths' scores with sums of random candidates' scores."""
     scores = stage.scores - stage.scores.mean(axis=1, keepdims=True)
+    observed = scores[np.arange(len(scores)), stage.truth].sum()
+    return randomized_z(observed, random_sums(scores, n_resamples, rng), rng)
+
+
+def random_sums(scores: Array, n_resamples: int, rng: np.random.Generator) -> Array:
+    """Sum a random entry of each row, again and again."""
+    n_rows, n_candidates = scores.shape
     rows, null = np.arange(n_rows), np.empty(n_resamples)
     for block in row_blocks(n_resamples, n_rows):
         picks = rng.integers(n_candidates, size=(block.stop - block.start, n_rows))
         null[block] = scores[rows, picks].sum(axis=1)
-    return scores[rows, stage.truth].sum(), null
+    return null

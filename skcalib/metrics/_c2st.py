@@ -1,5 +1,6 @@
 """The classifier two-sample test."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,7 +126,8 @@ def c2st_test(
     each other. Each fold is scored by a classifier trained on the earlier folds only
     and tested by permutation, and the tests are combined. That is exact for
     independent rows and any classifier. It is approximate for repeated or
-    autocorrelated rows, for given groups and with ``sample_weight``.
+    autocorrelated rows and for given groups. With ``sample_weight`` it is approximate
+    and weaker, as it uses only the simulations that rejection sampling keeps.
 
     Parameters
     ----------
@@ -159,6 +161,15 @@ def c2st_test(
     if groups is not None and not isinstance(groups, str):
         check_n_groups(table.group, table.label, MIN_UNITS)
     accuracy, stderr = _accuracy(table, classifier, n_jobs, rng)
+    if np.ptp(table.weight) > 0:
+        warnings.warn(
+            "With sample_weight the test is approximate and weaker: it uses the "
+            f"{np.sum(table.thinned & table.label)} of {table.label.sum()} simulations "
+            "that rejection sampling by weight keeps. For an exact test on all of "
+            "them, pass log_ratio to skcalib.diagnose.",
+            stacklevel=2,
+        )
+        table = table._replace(weight=np.ones(len(table.weight)))
     splits = [
         (table.thinned & (table.fold < k), table.thinned & (table.fold == k))
         for k in range(1, N_FOLDS)

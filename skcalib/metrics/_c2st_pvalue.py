@@ -11,7 +11,13 @@ from scipy.special import ndtr
 from scipy.stats import rankdata
 
 from skcalib._core.blocks import row_blocks
-from skcalib._core.stages import combine_stages, randomized_z
+from skcalib._core.stages import (
+    Stage,
+    combine_stages,
+    random_sums,
+    randomized_z,
+    stage_z,
+)
 from skcalib._core.typing import Array
 from skcalib.metrics._folds import Table
 
@@ -48,7 +54,7 @@ def _two_sample_z(
         terms = _group_terms(scores, unit, units % 2)
         # Centring has taken about one group's worth of variance from the terms.
         observed = terms.sum() * np.sqrt(1 - 1 / len(terms))
-        null = _random_sums(np.column_stack([terms, -terms]), n_resamples, rng)
+        null = random_sums(np.column_stack([terms, -terms]), n_resamples, rng)
         return randomized_z(observed, null, rng)
     ranks = rankdata(scores) / len(scores)
     sums = [
@@ -79,26 +85,10 @@ def _paired_z(
 ) -> float:
     """Compare the truths' ranks with those of a random member of each simulation."""
     ranks = rankdata(scores).reshape(-1, table.n_members) / len(scores)
-    ranks -= ranks.mean(axis=1, keepdims=True)
-    truths = rows[:: table.n_members]
-    weight, group = table.weight[truths], table.group[truths]
-    if np.ptp(weight) > 0 or len(np.unique(group)) < len(group):
+    groups, unit = np.unique(table.group[rows[:: table.n_members]], return_inverse=True)
+    if len(groups) < len(unit):
         # No member can play the truth here. Against one draw, a simulation's term is
         # close to symmetric, so flip the signs of whole groups.
-        unit = np.unique(group, return_inverse=True)[1]
-        total = np.bincount(unit, weight * (ranks[:, 0] - ranks[:, 1]))
+        total = np.bincount(unit, ranks[:, 0] - ranks[:, 1])
         ranks = np.column_stack([total, -total])
-    return randomized_z(ranks[:, 0].sum(), _random_sums(ranks, n_resamples, rng), rng)
-
-
-def _random_sums(values: Array, n_resamples: int, rng: np.random.Generator) -> Array:
-    """Sum a random entry of each row, again and again."""
-    n_rows, n_choices = values.shape
-    sums = [
-        values[
-            np.arange(n_rows),
-            rng.integers(n_choices, size=(block.stop - block.start, n_rows)),
-        ].sum(axis=1)
-        for block in row_blocks(n_resamples, n_rows)
-    ]
-    return np.concatenate(sums)
+    return stage_z(Stage(ranks, np.zeros(len(ranks), int)), n_resamples, rng)

@@ -108,6 +108,9 @@ def paired_table(
     weight = np.ones(n_sims) if weight is None else weight / weight.max()
     position = _spread(np.bincount(group), rng)[group]
     n_rows = n_sims * n_members
+    # A weighted sum misses what a narrow proposal never reached, and takes that for a
+    # fault. Rejection sampling keeps only as many simulations as the weights can bear.
+    from_prior = rng.random(n_sims) < weight if weight.min() < 1 else weight > 0
     return Table(
         np.concatenate(parts, axis=2).reshape(n_rows, -1),
         np.arange(n_rows) % n_members == 0,
@@ -115,7 +118,7 @@ def paired_table(
         np.repeat(group, n_members),
         np.repeat(position, n_members),
         np.zeros(n_rows),
-        np.repeat(weight > 0, n_members),
+        np.repeat(from_prior, n_members),
         n_members,
     )
 

@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 from scipy.special import expit, ndtr, softmax
 
 from skcalib._core.typing import Array
-from skcalib._core.weights import effective_size
+from skcalib._core.weights import effective_size, pareto_k
 
 MIN_EFFECTIVE = 50
 # The unseen value that a test of a low mean allows for, in units of the largest seen.
@@ -60,7 +60,7 @@ def unit_mean_test(log_weight: Array, remedy: str) -> MeanTest:
     effective = effective_size(softmax(log_weight)) if log_weight.max() > -np.inf else 0
     pvalue, caveat = pvalue_above(weight, 1), ""
     if effective >= MIN_EFFECTIVE:
-        unseen = _UNSEEN * weight.max()
+        unseen = _UNSEEN * weight.max() * _tail_factor(log_weight)
         pvalue = min(pvalue, _positive_sum(np.append(weight, unseen) - 1))
     else:
         caveat = (
@@ -70,6 +70,15 @@ def unit_mean_test(log_weight: Array, remedy: str) -> MeanTest:
         warnings.warn(caveat, stacklevel=3)
     stderr = weight.std(ddof=1) / np.sqrt(len(weight))
     return MeanTest(float(weight.mean()), float(stderr), min(2 * pvalue, 1.0), caveat)
+
+
+def _tail_factor(log_weight: Array) -> float:
+    """Return how much of the mean lies beyond the largest weight, in units of that.
+
+    For a Pareto tail of shape k it is k / (1 - k); lighter tails are given 1.
+    """
+    k = np.clip(np.nan_to_num(pareto_k(log_weight)), 0.5, 0.9)
+    return float(k / (1 - k))
 
 
 def bridge_test(at_marginal: Array, at_data: Array) -> MeanTest:

@@ -22,6 +22,8 @@ from skcalib.surrogates._inputs import (
 )
 
 _ROWS_A_PARAMETER = 5
+# The unseen score that is allowed for, in units of the gap between both tails' lengths.
+_UNSEEN = 2.0
 
 
 def score_mean_test(
@@ -36,8 +38,9 @@ def score_mean_test(
 
     Otherwise its maximum lies away from the true parameters, however many data there
     are. A log ratio has the same score as its likelihood, so either will do. The
-    p-value is asymptotic, and needs a support that does not move with theta. A
-    likelihood that is only too sharp or too flat passes; see `likelihood_ratio_test`.
+    p-value is asymptotic, and conservative for skewed scores. It needs a support that
+    does not move with theta. A likelihood that is only too sharp or too flat passes;
+    see `likelihood_ratio_test`.
 
     Parameters
     ----------
@@ -83,8 +86,10 @@ def score_mean_test(
             f"With {len(names)} parameters the test needs at least "
             f"{_ROWS_A_PARAMETER * len(names)} data sets; got {n}."
         )
-    mean = scores.mean(axis=0) @ whitener(scores)
-    statistic, law = n * float(mean @ mean), chi2(max(len(mean), 1))
+    _check_variation(scores, names)
+    mean, widened = (s.mean(axis=0) @ whitener(s) for s in (scores, _widen(scores)))
+    statistic = float(min(n * mean @ mean, (n + 1) * widened @ widened))
+    law = chi2(max(len(mean), 1))
     each = [float(np.sum(s.mean() * np.abs(whitener(s[:, None])))) for s in scores.T]
     details = dict(zip(names, each, strict=True))
     limit = float(-ndtri(alpha / 2 / len(names)) / np.sqrt(n))
@@ -112,6 +117,30 @@ def score_mean_test(
             limit=limit,
         ),
     )
+
+
+def _check_variation(scores: Array, names: list[str]) -> None:
+    stuck = np.ptp(scores, axis=0) < 1e-9 * np.abs(scores[0])
+    if stuck.any():
+        raise ValueError(
+            f"The score of {names[np.argmax(stuck)]} is the same, and not 0, for all "
+            f"{len(scores)} data sets. If it changes only with a rare event, add data. "
+            "Otherwise the data's support moves with that parameter, or the likelihood "
+            "is not normalised."
+        )
+
+
+def _widen(scores: Array) -> Array:
+    """Add a row that stands for the unseen end of each score's longer tail.
+
+    A sample that misses that end has both a mean far from 0 and a small spread, so a
+    scale parameter's score would raise several times too many false alarms.
+    """
+    mean = scores.mean(axis=0)
+    back = (mean - scores) * np.sign(mean)  # Positive on the side that leads to 0.
+    unseen = _UNSEEN * (back.max(axis=0) + back.min(axis=0))
+    row = -np.sign(mean) * np.clip(unseen, 0, len(scores) * np.abs(mean))
+    return np.vstack([scores, row])
 
 
 def as_objective(log_likelihood: Callable[..., Any], sets: Array) -> Objective:

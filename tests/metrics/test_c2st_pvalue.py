@@ -8,6 +8,8 @@ from tests.metrics.samples import ONE_LAW, normal
 from tests.posteriors import autoregressive, gaussian
 from tests.rates import assert_level
 
+pytestmark = pytest.mark.filterwarnings("ignore:With sample_weight")
+
 
 def pvalue(draws, reference, seed, classifier=None, **options):
     classifier = classifier or GaussianNB()
@@ -72,6 +74,21 @@ def test_false_alarms_on_simulations(simulations, pvalue_only):
     pvalues = [pvalue(X, y, seed, **more) for seed, (X, y, more) in enumerate(cases)]
 
     assert_level(np.array(pvalues), conservative=simulations is not exact)
+
+
+def test_a_proposal_narrower_than_the_prior_raises_no_false_alarms(pvalue_only):
+    def experiment(rng):
+        y = rng.normal(1, 0.5, size=200)
+        data = rng.normal(y)
+        X = rng.normal(data[:, None, None] / 2, 0.5**0.5, size=(200, 4, 1))
+        with pytest.warns(UserWarning, match="approximate and weaker"):
+            return pvalue(
+                X, y, rng, data=data, sample_weight=np.exp(1.5 * y**2 - 4 * y)
+            )
+
+    pvalues = [experiment(rng) for rng in np.random.default_rng(0).spawn(30)]
+
+    assert_level(np.array(pvalues), conservative=True)
 
 
 def test_false_alarms_of_the_default_classifier(pvalue_only):

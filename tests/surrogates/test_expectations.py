@@ -50,6 +50,14 @@ def test_counts_need_a_discrete_proposal():
 
 
 @pytest.mark.filterwarnings("ignore:The weights leave")
+def test_a_ratio_of_infinite_variance_raises_no_false_alarms():
+    def experiment(rng):
+        return ratio_mean_test(np.log1p(rng.pareto(1.2, 2000)) - np.log(6))
+
+    assert_level(repeat(experiment, 300), conservative=True)
+
+
+@pytest.mark.filterwarnings("ignore:The weights leave")
 @pytest.mark.parametrize("spread", [0.3, 1.5, 3])
 @pytest.mark.parametrize("bridge", [False, True])
 def test_long_tails_raise_no_false_alarms_about_the_ratios_mean(spread, bridge):

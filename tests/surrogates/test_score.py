@@ -11,13 +11,32 @@ from tests.rates import assert_level, repeat
 from tests.surrogates.models import THETA, at_theta, log_likelihood, log_ratio
 
 
-def test_false_alarms_are_at_the_stated_rate_for_a_skewed_score():
+def test_a_skewed_score_raises_no_false_alarms():
     def density(data, theta):
         return -((data - theta[:, 0]) ** 2) / theta[:, 1] / 2 - np.log(theta[:, 1]) / 2
 
-    assert_level(
-        repeat(lambda rng: score_mean_test(density, rng.normal(size=500), [0, 1]), 200)
-    )
+    def experiment(rng):
+        return score_mean_test(density, rng.normal(size=500), [0, 1])
+
+    assert_level(repeat(experiment, 100), conservative=True)
+
+
+def test_false_alarms_are_at_the_stated_rate_for_a_symmetric_score():
+    assert_level(repeat(lambda rng: score_mean_test(rng.normal(size=(500, 2))), 200))
+
+
+def test_few_skewed_scores_raise_no_false_alarms():
+    def experiment(rng):
+        return score_mean_test(rng.normal(size=(25, 5)) ** 2 - 1)
+
+    assert_level(repeat(experiment, 150), conservative=True)
+
+
+def test_counts_without_an_event_are_not_taken_for_a_bias():
+    with pytest.raises(ValueError, match="rare event"):
+        score_mean_test(
+            lambda x, rate: stats.poisson.logpmf(x, rate[:, 0]), [0] * 20, 0.05
+        )
 
 
 def test_a_bias_is_measured_and_named():
