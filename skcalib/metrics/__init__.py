@@ -6,8 +6,9 @@ from skcalib.metrics._energy import EnergyScorer, energy_score
 from skcalib.metrics._ensemble import ensemble_disagreement
 from skcalib.metrics._kl import kl_divergence
 from skcalib.metrics._log_prob import LogProbScorer, negative_log_prob
-from skcalib.metrics._mmd import MMDScorer, mmd
+from skcalib.metrics._mmd import mmd
 from skcalib.metrics._mmd_pvalue import mmd_test
+from skcalib.metrics._mmd_scorer import MMDScorer
 from skcalib.metrics._moments import moment_errors
 from skcalib.metrics._predictive import median_distance
 from skcalib.metrics._reference import ReferenceScorer

@@ -1,4 +1,4 @@
-"""The maximum mean discrepancy with a Gaussian kernel, and its scorer."""
+"""The maximum mean discrepancy with a Gaussian kernel."""
 
 from typing import Any
 
@@ -8,16 +8,14 @@ from scipy.spatial.distance import cdist
 from skcalib._core.energy import truth_scale
 from skcalib._core.random import make_rng
 from skcalib._core.settings import check_number, check_option
-from skcalib._core.typing import Array, RandomState
-from skcalib._core.validation import check_draws, check_sample_weight
-from skcalib.metrics._inputs import check_samples, map_rows
+from skcalib._core.typing import Array
+from skcalib.metrics._inputs import check_samples
 from skcalib.metrics._pairs import (
     check_pairwise_size,
     mean_over_pairs,
     median_pair_distance,
     tiles,
 )
-from skcalib.metrics._two_sample import TwoSampleScorer
 
 
 def mmd(
@@ -72,7 +70,7 @@ def mmd(
         gaussian_kernel(draws[rows], reference[columns]).sum()
         for rows, columns in tiles(len(draws), len(reference))
     ) / (len(draws) * len(reference))
-    return float(_mean_within(draws) + _mean_within(reference) - 2 * across)
+    return float(mean_within(draws) + mean_within(reference) - 2 * across)
 
 
 def kernel_unit(
@@ -98,78 +96,10 @@ def gaussian_kernel(first: Array, second: Array) -> Array:
     return np.exp(tile, out=tile)
 
 
-def _mean_within(points: Array) -> float:
+def mean_within(points: Array) -> float:
     if len(points) == 1:
         return 1.0
     return mean_over_pairs(
         lambda rows, columns: gaussian_kernel(points[rows], points[columns]),
         len(points),
     )
-
-
-def _kernel_scores(draws: Array, theta: Array, *, unit: Array) -> Array:
-    """Return the squared discrepancy between each row's draws and its truth."""
-    errors = (draws - theta[:, None].astype(np.float64)) / unit
-    to_truth = np.exp(-0.5 * np.sum(errors**2, axis=2)).mean(axis=1)
-    return np.array([_mean_within(row) for row in errors]) - 2 * to_truth + 1
-
-
-class MMDScorer(TwoSampleScorer):
-    """Score draws by minus the squared maximum mean discrepancy.
-
-    ``fit(reference).score(draws)`` compares two samples, and is near 0 if they have
-    one law. ``score(X, y)``, which ``scoring=`` uses, compares each simulation's draws
-    with its truth. That is the kernel score, which is strictly proper: on average it
-    is the discrepancy from the exact posterior, plus a constant that is the same for
-    every candidate. The scale and bandwidth come from the reference or from ``y``.
-
-    Parameters
-    ----------
-    bandwidth : "median" or float, default="median"
-        See `skcalib.metrics.mmd`.
-    standardize : bool, default=True
-        Whether to divide each parameter by its standard deviation, so that the score
-        does not depend on units.
-    n_draws : int, default=200
-        Draws for each row, from an estimator that does not fix their number.
-    n_jobs : int, default=None
-        The number of parallel jobs over simulations.
-    random_state : int, Generator or None, default=0
-        Seeds those draws.
-
-    Attributes
-    ----------
-    reference_ : array-like of shape (n_reference, n_params) or None
-        The reference sample; None after a `fit` on simulations.
-    n_features_in_ : int
-        The length of the second axis of the ``X`` given to `fit`.
-    """
-
-    def __init__(
-        self,
-        *,
-        bandwidth: float | str = "median",
-        standardize: bool = True,
-        n_draws: int = 200,
-        n_jobs: int | None = None,
-        random_state: RandomState = 0,
-    ) -> None:
-        self.bandwidth = bandwidth
-        self.standardize = standardize
-        self.n_draws = n_draws
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-
-    def _on_samples(self, draws: Any, reference: Any) -> float:
-        return mmd(
-            draws, reference, bandwidth=self.bandwidth, standardize=self.standardize
-        )
-
-    def _on_simulations(self, X: Any, y: Any, data: Any, sample_weight: Any) -> float:
-        draws, theta = check_draws(X, y)
-        weight = check_sample_weight(sample_weight, len(theta))
-        check_pairwise_size(draws.shape[1], "MMDScorer", 10_000)
-        truths, rng = theta.astype(np.float64), make_rng(0, "mmd")
-        unit = kernel_unit(truths, self.bandwidth, self.standardize, 2000, rng)
-        scores = map_rows(_kernel_scores, draws, theta, self.n_jobs, unit=unit)
-        return float(np.average(scores, weights=weight))

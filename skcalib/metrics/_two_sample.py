@@ -60,18 +60,22 @@ class TwoSampleScorer(Scorer):
         """
         if y is not None:
             return -self._on_simulations(X, y, data, sample_weight)
-        if getattr(self, "reference_", None) is None:
-            raise NotFittedError(
-                f"{type(self).__name__} has no reference sample. Call fit(reference) "
-                "first, or score simulations with score(X, y)."
-            )
+        reference = self._reference()
         if data is not None or sample_weight is not None:
             raise ValueError(
                 "data and sample_weight belong to simulations, and need y. To compare "
                 "a weighted sample, resample it by its weights."
             )
         check_sample(X, "draws")
-        return -self._on_samples(X, self.reference_)
+        return -self._on_samples(X, reference)
+
+    def _reference(self) -> Any:
+        if getattr(self, "reference_", None) is None:
+            raise NotFittedError(
+                f"{type(self).__name__} has no reference sample. Call fit(reference) "
+                "first, or score simulations with score(X, y)."
+            )
+        return self.reference_
 
     def _on_samples(self, draws: Any, reference: Any) -> float:
         raise NotImplementedError

@@ -152,3 +152,12 @@ def test_score_of_simulations_is_proper(fault):
     exact, wrong = (gaussian(0, 1000, 5, **f)[:2] for f in ({}, fault))
 
     assert MMDScorer().score(*exact) > MMDScorer().score(*wrong)
+
+
+def test_the_scorer_tests_against_its_reference():
+    draws, reference = np.random.default_rng(0).normal(size=(2, 40, 2))
+    scorer = MMDScorer(bandwidth=2.0).fit(reference)
+    expected = mmd_test(draws, reference, bandwidth=2.0, random_state=0)
+
+    assert scorer.test(draws).pvalue == expected.pvalue
+    assert not scorer.test(draws + 2).passed
