@@ -15,20 +15,25 @@ from scipy.stats import norm
 
 from skcalib import simulate
 
-PRIOR = {"a": norm(), "b": norm()}
+PRIOR = {"a": norm(), "b": norm([0, 0])}
 
 
 def quick_simulator(theta, rng):
-    return theta + rng.standard_normal(2)
+    return theta + rng.standard_normal(3)
 
 
 def quick_sampler(data, rng):
-    return data / 2 + rng.standard_normal((100, 2))
+    return data / 2 + rng.standard_normal((100, 3))
+
+
+def dict_sampler(data, rng):
+    draws = quick_sampler(data, rng)
+    return {"b": draws[:, 1:], "a": draws[:, 0]}
 
 
 def busy_simulator(theta, rng, n_steps=300_000):
     """Integrate a pendulum in pure Python, which holds the interpreter's lock."""
-    angle, speed = theta.tolist()
+    angle, speed = theta[:2].tolist()
     for _ in range(n_steps):
         speed -= 1e-4 * math.sin(angle)
         angle += 1e-4 * speed
@@ -51,7 +56,7 @@ def run(simulator, sampler, n_simulations, *, checkpoint=False, n_jobs=None):
 
 def bare_loop(simulator, sampler, n_simulations):
     rng = np.random.default_rng(0)
-    for theta in rng.normal(size=(n_simulations, 2)):
+    for theta in rng.normal(size=(n_simulations, 3)):
         data = simulator(theta, rng)
         if sampler:
             sampler(data, rng)
@@ -75,7 +80,11 @@ def seconds(clock, function, *args, **kwargs):
 
 def report_overhead(n):
     print(f"CPU microseconds added to each of {n} simulations (target: at most 50)")
-    for label, sampler in [("simulator", None), ("with a sampler", quick_sampler)]:
+    for label, sampler in [
+        ("simulator", None),
+        ("array of draws", quick_sampler),
+        ("dict of draws", dict_sampler),
+    ]:
         args = quick_simulator, sampler, n
         bare = seconds(time.process_time, bare_loop, *args)
         plain, saved = (

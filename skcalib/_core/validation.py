@@ -181,9 +181,10 @@ def check_sample(sample: Any, name: str, *, min_draws: int = 1) -> Array:
     """Return one posterior's draws as (n_draws, n_params); 1-D is one parameter."""
     values = as_floats(sample, name)
     if values.ndim not in (1, 2) or 0 in values.shape[1:]:
+        hint = " Pick one posterior by its index, or join the chains of one."
         raise ValueError(
             f"{name} must be one sample of shape (n_draws, n_params); got shape "
-            f"{values.shape}."
+            f"{values.shape}.{hint * (values.ndim == 3)}"
         )
     if len(values) < min_draws:
         raise ValueError(

@@ -19,7 +19,9 @@ from skcalib.interop._variables import (
 
 # Dimensions and columns that number the draws, slowest first.
 DRAW_DIMS = ("chain", "walker", "draw", "step", "sample", "__sample__")
-_COUNTERS = ("chain", "chain__", ".chain", "draw", "draw__", ".draw", ".iteration")
+_CHAIN_COUNTERS = ("chain", "chain__", ".chain")
+_DRAW_COUNTERS = ("draw", "draw__", ".draw", ".iteration")
+_COUNTERS = _CHAIN_COUNTERS + _DRAW_COUNTERS
 
 
 def is_from(value: Any, *libraries: str) -> bool:
@@ -34,7 +36,12 @@ def _libraries(kind: type) -> frozenset[str]:
 
 
 def is_xarray(value: Any) -> bool:
-    """Tell whether a value is an InferenceData, or an xarray object with labels."""
+    """Tell whether a value is an InferenceData, or xarray objects with labels."""
+    if type(value) is dict and value:
+        return all(
+            is_from(array, "xarray") and any(dim in array.dims for dim in DRAW_DIMS)
+            for array in value.values()
+        )
     if not is_from(value, "xarray", "arviz"):
         return False
     is_array = hasattr(value, "dtype")
@@ -143,21 +150,60 @@ def _read_table(
     if len(set(names)) < len(names):
         raise ValueError(f"A table's columns must have distinct names; got {names}.")
     columns = {str(column): np.asarray(table[column]) for column in table.columns}
-    rows: Any = slice(None) if axes else 0
-    levels = getattr(getattr(table, "index", None), "names", ())
-    counters = [
-        columns.pop(name) if name in columns else table.index.get_level_values(name)
-        for name in _COUNTERS
-        if name in (*columns, *levels) and name not in (wanted or ())
-    ]
-    if counters and "draw" in axes:
-        rows = np.lexsort([np.asarray(counter) for counter in reversed(counters)])
-    columns = {name: values[rows] for name, values in columns.items()}
+    rows = _table_order(table) if "draw" in axes else slice(None) if axes else 0
+    columns = {
+        name: values[rows]
+        for name, values in columns.items()
+        if name not in _COUNTERS or name in (wanted or ())
+    }
     return _read_columns(columns, ("draw",) if axes else (), wanted)
+
+
+def draw_order(container: Any) -> Any:
+    """Return the index that sorts one fit by its counters; a slice if it is sorted."""
+    if is_table(container):
+        return _table_order(container)
+    if is_xarray(container):
+        dataset = as_dataset(container, "posterior")
+        if "sample" in dataset.dims and {"chain", "draw"} <= {*dataset.coords}:
+            counters = [dataset[name].values for name in ("chain", "draw")]
+            return _sort([c for c in counters if c.ndim], [])
+    return slice(None)
+
+
+def _table_order(table: Any) -> Any:
+    chains, draws = (
+        [values for name in names if (values := column_of(table, name)) is not None]
+        for names in (_CHAIN_COUNTERS, _DRAW_COUNTERS)
+    )
+    return _sort(chains + draws, chains)
+
+
+def _sort(counters: list[Array], fallback: list[Array]) -> Any:
+    if not counters:
+        return slice(None)
+    order = np.lexsort(counters[::-1])
+    if np.all([c[order[1:]] == c[order[:-1]] for c in counters], axis=0).any():
+        # Numbers that repeat are those of unlabelled chains, which would interleave.
+        order = np.lexsort(fallback[::-1]) if fallback else np.sort(order)
+    return order if np.any(np.diff(order) < 0) else slice(None)
+
+
+def column_of(table: Any, name: str) -> Array | None:
+    """Return a column or an index level of a DataFrame or a Series, if it has it."""
+    if name in getattr(table, "columns", ()):
+        return np.asarray(table[name])
+    if name in getattr(getattr(table, "index", None), "names", ()):
+        return np.asarray(table.index.get_level_values(name))
+    return None
 
 
 def as_dataset(container: Any, group: str) -> Any:
     """Return the Dataset in an xarray object; ``group`` picks one from a tree."""
+    if type(container) is dict:
+        from xarray import Dataset
+
+        return Dataset(container)
     if hasattr(container, "dtype"):
         return _split_data_array(container)
     if hasattr(container, "children") and not container.children:
@@ -208,9 +254,8 @@ def _read_xarray(
             "The draws need a dimension called 'draw' or 'sample'; got "
             f"{list(dataset.dims)}. Rename it, as with .rename(iteration='draw')."
         )
-    if draw_dims == ["sample"] and has_draws and {"chain", "draw"} <= {*dataset.coords}:
-        order = np.lexsort([dataset["draw"].values, dataset["chain"].values])
-        dataset = dataset.isel(sample=order)  # ArviZ may have shuffled them.
+    if draw_dims == ["sample"] and has_draws:
+        dataset = dataset.isel(sample=draw_order(dataset))  # ArviZ may shuffle them.
     groups = [dims for dims in ([sim_dim] if sim_dim else [], draw_dims) if dims]
     leading = [dim for dims in groups for dim in dims]
     shape = [prod(dataset.sizes[dim] for dim in dims) for dims in groups]

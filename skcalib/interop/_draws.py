@@ -1,6 +1,7 @@
 """Convert the draws and truths of other libraries to ``X`` and ``y``."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,15 +10,9 @@ from skcalib._core.random import make_rng
 from skcalib._core.settings import check_count
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import check_finite, check_names, given_names
-from skcalib.interop._containers import is_table, is_xarray, read_variables
+from skcalib.interop._containers import draw_order, is_table, is_xarray, read_variables
 from skcalib.interop._lengths import resample_fits, stack_fits
-from skcalib.interop._sims import (
-    check_index,
-    find_sim_dim,
-    order_like,
-    sim_labels,
-    split_table,
-)
+from skcalib.interop._sims import drop_labels, find_sim_dim, sim_order, split_table
 from skcalib.interop._variables import UNNAMED, Layout, group_columns, to_floats
 
 _DEFAULT_AXES = ("sim", "draw", "param")
@@ -65,9 +60,10 @@ def as_draws(
         The dimension of an xarray object, or the column or index level of a
         DataFrame, that tells simulations apart. ``"sim"`` and ``"simulation"`` are
         recognised.
-    weights : array-like of shape (n_sims, n_draws) or list of arrays, default=None
-        Weights of the draws, which are then resampled, with a warning. They have the
-        axes of ``draws``, less ``"param"``.
+    weights : str, array-like of shape (n_sims, n_draws) or list, default=None
+        Weights of the draws, which are then resampled, with a warning: the name of a
+        variable or column among the draws, or arrays with the axes of ``draws``, less
+        ``"param"``.
     n_draws : int, default=None
         The number of draws to keep. By default fits of unequal length are thinned to
         the shortest, with a warning, and weighted draws are resampled to an effective
@@ -101,15 +97,21 @@ def as_draws(
     draws, truth = (list(x) if isinstance(x, Iterator) else x for x in (draws, truth))
     theta, layout = read_truth(truth, parameter_names, sim_dim)
     check_finite(theta, "truth")
-    check_index(truth, draws, sim_dim)
-    fits = read_fits(
-        draws, layout, len(theta), order, sim_dim, sim_labels(truth, sim_dim)
+    read = partial(
+        read_fits, n_sims=len(theta), axes=order, sim_dim=sim_dim, truth=truth
     )
+    fits = read(draws, layout)
     # Checked first, since thinning or resampling could hide a failed fit.
     check_finite(np.array([np.abs(fit).max(initial=0) for fit in fits]), "draws")
     if weights is not None:
-        rng = make_rng(random_state, "as_draws")
-        X = resample_fits(fits, _read_weights(weights, order), n_draws, rng)
+        if isinstance(weights, str):
+            weights = read(draws, Layout.from_names([weights]))
+        elif is_xarray(weights[0] if _is_list(weights) and len(weights) else weights):
+            weights = read(weights, Layout({}))
+        else:
+            _check_sorted(draws, truth, sim_dim, layout, len(theta))
+            weights = _read_weights(weights, order)
+        X = resample_fits(fits, weights, n_draws, make_rng(random_state, "as_draws"))
     elif isinstance(fits, np.ndarray) and n_draws is None and fits.size:
         X = fits
     else:
@@ -151,12 +153,11 @@ def read_truth(
     else:
         if is_list:
             truth = [to_floats(row, "truth") for row in truth]
-        elif not is_table(truth) and isinstance(getattr(truth, "name", None), str):
+        elif is_table(truth):
+            truth = drop_labels(truth, sim_dim, wanted)
+        elif isinstance(getattr(truth, "name", None), str):
             truth = {truth.name: truth}
         found = read_variables(truth, ("sim",), wanted)
-        if is_table(truth) and names is None:
-            for column in (sim_dim,) if sim_dim else ("sim", "simulation"):
-                found.pop(column, None)
     layout = _choose(found, names or _spelling(truth, found))
     theta = layout.gather(found, hint="The truth must be (n_sims, ...).")
     if not theta.size:
@@ -200,18 +201,21 @@ def read_fits(
     n_sims: int,
     axes: tuple[str, ...] = _DEFAULT_AXES,
     sim_dim: str | None = None,
-    labels: list[Any] | None = None,
+    truth: Any = None,
 ) -> Any:
     """Return (n_sims, n_draws, n_params), or a list of fits that may be ragged.
 
-    ``labels`` are the truth's labels for its simulations, if it has any.
+    Simulations that both the draws and ``truth`` label come in the truth's order.
     """
     if is_table(draws):
-        draws = split_table(draws, sim_dim, labels)
+        fits = split_table(draws, sim_dim)
+        draws = [
+            fits[j] for j in np.arange(len(fits))[sim_order(draws, truth, sim_dim)]
+        ]
     elif is_xarray(draws):
         dim = find_sim_dim(draws, "posterior", sim_dim, layout.wanted, n_sims)
         found = read_variables(draws, axes, layout.wanted, sim_dim=dim)
-        rows = order_like(sim_labels(draws, dim, "posterior"), labels)
+        rows = sim_order(draws, truth, dim)
         return _check_n_sims(layout.gather(found), n_sims)[rows]
     elif isinstance(draws, Mapping) and _holds_ragged(draws) and axes[0] == "sim":
         lists = {name: value for name, value in draws.items() if _is_list(value)}
@@ -263,6 +267,24 @@ def _check_n_sims(fits: Any, n_sims: int) -> Any:
             f"{shape}. {_HINT}"
         )
     return fits
+
+
+def _check_sorted(
+    draws: Any, truth: Any, sim_dim: str | None, layout: Layout, n_sims: int
+) -> None:
+    """Refuse bare weights for draws that their labels have put in another order."""
+    fits, orders = draws if _is_list(draws) else [draws], []
+    if is_table(draws):
+        fits, orders = split_table(draws, sim_dim), [sim_order(draws, truth, sim_dim)]
+    elif is_xarray(draws):
+        dim = find_sim_dim(draws, "posterior", sim_dim, layout.wanted, n_sims)
+        orders = [sim_order(draws, truth, dim)]
+    if not all(isinstance(o, slice) for o in [*orders, *map(draw_order, fits)]):
+        raise ValueError(
+            "The draws are sorted by their labels for simulations, chains and draws, "
+            "and weights without labels cannot follow. Store the weights beside the "
+            'draws, and pass the name of their column or variable, as weights="weight".'
+        )
 
 
 def _read_weights(weights: Any, axes: tuple[str, ...]) -> Any:

@@ -2,6 +2,7 @@
 
 import copyreg
 from collections.abc import Callable, Mapping
+from copy import copy
 from inspect import signature
 from math import prod
 from typing import Any
@@ -11,13 +12,15 @@ from scipy import stats
 
 from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
-from skcalib._core.validation import check_names
-from skcalib.interop._containers import is_from, read_variables
+from skcalib._core.validation import check_names, given_names
+from skcalib.interop._containers import is_from
 from skcalib.interop._torch import seeded_torch
-from skcalib.interop._variables import Elements, Layout, element_names, to_floats
+from skcalib.interop._variables import Elements, element_names, to_floats
 
 # Pickle and deepcopy call Normal.__new__ with no arguments, which SciPy answers with a
-# standard normal. Left so, a prior would silently lose its mean and sd on a worker.
+# standard normal. Left so, a prior would silently lose its mean and sd on a worker. The
+# cure has to be global: scikit-learn copies priors, and the users' functions that refer
+# to them, before any of this package's code runs. The pickles do not depend on skcalib.
 copyreg.pickle(stats.Normal, lambda law: (object.__new__, (type(law),), vars(law)))
 
 
@@ -73,6 +76,26 @@ def as_prior(prior: Any) -> Prior:
         f"them, or a function prior(rng) -> theta; got {type(prior).__name__}. For a "
         "range, use scipy.stats.uniform(low, high - low)."
     )
+
+
+def with_names(prior: Prior, parameter_names: Any) -> Prior:
+    """Return the prior, named by ``parameter_names`` if it has no names of its own."""
+    names = given_names(None, parameter_names)
+    if names is None:
+        return prior
+    if prior.names is None:
+        prior = copy(prior)
+        size = prior.sample(1, np.random.default_rng(0)).size
+        prior.names = check_names(None, names, size)
+    elif len(names) == len(prior.names) and any(
+        new != old and new in prior.names
+        for new, old in zip(names, prior.names, strict=True)
+    ):
+        raise ValueError(
+            f"parameter_names renames the parameters {prior.names} in that order; got "
+            f"{names}, which would mislabel them. To reorder them, reorder the prior."
+        )
+    return prior
 
 
 def _is_unfrozen(prior: Any) -> bool:
@@ -253,24 +276,33 @@ class _Function(Prior):
                 f"returns one theta; {error}."
             ) from None
         self.function = function
-        example = read_variables(function(np.random.default_rng(0)), ())
-        self._layout = Layout.from_variables(example)
-        self.names = self._layout.names
-        self.shape = next(iter(example.values()))[1].shape or ()
-        self._size = sum(values.size for values, _ in example.values())
-        if self.names is not None:
-            self.shape = (self._size,)
+        example = function(np.random.default_rng(0))
+        self._keys = _keys(example)
+        parts = self._parts(example)
+        self._size = sum(part.size for part in parts)
+        self.shape = parts[0].shape if len(parts) == 1 else (self._size,)
+        if any(isinstance(key, str) for key in self._keys or ()):
+            names = [
+                name
+                for key, part in zip(self._keys or (), parts, strict=True)
+                for name in element_names(str(key), Elements(part.shape))
+            ]
+            self.names = check_names(None, names, self._size)
+
+    def _parts(self, value: Any) -> list[Array]:
+        try:
+            values = [value] if self._keys is None else [value[k] for k in self._keys]
+            return [to_floats(part, "theta") for part in values]
+        except (LookupError, TypeError, ValueError) as error:
+            raise ValueError(
+                "A prior function must return a number, an array, or a tuple or dict "
+                f"of them, of the same form every time; got {value!r}."
+            ) from error
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
         theta = np.empty((n, self._size))
         for row in theta:
-            value = self.function(rng)
-            if self.names is None:
-                value = to_floats(value, "theta").ravel()
-            elif type(value) is dict and list(value) == self.names:  # Only scalars.
-                value = to_floats(list(value.values()), "theta").ravel()
-            else:
-                value = self._layout.gather(read_variables(value, ()))
+            value = np.concatenate(self._parts(self.function(rng)), axis=None)
             if value.size != self._size:
                 raise ValueError(
                     "A prior function must always return the same number of "
@@ -278,6 +310,15 @@ class _Function(Prior):
                 )
             row[:] = value
         return theta
+
+
+def _keys(value: Any) -> list[Any] | None:
+    """Return the keys of a dict, a Series or a sequence of unequal shapes."""
+    if hasattr(value, "keys"):
+        return list(value.keys())
+    if isinstance(value, list | tuple) and len({np.shape(v) for v in value}) > 1:
+        return list(range(len(value)))
+    return None
 
 
 class _Product(Prior):

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from skcalib._core.typing import Array
 from skcalib.interop._containers import read_variables
-from skcalib.interop._variables import Layout
+from skcalib.interop._variables import Layout, to_floats
 
 _HINT = (
     "A sampler returns (n_draws, n_params), or a dict of (n_draws, ...). Join chains "
@@ -26,21 +27,53 @@ def as_posterior(output: Any, names: Sequence[str] | None) -> Array:
         return columns
     if output is None:
         raise ValueError(f"The sampler returned None. {_HINT}")
-    layout = layout_of(None if names is None else tuple(names))
+    return _read(output, layout_of(None if names is None else tuple(names))).copy()
+
+
+def _read(output: Any, layout: Layout) -> Array:
     found = read_variables(output, ("draw", "param"), layout.wanted)
-    return layout.gather(found, hint=_HINT).copy()
+    return layout.gather(found, hint=_HINT)
 
 
 def _plain_columns(output: Any, names: Sequence[str]) -> Array | None:
-    """Read the commonest outputs in a microsecond or two; return None for others."""
+    """Read the commonest outputs in a few microseconds; return None for others."""
     if _is_floats(output):
         if output.shape[1:] == (len(names),) or output.ndim == len(names) == 1:
             return output.reshape(-1, len(names)).copy()
-    elif type(output) is dict:
-        columns: list[Any] = [output.get(name) for name in names]
-        if all(_is_floats(c) and c.shape == columns[0].shape[:1] for c in columns):
-            return np.array(columns).T
+    elif type(output) is dict and output and all(map(_is_numbers, output.values())):
+        shapes = tuple([(key, values.shape[1:]) for key, values in output.items()])
+        keys, columns = _find_columns(tuple(names), shapes)
+        parts = [output[key] for key in keys]
+        if len({len(part) for part in parts}) == 1 and (n_draws := len(parts[0])):
+            parts = [to_floats(part, "draws").reshape(n_draws, -1) for part in parts]
+            return np.concatenate(parts, axis=1).take(columns, axis=1)
     return None
+
+
+@lru_cache(maxsize=8)
+def _find_columns(
+    names: tuple[str, ...], shapes: tuple[tuple[Any, tuple[int, ...]], ...]
+) -> tuple[list[Any], Array]:
+    """Return the keys that hold the names, and their columns when side by side.
+
+    They are found by reading a single draw in which each number is its own position.
+    """
+    sizes = [prod(shape) for _, shape in shapes]
+    owners = np.repeat(np.arange(len(shapes)), sizes)
+    parts = np.split(np.arange(len(owners)), np.cumsum(sizes)[:-1])
+    draw = {
+        k: p.reshape(1, *shape) for (k, shape), p in zip(shapes, parts, strict=True)
+    }
+    positions = _read(draw, layout_of(names))[0].astype(int)
+    used = np.unique(owners[positions])
+    columns = np.flatnonzero(np.isin(owners, used)).searchsorted(positions)
+    return [shapes[j][0] for j in used], columns
+
+
+def _is_numbers(values: Any) -> bool:
+    return (
+        type(values) is np.ndarray and values.dtype.kind in "biuf" and values.ndim > 0
+    )
 
 
 def _is_floats(values: Any) -> bool:

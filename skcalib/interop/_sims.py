@@ -1,11 +1,18 @@
 """Tell the simulations apart in one table or xarray object that holds them all."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
-from skcalib.interop._containers import DRAW_DIMS, as_dataset, is_table, is_xarray
+from skcalib.interop._containers import (
+    DRAW_DIMS,
+    as_dataset,
+    column_of,
+    is_from,
+    is_table,
+    is_xarray,
+)
 
 _SIM_DIMS = ("sim", "simulation", "sims", "simulations")
 
@@ -44,26 +51,45 @@ def find_sim_dim(
     )
 
 
-def sim_labels(
-    container: Any, sim_dim: str | None, group: str = "prior"
-) -> list[Any] | None:
+def sim_order(draws: Any, truth: Any, sim_dim: str | None) -> Any:
+    """Return the index that puts the simulations of the draws in the truth's order.
+
+    It is a slice if they are in that order. A truth without labels goes by position,
+    and then the numbered simulations of a table count upwards.
+    """
+    held = _labels(draws, sim_dim, "posterior")
+    if held is None:
+        return slice(None)
+    if is_table(draws):
+        held = list(dict.fromkeys(held))
+    wanted = _labels(truth, sim_dim, "prior") or _labels(truth, None, "prior")
+    if wanted is None:
+        # Text such as "run10" does not sort as it is meant to, so it keeps its order.
+        is_text = any(isinstance(label, str) for label in held)
+        wanted = sorted(held) if is_table(draws) and not is_text else held
+        _check_index(truth, wanted, sim_dim)
+    return _order_like(held, wanted)
+
+
+def _labels(container: Any, sim_dim: str | None, group: str) -> list[Any] | None:
     """Return the label of each row's simulation, or None if there are no labels."""
     for dim in (sim_dim,) if sim_dim else _SIM_DIMS:
         if is_xarray(container):
-            indexes = as_dataset(container, group).indexes
-            if dim in indexes:
-                return indexes[dim].tolist()
-        elif is_table(container):
-            if dim in container.columns:
-                return np.asarray(container[dim]).tolist()
-            if dim in getattr(getattr(container, "index", None), "names", ()):
-                return container.index.get_level_values(dim).tolist()
+            labels = as_dataset(container, group).indexes.get(dim)
+        elif isinstance(container, Mapping):
+            found = [column_of(values, dim) for values in container.values()]
+            labels = container.get(dim, found[0])
+        elif isinstance(container, list | tuple) and hasattr(container[0], "keys"):
+            labels = [row[dim] for row in container] if dim in container[0] else None
+        else:
+            labels = column_of(container, dim)
+        if labels is not None:
+            return np.ravel(labels).tolist()
     return None
 
 
-def order_like(held: list[Any] | None, wanted: list[Any] | None) -> Any:
-    """Return the index that puts labelled simulations in the order of the truth's."""
-    if held is None or wanted is None or held == wanted:
+def _order_like(held: list[Any], wanted: list[Any]) -> Any:
+    if held == wanted:
         return slice(None)
     where = {label: row for row, label in enumerate(held)}
     if len(held) != len(wanted) or {*wanted} != {*where} or len(where) < len(held):
@@ -75,12 +101,9 @@ def order_like(held: list[Any] | None, wanted: list[Any] | None) -> Any:
     return [where[label] for label in wanted]
 
 
-def check_index(truth: Any, draws: Any, sim_dim: str | None) -> None:
+def _check_index(truth: Any, order: list[Any], sim_dim: str | None) -> None:
     """Refuse a truth whose bare index and whose order pair it with different fits."""
-    if not (is_table(truth) and is_table(draws)) or sim_labels(truth, sim_dim):
-        return
-    order = _natural_order(sim_labels(draws, sim_dim) or [])
-    index = list(getattr(truth, "index", order))
+    index = list(truth.index) if is_from(truth, "pandas") else order
     if index != order and {*index} == {*order}:
         raise ValueError(
             "The truth's index holds the labels of the simulations, in another order. "
@@ -89,15 +112,15 @@ def check_index(truth: Any, draws: Any, sim_dim: str | None) -> None:
         )
 
 
-def _natural_order(labels: list[Any]) -> list[Any]:
-    distinct = list(dict.fromkeys(labels))
-    # Text such as "run10" does not sort as it is meant to, so it keeps its order.
-    return distinct if any(isinstance(x, str) for x in distinct) else sorted(distinct)
+def drop_labels(table: Any, sim_dim: str | None, wanted: Collection[str] | None) -> Any:
+    """Return a table without the column that tells its simulations apart."""
+    dims = {sim_dim} if sim_dim else {*_SIM_DIMS}
+    return table[[c for c in table.columns if c not in dims or c in (wanted or ())]]
 
 
-def split_table(table: Any, sim_dim: str | None, wanted: list[Any] | None) -> list[Any]:
-    """Split a table with a row for each draw into one fit for each simulation."""
-    labels = sim_labels(table, sim_dim)
+def split_table(table: Any, sim_dim: str | None) -> list[Any]:
+    """Split a table with a row for each draw into fits, in the order that they come."""
+    labels = _labels(table, sim_dim, "posterior")
     if labels is None:
         raise ValueError(
             "A single DataFrame of draws needs a column or an index level that tells "
@@ -107,7 +130,5 @@ def split_table(table: Any, sim_dim: str | None, wanted: list[Any] | None) -> li
     rows: dict[Any, list[int]] = {}
     for row, label in enumerate(labels):
         rows.setdefault(label, []).append(row)
-    held = list(rows)
-    order = np.arange(len(held))[order_like(held, wanted or _natural_order(labels))]
-    table = table.drop(columns=[sim_dim] if sim_dim else [*_SIM_DIMS], errors="ignore")
-    return [table.iloc[rows[held[j]]] for j in order]
+    table = drop_labels(table, sim_dim, None)
+    return [table.iloc[positions] for positions in rows.values()]

@@ -13,7 +13,7 @@ from numpy.random import PCG64, Generator
 from skcalib._core.typing import Array
 from skcalib.interop._draws import read_fits
 from skcalib.interop._samplers import as_posterior, layout_of
-from skcalib.simulation._data import as_numbers
+from skcalib.simulation._data import parts_of, read_data, read_data_set, stack_data
 
 
 class Unit(NamedTuple):
@@ -69,10 +69,11 @@ class Stage:
                 data = self.simulator(np.array(theta), rng)
                 reading = True
                 outputs.append(self._read_data(data, n_sims))
-                if not np.isfinite(outputs[0]).all():
+                if outputs[0].dtype == object or not np.isfinite(outputs[0]).all():
                     return _check_data(outputs[0], seed)
             elif unit.data is not None:
-                data = np.array(unit.data if self.vectorized else unit.data[0])
+                copies = [np.array(row) for row in unit.data]
+                data = stack_data(copies) if self.vectorized else copies[0]
             if self.sampler is not None:
                 stage, reading = "sampler", False
                 draws = self.sampler(data, rng)
@@ -98,14 +99,14 @@ class Stage:
 
     def _read_data(self, data: Any, n_sims: int) -> Array:
         """Return (n_sims, ...); the parts of a dict or a tuple are laid end to end."""
-        if type(data) is not np.ndarray and (parts := _parts(data)):
-            parts = [self._read_data(part, n_sims) for part in parts]
-            return np.hstack([part.reshape(n_sims, -1) for part in parts])
+        if not self.vectorized:
+            return read_data_set(data)[None]
         if data is None:
             return np.full(n_sims, np.nan)
-        array = np.array(as_numbers(data))
-        if not self.vectorized:
-            return array[None]
+        if not isinstance(data, list) and (parts := parts_of(data)):
+            parts = [self._read_data(part, n_sims) for part in parts]
+            return np.hstack([part.reshape(n_sims, -1) for part in parts])
+        array = np.array(read_data(data))
         if array.shape[:1] != (n_sims,):
             raise ValueError(
                 f"With vectorized=True it must return one row for each of the {n_sims} "
@@ -119,14 +120,6 @@ class Stage:
         if not self.vectorized:
             return [as_posterior(draws, self.names)]
         return deepcopy(read_fits(draws, layout_of(self.names), n_sims))
-
-
-def _parts(data: Any) -> list[Any]:
-    if isinstance(data, Mapping):
-        return list(data.values())
-    if isinstance(data, tuple | list) and not all(map(np.isscalar, data)):
-        return list(data) if len({np.shape(part) for part in data}) > 1 else []
-    return []
 
 
 def _check_data(data: Array, seed: int) -> list[Any]:

@@ -23,11 +23,30 @@ def read_data(data: Any) -> Array:
         parts = [np.atleast_1d(read_data(part)) for part in data.values()]
         return np.hstack([part.reshape(len(part), -1) for part in parts])
     if isinstance(data, list | tuple) or getattr(data, "dtype", None) == np.dtype("O"):
-        return stack_data([as_numbers(row) for row in data])
-    return as_numbers(data)
+        rows = list(data)
+        if rows and all(isinstance(row, Mapping) for row in rows):
+            rows = [{**dict.fromkeys(rows[0]), **row} for row in rows]
+        return stack_data([read_data_set(row) for row in rows])
+    return _as_numbers(data)
 
 
-def as_numbers(values: Any) -> Array:
+def read_data_set(data: Any) -> Array:
+    """Return one data set as a new array; its parts, if any, are laid end to end."""
+    if type(data) is not np.ndarray and (parts := parts_of(data)):
+        return np.concatenate([read_data_set(part).ravel() for part in parts])
+    return np.array(np.nan if data is None else _as_numbers(data))
+
+
+def parts_of(data: Any) -> list[Any]:
+    """Return the values of a dict or of a sequence of unequal shapes; else nothing."""
+    if isinstance(data, Mapping):
+        return list(data.values())
+    if isinstance(data, tuple | list) and not all(map(np.isscalar, data)):
+        return list(data) if len({np.shape(part) for part in data}) > 1 else []
+    return []
+
+
+def _as_numbers(values: Any) -> Array:
     """Return an array of numbers; masked entries become NaN."""
     if not hasattr(values, "detach") and not isinstance(values, np.ma.MaskedArray):
         array = np.asarray(values)

@@ -7,6 +7,7 @@ from typing import Any
 
 from joblib import effective_n_jobs
 from joblib.externals.loky.process_executor import TerminatedWorkerError
+from joblib.parallel import MultiprocessingBackend, get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 
 _CHUNK_SECONDS = 0.1
@@ -68,7 +69,15 @@ def _dispatch(
             chunk = [items[position] for position in positions]
             yield delayed(_run_chunk)(function, chunk, positions)
 
-    parallel = Parallel(n_jobs, batch_size=1, return_as="generator_unordered")
+    # joblib's older pool of processes cannot hand results over as they come.
+    is_old = type(get_active_backend()[0]) is MultiprocessingBackend
+    backend = "loky" if is_old else None
+    parallel = Parallel(
+        n_workers if is_old else n_jobs,
+        backend=backend,
+        batch_size=1,
+        return_as="generator_unordered",
+    )
     chunks = parallel(tasks())
     try:
         for positions, results, seconds in chunks:

@@ -8,8 +8,8 @@ from skcalib._core.typing import Array
 from skcalib._core.validation import check_names
 from skcalib.simulation._calls import Stage, check_function
 from skcalib.simulation._checkpoint import Checkpoint
+from skcalib.simulation._data import stack_data
 from skcalib.simulation._run import Run
-from skcalib.simulation._simulations import stack_data
 
 _BATCH_SIZE = 250
 

@@ -1,5 +1,6 @@
 """Draw parameters, simulate data from them, and fit each data set."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,9 +10,9 @@ from skcalib._core.random import make_rng
 from skcalib._core.settings import check_count, check_option
 from skcalib._core.storage import FilePath
 from skcalib._core.typing import Array, RandomState
-from skcalib._core.validation import check_names, given_names
+from skcalib._core.validation import check_names, given_names, is_transposed
 from skcalib.interop._lengths import stack_fits
-from skcalib.interop._priors import as_prior
+from skcalib.interop._priors import as_prior, with_names
 from skcalib.simulation._calls import Stage, check_function
 from skcalib.simulation._checkpoint import Checkpoint, fingerprint, is_same
 from skcalib.simulation._data import stack_data
@@ -52,7 +53,7 @@ def simulate(
     simulator : callable
         ``simulator(theta, rng) -> data``, where theta is (n_params,) in the order of
         the prior and ``rng`` is a NumPy generator. The values of a dict, or of a
-        tuple of unequal shapes, are stored end to end.
+        tuple of unequal shapes, are stored end to end in the order that they come.
     sampler : callable, default=None
         ``sampler(data, rng) -> draws``: an array (n_draws, n_params), a dict, a
         DataFrame, an xarray object or an InferenceData. Fits of unequal length are
@@ -64,7 +65,7 @@ def simulate(
         Draw theta from this law, cut to the prior's support. If both have densities,
         the result has ``sample_weight`` and ``log_ratio``.
     parameter_names : sequence of str, default=None
-        One name for each parameter, in place of those of the prior.
+        One name for each parameter, in the order of the prior.
     vectorized : bool, default=False
         Whether the simulator maps (m, n_params) to (m, ...). Its rows must be
         independent: one random choice for a whole batch gives the wrong law.
@@ -129,6 +130,7 @@ def simulate(
             "vectorized_sampler": vectorized_sampler,
             "batch_size": batch_size if vectorized or vectorized_sampler else None,
         }
+    prior = with_names(prior, parameter_names)
     with Checkpoint(checkpoint, identity, random_state=random_state) as pieces:
         rng = make_rng(pieces.seed, "theta")
         theta = _agree_with(pieces, draw_theta(prior, proposal, n_simulations, rng))
@@ -149,6 +151,14 @@ def simulate(
     data = stack_data([run.outputs["data"][i] for i in kept])
     if sampler is not None:
         draws = stack_fits([run.outputs["draws"][i] for i in kept])
+        is_square = vectorized_sampler and draws.shape[1] == min(batch_size, len(kept))
+        if is_square and is_transposed(draws, theta):
+            warnings.warn(
+                "The vectorized sampler must return (m, n_draws, n_params), but theta "
+                "follows the second axis of its output rather than the first. If draws "
+                "come first, as from sbi, return draws.swapaxes(0, 1).",
+                stacklevel=2,
+            )
     ratios = (
         {} if proposal is None else importance_ratios(prior, proposal, theta, draws)
     )

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from skcalib._core.settings import check_option
 from skcalib._core.storage import FilePath, read_archive, write_archive
@@ -96,7 +97,7 @@ class Simulations:
                 f"data must have one row for each of the {n_sims} simulations; got "
                 f"shape {self.data.shape}."
             )
-        fits = None if draws is None else read_fits(draws, layout, n_sims)
+        fits = None if draws is None else read_fits(draws, layout, n_sims, truth=theta)
         self.failures = self._find_failures(fits, on_error)
         report_failures(self.failures, n_sims)
         kept: Any = slice(None)
@@ -185,7 +186,7 @@ class Simulations:
         sims : Simulations
             All their rows.
         """
-        return join(list(tables))
+        return _join(list(tables))
 
     def save(self, path: FilePath) -> None:
         """Write the table to one file, which holds no pickle.
@@ -241,7 +242,7 @@ def _check_stored(columns: dict[str, Array], n_params: int) -> None:
             raise ValueError(f"{name} has shape {values.shape}, not {shapes[name]}")
 
 
-def join(tables: list[Simulations]) -> Simulations:
+def _join(tables: list[Simulations]) -> Simulations:
     """Concatenate tables; see ``Simulations.concatenate``."""
     if not tables:
         raise ValueError("There are no tables to join.")
@@ -262,14 +263,7 @@ def join(tables: list[Simulations]) -> Simulations:
     if tables[0].draws is not None:
         columns["draws"] = stack_fits([f for t, o in parts for f in t.draws[..., o]])
     if any(table.sample_weight is not None for table in tables):
-        # Weights are known only up to a factor, which differs between proposals.
-        weights = [t.sample_weight for t in tables]
-        columns["sample_weight"] = np.concatenate(
-            [
-                np.ones(len(table)) if weight is None else weight / weight.mean()
-                for table, weight in zip(tables, weights, strict=True)
-            ]
-        )
+        columns["sample_weight"] = np.concatenate([_weights(t) for t in tables])
     known = [t.log_ratio is not None or t.sample_weight is None for t in tables]
     if all(known) and any(table.log_ratio is not None for table in tables):
         n_draws = columns["draws"].shape[1] if "draws" in columns else 0
@@ -291,6 +285,15 @@ def _column_order(held: list[str], names: list[str]) -> list[int]:
             "the columns of an array with parameter_names=."
         )
     return [held.index(name) for name in names]
+
+
+def _weights(table: Simulations) -> Array:
+    """Return weights of mean 1; their unknown factor differs between proposals."""
+    if table.sample_weight is not None:
+        return table.sample_weight / table.sample_weight.mean()
+    if table.log_ratio is not None:
+        return len(table) * softmax(-table.log_ratio[:, 0])
+    return np.ones(len(table))
 
 
 def _thin_ratio(table: Simulations, n_draws: int) -> Array:

@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 from scipy.stats import chisquare, norm
 
 from skcalib import Simulations, as_draws, simulate
+from skcalib.interop._samplers import as_posterior
 
 # (sim, chain, draw, param); every value is distinct, and exact in float32.
 CHAINS = np.arange(4 * 2 * 5 * 10.0).reshape(4, 2, 5, 10)
@@ -113,6 +114,7 @@ def labelled_containers():
         "InferenceData": (fits, None),
         "DataTree": ([idata.to_datatree() for idata in fits], None),
         "node": ([idata.to_datatree()["posterior"] for idata in fits], None),
+        "dict of DataArrays": ([dict(az.extract(idata)) for idata in fits], None),
         "Dataset": ([idata.posterior for idata in fits], None),
         "extract": ([az.extract(idata, rng=1) for idata in fits], None),
         "stacked": (
@@ -183,6 +185,16 @@ def test_xarray_labels_are_matched_and_what_is_unclear_is_refused():
 
     assert_array_equal(actual, X[..., :3])
     assert names == ["beta[x]", "beta[y]", "beta[z]"]
+    scalars = truth.isel(school=0, drop=True)
+    for labelled in (scalars, scalars.to_dataframe()):  # Only "run" can be the sims.
+        actual, _ = as_draws(shuffled.sel(school="x", drop=True), labelled)
+        assert_array_equal(actual, X[..., :1])
+    weights = (shuffled["beta"].sel(school="x", drop=True) % 200 == 0).T
+    with pytest.warns(UserWarning, match="resampled"):
+        actual, _ = as_draws(shuffled, truth, sim_dim="run", weights=weights + 1e-99)
+    assert_array_equal(actual[::2], X[::2, :1, :3])
+    with pytest.raises(ValueError, match='weights="weight"'):
+        as_draws(shuffled, truth, sim_dim="run", weights=np.ones((4, 10)))
     with pytest.raises(ValueError, match="sim_dim="):
         as_draws(draws.isel(run=[0, 1, 2]), {"beta": Y[:3, :3]})
     with pytest.raises(ValueError, match="called 'draw'"):
@@ -220,6 +232,64 @@ def test_a_shuffled_truth_is_matched_to_a_long_table_only_by_a_named_index():
     assert_array_equal(
         as_draws(long_table(), truth.rename_axis("sim"))[0], X[truth.index]
     )
+
+
+@pytest.mark.parametrize(
+    "container",
+    [
+        lambda table: table,
+        lambda table: table.to_dict("list"),
+        lambda table: table.to_dict("records"),
+        lambda table: [row for _, row in table.iterrows()],
+        lambda table: table.set_index("sim")["sigma"],
+        lambda table: dict(table.set_index("sim")),
+    ],
+)
+def test_labels_pair_the_simulations_in_every_container_of_the_truth(container):
+    rows, draws = [2, 0, 3, 1], long_table()
+    draws["sim"] = "run" + draws["sim"].astype(str)
+    table = pd.DataFrame({"sim": [f"run{i}" for i in rows], "sigma": Y[rows, 0]})
+
+    actual, _ = as_draws(draws, container(table), parameter_names=["sigma"])
+
+    assert_array_equal(actual, X[rows, :, :1])
+    assert_array_equal(Simulations(table, draws=draws).draws, actual)
+
+
+def test_chains_without_a_label_are_not_interleaved():
+    check(
+        [
+            stan_table(c).drop(columns="chain__").assign(draw__=[*range(5)] * 2)
+            for c in CHAINS
+        ],
+        split(Y),
+    )
+
+
+@pytest.mark.filterwarnings("ignore:The weighted draws")
+def test_weights_stay_with_draws_that_their_labels_reorder():
+    table = long_table().assign(weight=lambda table: table["draw__"] % 2)
+    fits = [fit for _, fit in table.groupby("sim")]
+    weights = [fit["weight"] for fit in fits]
+
+    for draws in (table, fits):
+        assert_array_equal(as_draws(draws, split(Y), weights="weight")[0], X[:, ::2])
+        with pytest.raises(ValueError, match='weights="weight"'):
+            as_draws(draws, split(Y), weights=weights)
+    in_order = table.sort_values(["sim", "draw__"])
+    weights = in_order["weight"].to_numpy().reshape(4, 10)
+    assert_array_equal(as_draws(in_order, split(Y), weights=weights)[0], X[:, ::2])
+
+
+@pytest.mark.parametrize("dtype", [float, np.float32, int])
+def test_a_sampler_may_return_a_dict_of_vectors_and_matrices(dtype):
+    order = [9, 2, 0, 1, 3, 4, 5, 6, 7, 8]
+
+    for _ in range(2):  # The second call finds its columns in a cache.
+        draws = as_posterior(fit(X[0].astype(dtype)), [NAMES[j] for j in order])
+        assert_array_equal(draws, X[0][:, order])
+    with pytest.raises(ValueError, match="same number"):
+        as_posterior({**fit(X[0]), "sigma": X[0, :5, 0]}, NAMES)
 
 
 @pytest.mark.parametrize("container", [dict, pd.DataFrame])

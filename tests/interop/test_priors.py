@@ -2,6 +2,7 @@ import pickle
 from copy import deepcopy
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
@@ -127,6 +128,23 @@ def test_a_function_may_return_named_parameters_and_has_no_density():
 
 
 @pytest.mark.parametrize(
+    ("theta", "names"),
+    [
+        ({"m[0]": 0, "s.1": 1, "m[1]": 2}, ["m[0]", "s.1", "m[1]"]),
+        ({"c": np.zeros(1), "b": 1.0, "a": np.int64(2)}, ["c", "b", "a"]),
+        (pd.Series([0, 1, 2], index=["c", "b", "a"]), ["c", "b", "a"]),
+        (pd.Series([0, 1, 2]), None),
+        ((0.0, np.array([1, 2])), None),
+    ],
+)
+def test_a_function_gives_its_parameters_in_its_own_order(theta, names):
+    prior = as_prior(lambda rng: theta)
+
+    assert prior.names == names
+    assert_array_equal(prior.sample(1, np.random.default_rng(0)), [[0, 1, 2]])
+
+
+@pytest.mark.parametrize(
     ("prior", "message"),
     [
         ([(0, 1), (0, 1)], "scipy.stats.uniform"),
@@ -135,6 +153,7 @@ def test_a_function_may_return_named_parameters_and_has_no_density():
         (stats.gamma, "call it with its parameters"),
         (stats.multivariate_normal, "call it with its parameters"),
         (stats.norm(0, -1), "invalid parameters"),
+        (lambda rng: "wide", "must return a number"),
         (lambda: 1, r"prior\(rng\)"),
         (lambda rng: np.ones(rng.integers(1, 9)), "same number"),
     ],

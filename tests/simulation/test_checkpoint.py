@@ -160,7 +160,7 @@ def test_a_run_resumes_with_other_workers_and_the_prior_spelled_anew(tmp_path):
         ({"prior": {"b": norm(), "a": norm()}}, "prior"),
         ({"prior": {"a": norm()}}, "prior"),
         ({"proposal": [norm(), norm()]}, "proposal"),
-        ({"parameter_names": ["b", "a"]}, "parameter_names"),
+        ({"parameter_names": ["x", "y"]}, "parameter_names"),
         ({"sampler": None}, "sampler"),
         ({"vectorized": True}, "vectorized"),
     ],

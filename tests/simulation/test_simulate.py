@@ -1,12 +1,13 @@
 import os
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 from joblib import parallel_config
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import chisquare, expon, kstest, norm, uniform
+from scipy.stats import Normal, chisquare, expon, kstest, norm, uniform
 
 from skcalib.simulation import SimulationError
 from tests.simulation.models import (
@@ -45,10 +46,47 @@ def test_simulations_have_the_joint_law_and_exact_draws_rank_uniformly(mode):
 
 
 @modes
-@pytest.mark.parametrize("backend", ["loky", "threading"])
+@pytest.mark.parametrize("backend", ["loky", "threading", "multiprocessing"])
 def test_results_do_not_depend_on_the_workers(mode, backend):
     with parallel_config(backend):
         assert_same(run(n_jobs=2, **mode), run(**mode))
+
+
+def test_a_new_style_normal_that_a_function_refers_to_reaches_the_workers_whole():
+    noise = Normal(mu=5, sigma=0.1)
+
+    def noisy(theta, rng):
+        return theta + noise.sample(2, rng=rng)
+
+    assert_same(run(noisy, n_jobs=2), run(noisy))
+
+
+def test_a_vectorized_sampler_that_puts_draws_first_is_noticed():
+    def square(data, rng):
+        return rng.normal(data[:, None] / 2, np.sqrt(0.5), size=(20, 20, 2))
+
+    options = {"vectorized_sampler": True, "batch_size": 20, "n_simulations": 400}
+    with warnings.catch_warnings(action="error"):
+        run(sampler=square, **options)
+    with pytest.warns(UserWarning, match="swapaxes"):
+        run(sampler=lambda data, rng: square(data, rng).swapaxes(0, 1), **options)
+
+
+def test_a_vectorized_simulator_may_return_a_list_of_ragged_data_sets(tmp_path):
+    def ragged(theta, rng):
+        return [np.full(1 + (a > 0), b) for a, b in theta]
+
+    for _ in range(2):
+        sims = run(ragged, None, vectorized=True, checkpoint=tmp_path)
+        assert [[*row] for row in sims.data] == [[*r] for r in ragged(sims.theta, None)]
+
+
+def test_parameter_names_match_a_named_proposal_to_an_unnamed_prior():
+    proposal = {"b": norm(0, 2), "a": norm(1, 2)}
+
+    sims = run(prior=[norm(), norm()], parameter_names=["a", "b"], proposal=proposal)
+
+    assert_same(sims, run(proposal=proposal))
 
 
 def test_a_longer_run_starts_with_the_shorter_and_another_seed_differs():
@@ -229,6 +267,7 @@ def test_a_simulation_that_kills_its_worker_is_a_failure_like_any_other():
         ({"simulator": lambda theta: theta}, r"simulator\(theta, rng\)"),
         ({"sampler": lambda data: data}, r"sampler\(data, rng\)"),
         ({"parameter_names": ["a"]}, "each of the 2 parameters"),
+        ({"parameter_names": ["b", "a"]}, "would mislabel"),
         ({"proposal": norm()}, "the proposal has 1"),
         ({"proposal": {"a": norm(), "c": norm()}}, "the prior's parameters"),
         ({"simulator": lambda t, rng: t[0], "vectorized": True}, "one row for each"),

@@ -43,6 +43,14 @@ def test_joining_keeps_weights_and_ratios_beside_their_draws():
     assert_allclose(joined.log_ratio, [*np.zeros((30, 10)), *expected], atol=1e-12)
 
 
+def test_a_table_with_ratios_alone_is_not_joined_as_if_from_the_prior():
+    first, second = run(proposal=WIDE), run(proposal=WIDE, random_state=1)
+    expected = (first + second).sample_weight
+    second.sample_weight = None
+
+    assert_allclose((first + second).sample_weight, expected)
+
+
 def test_joining_runs_of_one_seed_warns():
     with pytest.warns(UserWarning, match="20 simulations repeat"):
         run() + run(n_simulations=20)
@@ -82,8 +90,11 @@ def test_a_dict_of_data_is_stored_as_simulate_stores_it():
     ours = run(lambda theta, rng: {"y": theta, "total": theta.sum()}, None)
 
     sims = Simulations(ours.theta, {"y": ours.theta, "total": ours.theta.sum(axis=1)})
+    rows = [{"y": theta, "total": theta.sum()} for theta in ours.theta]
+    rows[1] = dict(reversed(rows[1].items()))
 
     assert_array_equal(sims.data, ours.data)
+    assert_array_equal(Simulations(ours.theta, rows).data, ours.data)
 
 
 def test_unequal_numbers_of_rows_are_refused():
