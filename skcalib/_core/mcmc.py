@@ -95,19 +95,27 @@ def metropolis(
             share = np.clip(3 * landings / jumps, 0.1, 0.85)
             proposal = proposal._replace(jump_share=share)
 
+    _restart_stranded(state, current)
     draws = np.empty((n_sets, n_chains, n_steps, n_params))
     acceptance = np.zeros(n_sets)
     for i in range(n_steps):
         for _ in range(thin):
             acceptance += advance()[0].mean(axis=1) / (n_steps * thin)
         draws[:, :, i] = state
-    if not np.isfinite(current).any(axis=1).all():
-        row = np.argmin(np.isfinite(current).any(axis=1))
-        raise RuntimeError(
-            f"No chain of data set {row} found a point of positive density. Start the "
-            "chains inside the posterior's support."
-        )
     return Chains(draws, acceptance)
+
+
+def _restart_stranded(state: Array, current: Array) -> None:
+    """Move chains that are still at zero density to the others' states, in place."""
+    for row, inside in enumerate(current > -np.inf):
+        if not inside.any():
+            raise RuntimeError(
+                f"No chain of data set {row} found a point of positive density in "
+                "warm-up. Start the chains inside the posterior's support."
+            )
+        donors = np.resize(np.flatnonzero(inside), np.sum(~inside))
+        state[row, ~inside] = state[row, donors]
+        current[row, ~inside] = current[row, donors]
 
 
 def _windows(n_warmup: int) -> list[int]:

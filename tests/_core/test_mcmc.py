@@ -43,6 +43,15 @@ def test_a_skewed_target_is_exact_and_nan_is_never_entered():
     assert len(calls) == 131
 
 
+def test_a_chain_stranded_outside_the_support_gives_no_draws_there():
+    def log_density(z):
+        return np.where(np.abs(z[..., 0]) < 1, 0, -np.inf)
+
+    start, rng = np.array([[[0.0], [0.5], [1e6]]]), np.random.default_rng(0)
+    chains = metropolis(log_density, start, n_warmup=50, n_steps=5, rng=rng)
+    assert np.abs(chains.draws).max() < 1
+
+
 def test_a_data_set_without_support_raises():
     def log_density(z):
         return np.array([[0.0], [-np.inf]]) - z[..., 0] ** 2
