@@ -66,7 +66,8 @@ def get_task(name: str, **options: Any) -> Task:
     --------
     >>> from skcalib.tasks import get_task
     >>> task = get_task("two_moons")
-    >>> task.reference_posterior(task.observations[0], n_draws=500, random_state=0).shape
+    >>> x = task.observations[0]
+    >>> task.reference_posterior(x, n_draws=500, random_state=0).shape
     (500, 2)
     """
     return _TASKS[check_option(name, "The task's name", _TASKS)](**options)

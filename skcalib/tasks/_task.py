@@ -10,7 +10,7 @@ from skcalib._core.bounds import check_bounds
 from skcalib._core.random import make_rng
 from skcalib._core.settings import check_count
 from skcalib._core.typing import Array, RandomState
-from skcalib._core.validation import as_floats, check_names, match_columns
+from skcalib._core.validation import as_floats, check_finite, check_names, match_columns
 from skcalib.interop._priors import as_prior
 from skcalib.tasks._derivative import differences
 from skcalib.tasks._reference import general_reference
@@ -243,6 +243,8 @@ class Task:
             One observation.
         n_draws : int, default=10_000
         random_state : int, Generator, RandomState or None
+            In a loop over observations, pass one Generator: a repeated integer repeats
+            the noise, which ties the references together.
 
         Returns
         -------
@@ -262,12 +264,7 @@ class Task:
             n_scouts = 300_000 if self._vectorized else 10_000
             return general_reference(target, n_draws, rng, n_scouts=n_scouts)
         draws = as_floats(self._reference(x, n_draws, rng), "The reference")
-        if draws.shape != (n_draws, len(self.bounds)) or not np.isfinite(draws).all():
-            raise ValueError(
-                f"reference must return finite draws of shape "
-                f"{(n_draws, len(self.bounds))}; got shape {draws.shape}."
-            )
-        return draws
+        return _check_reference(draws, n_draws, self.bounds)
 
     @cached_property
     def _cases(self) -> tuple[Array, Array | None]:
@@ -352,13 +349,37 @@ class Task:
 
     def _call(self, function: Any, name: str, rows: Array, argument: Any) -> Array:
         """Apply one of the user's functions to every row."""
-        rows = rows.copy()  # The function may write to its argument.
+
+        def isolated(theta: Array) -> Array:
+            # It may write to its arguments, or return the same buffer every time.
+            own = argument.copy() if isinstance(argument, np.ndarray) else argument
+            return np.asarray(function(theta.copy(), own)).copy()
+
         if not self._vectorized:
-            return np.array([function(row, argument) for row in rows])
-        result = np.asarray(function(rows, argument))
+            return np.array([isolated(row) for row in rows])
+        result = isolated(rows)
         if result.shape[:1] != (len(rows),):
             raise ValueError(
                 f"With vectorized=True, {name} must return one row for each of the "
                 f"{len(rows)} rows of theta; got shape {result.shape}."
             )
         return result
+
+
+def _check_reference(draws: Array, n_draws: int, bounds: Array) -> Array:
+    """Refuse what a task's own sampler returned, if it cannot be the posterior."""
+    if draws.shape != (n_draws, len(bounds)):
+        raise ValueError(
+            f"reference must return draws of shape {(n_draws, len(bounds))}; got shape "
+            f"{draws.shape}."
+        )
+    check_finite(draws, "The reference", row="draw")
+    low, high = bounds.T.astype(draws.dtype)  # A bound may round outwards in float32.
+    outside = np.any((draws < low) | (draws > high), axis=0)
+    if outside.any():
+        raise ValueError(
+            f"reference returned values of parameter {np.argmax(outside)} (counting "
+            "from 0) outside the prior's support. Check the order of its columns, and "
+            "that it truncates to the prior."
+        )
+    return draws

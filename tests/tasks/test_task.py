@@ -79,6 +79,21 @@ def test_a_simulator_cannot_write_to_the_callers_theta():
     np.testing.assert_array_equal(theta, 1)
 
 
+def test_a_simulator_may_return_the_same_buffer_every_time():
+    buffer, theta = np.empty(2), [[1, 2], [3, 4]]
+    task = Task(PRIOR, lambda theta, rng: np.positive(theta, out=buffer))
+    np.testing.assert_array_equal(task.simulator(theta), theta)
+
+
+def test_a_log_likelihood_that_writes_to_x_sees_it_afresh():
+    def log_likelihood(theta, x):
+        x -= theta[0]
+        return -np.sum(x**2)
+
+    task = Task(stats.norm(), np.add, log_likelihood)
+    np.testing.assert_array_equal(task.log_likelihood([[1], [1]], [3.0]), [-4, -4])
+
+
 def test_observations_skip_failed_simulations():
     task = Task(stats.norm(), lambda theta, rng: np.where(theta > 0, theta, np.nan))
     assert task.observations.shape == (10, 1)
@@ -105,6 +120,12 @@ def test_a_given_reference_is_used_and_checked():
     )
     with pytest.raises(ValueError, match=r"shape \(2, 2\); got shape \(2, 3\)"):
         task.reference_posterior([1, 2, 3], n_draws=2)
+    with pytest.raises(ValueError, match="NaN or infinity in draw 0"):
+        task.reference_posterior([1, np.nan], n_draws=2)
+    with pytest.raises(ValueError, match=r"parameter 1 .* outside the prior's support"):
+        task.reference_posterior([1, -2], n_draws=2)
+    with pytest.raises(TypeError, match="positional"):
+        task.reference_posterior([1, 2], 2)
 
 
 def test_mistakes_are_named(task):
