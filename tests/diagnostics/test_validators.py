@@ -107,8 +107,9 @@ def test_values_widened_from_float32_still_tie(validator):
 
 
 def test_coarse_log_densities_do_not_give_the_truth_away():
-    members = np.random.default_rng(0).normal(size=(2000, 10))
-    density = (-2e6 - members**2 / 2).astype("f4")
+    rng = np.random.default_rng(0)
+    members = rng.normal(size=(2000, 41))
+    density = (-2e6 - rng.chisquare(4, members.shape) / 2).astype("f4")
     given = {"log_prob": density[:, 1:], "log_prob_true": density[:, 0]}
     for test in CoverageTest("hpd"), JointCalibrationTest():
         test.set_params(random_state=0).fit(members[:, 1:], members[:, 0], **given)
