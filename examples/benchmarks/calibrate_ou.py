@@ -1,6 +1,6 @@
 """Reproduce the published tables of score calibration, and compare the defaults.
 
-    python examples/benchmarks/calibrate_ou.py published [--replications 600]
+    python examples/benchmarks/calibrate_ou.py published [--replications 300]
     python examples/benchmarks/calibrate_ou.py bivariate [--replications 100]
     python examples/benchmarks/calibrate_ou.py defaults [--replications 1000]
 
@@ -10,7 +10,6 @@ from 100 simulations.
 
 import argparse
 import warnings
-from operator import attrgetter
 
 import numpy as np
 
@@ -43,22 +42,12 @@ LONG_RUN = {
 LONG_RUN_SIZES = np.array([20_000, 600, 600, 600, 20_000])
 
 
-def separately(result):
-    """Refit one map for each parameter, as the authors do on the univariate model."""
-    sims, columns = result.simulations, []
-    for j, bounds in enumerate(result.calibrator.bounds):
-        calibrator = ScoringRuleCalibrator(bounds=[bounds], penalty=0, random_state=0)
-        calibrator.fit(sims.draws[..., j], sims.theta[:, j], sims.sample_weight)
-        columns.append(calibrator.transform(result.observed_draws[:, j]))
-    return np.column_stack(columns)
-
-
-def posteriors(task, settings, seed, finish=attrgetter("draws")):
+def posteriors(task, settings, seed):
     """Return the approximate draws, those corrected by each setting, and exact ones."""
     rng = np.random.default_rng(seed)
     observed = task.simulator(task.true_parameters[0], rng)
     approximate = task.sampler(observed, rng)
-    results = [
+    corrected = [
         calibrate(
             observed,
             task.prior,
@@ -70,18 +59,18 @@ def posteriors(task, settings, seed, finish=attrgetter("draws")):
             progress=False,
             random_state=seed,
             **setting,
-        )
+        ).draws
         for setting in settings
     ]
     exact = task.reference_posterior(observed, n_draws=2000, random_state=rng)
-    return [approximate, *map(finish, results), exact]
+    return [approximate, *corrected, exact]
 
 
-def summaries(task, settings, n_replications, **options):
+def summaries(task, settings, n_replications):
     """Return (n_replications, n_posteriors, n_params, 5): HEADS and the exact mass."""
     truth, results = task.true_parameters[0], []
     for seed in range(n_replications):
-        samples = posteriors(task, settings, seed, **options)
+        samples = posteriors(task, settings, seed)
         for draws in samples:
             low, high = np.quantile(draws, [0.05, 0.95], axis=0)
             results.append(
@@ -107,9 +96,8 @@ def as_published(family):
     return [{**PUBLISHED, "clip": clip, "calibrator": calibrator} for clip in CLIPS]
 
 
-def published(n=600):
-    task, settings = tasks.get_task("ou"), as_published("shift")
-    results = summaries(task, settings, n, finish=separately)[..., :4]
+def published(n=300):
+    results = summaries(tasks.get_task("ou"), as_published("diagonal"), n)[..., :4]
     for j, (name, table) in enumerate(LONG_RUN.items()):
         value, error = np.moveaxis(table, 2, 0)
         mean = results[:, :, j].mean(axis=0)
