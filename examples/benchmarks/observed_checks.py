@@ -41,7 +41,7 @@ def local(rng, fault, classifier="auto"):
     data = rng.normal(theta)
     spread = np.sqrt(0.5) * (0.6 if fault else 1)
     draws = rng.normal(data[:, None] / 2, spread, size=(301, 30, 2))
-    check = LocalC2ST(classifier, random_state=rng)
+    check = LocalC2ST(classifier=classifier, random_state=rng)
     return check.fit(draws[1:], theta[1:], data=data[1:]).test(draws[0], data[0])
 
 

@@ -18,16 +18,15 @@ from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import check_sample, given_names, match_columns
 from skcalib.diagnostics._local_models import learn_stage, local_scores
 from skcalib.diagnostics._members import prepare
-from skcalib.diagnostics._neighbourhoods import (
-    Quantiles,
-    local_means,
-)
+from skcalib.diagnostics._neighbourhoods import Quantiles, local_means
 from skcalib.diagnostics._observed import DataForm
 from skcalib.diagnostics._positions import (
     find_positions,
     position_names,
     posterior_summaries,
+    summary_names,
 )
+from skcalib.diagnostics._usual_draws import UsualDraws
 from skcalib.plot._checks import normal_display
 
 _MIN_SIMS = 10
@@ -93,8 +92,8 @@ class LocalC2ST(BaseEstimator):
 
     def __init__(
         self,
-        classifier: Any = "auto",
         *,
+        classifier: Any = "auto",
         alpha: float = 0.05,
         thin: Any = "auto",
         n_resamples: Any = "auto",
@@ -171,7 +170,9 @@ class LocalC2ST(BaseEstimator):
         self._positions = find_positions(members, self.n_jobs, rng)
         self._form = DataForm.of(data, members.data)
         flat = members.data.reshape(members.n_sims, -1)
-        context = np.hstack([flat, self._positions.summaries])
+        summaries = self._positions.summaries
+        self._usual = UsualDraws(flat, summaries) if summaries.size else None
+        context = np.hstack([flat, summaries])
         self._quantiles = Quantiles(context)
         context = self._quantiles(context)
         folds = staged_folds(len(rows), rng)
@@ -190,8 +191,10 @@ class LocalC2ST(BaseEstimator):
     def test(self, draws: Any, observed: Any) -> CheckResult:
         """Test the posterior at an observation.
 
-        The evidence comes from the simulations, since the observation's truth is
-        unknown. Its draws only help to choose which simulations are like it.
+        The p-value comes from the simulations, since the observation's truth is
+        unknown; its draws help to choose which simulations are like it. Draws whose
+        location or spread is far from what the simulations lead one to expect give a
+        warning, as the result then does not speak for them.
 
         Parameters
         ----------
@@ -210,8 +213,10 @@ class LocalC2ST(BaseEstimator):
         """
         check_is_fitted(self)
         alpha = check_alpha(self.alpha)
-        summaries = posterior_summaries(self._draws(draws).T[None], self._n_members)
+        draws = self._draws(draws)
+        summaries = posterior_summaries(draws.T[None], self._n_members)
         flat = self._form.one(observed).reshape(1, -1)
+        caveats = self._compare_run(flat, summaries, len(draws))
         point = self._quantiles(np.hstack([flat, summaries]))
         # Weights for the description: each row has those of the stage that tests it.
         weight = np.zeros(len(self._positions.truth))
@@ -241,7 +246,7 @@ class LocalC2ST(BaseEstimator):
             effect=effect,
             alpha=alpha,
             details=details,
-            reading="\n".join([*reading, *self.notes_]),
+            reading="\n".join([*caveats, *reading, *self.notes_]),
             display=normal_display(
                 z,
                 statistic="classifier's success (z)",
@@ -250,6 +255,30 @@ class LocalC2ST(BaseEstimator):
                 limit=limit,
             ),
         )
+
+    def _compare_run(self, data: Array, summaries: Array, n_draws: int) -> list[str]:
+        """Warn of what the simulations cannot vouch for; return the warning."""
+        if self._usual is None:
+            return []
+        noise = np.sqrt(self._n_members * self.thin_ / n_draws)
+        unusual = np.flatnonzero(self._usual.unusual(data, summaries, noise))
+        if self._usual.outside(data):
+            caveat = (
+                "The observation lies far outside the simulations, so this result does "
+                "not speak for it. Run MisspecificationTest."
+            )
+        elif len(unusual):
+            names = summary_names(self.parameter_names_)
+            caveat = (
+                "The draws are unlike those of simulations with such data, in the "
+                f"{listing([names[j] for j in unusual], 4)}, so this result does not "
+                "speak for them. Check that their run converged, and that they come "
+                "from the same method, for this observation."
+            )
+        else:
+            return []
+        warnings.warn(caveat, stacklevel=3)
+        return [caveat]
 
     def _draws(self, draws: Any) -> Array:
         values, names = check_sample(draws, "draws"), self.parameter_names_

@@ -93,8 +93,8 @@ class MisspecificationTest(BaseEstimator):
 
     def __init__(
         self,
-        embedding: Any = None,
         *,
+        embedding: Any = None,
         alpha: float = 0.05,
         random_state: RandomState = None,
     ) -> None:

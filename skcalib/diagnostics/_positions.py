@@ -86,6 +86,11 @@ def posterior_summaries(values: Array, n_members: int) -> Array:
     return np.hstack([middle, high - low])
 
 
+def summary_names(names: list[str]) -> list[str]:
+    """Name the columns of `posterior_summaries`."""
+    return [f"{aspect} of {name}" for aspect in _ASPECTS[:2] for name in names]
+
+
 def _pairs(n_params: int) -> tuple[Array, ...]:
     if n_params <= _MAX_PAIRED:
         return np.triu_indices(n_params, 1)

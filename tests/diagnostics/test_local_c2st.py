@@ -18,7 +18,7 @@ from tests.rates import assert_level, repeat
 
 def at_first(draws, theta, data, classifier="auto", seed=0, thin="auto", **metadata):
     """Fit on all simulations but the first, and test there."""
-    check = LocalC2ST(classifier, thin=thin, random_state=seed)
+    check = LocalC2ST(classifier=classifier, thin=thin, random_state=seed)
     metadata = {name: value[1:] for name, value in metadata.items()}
     check.fit(draws[1:], theta[1:], data=data[1:], **metadata)
     return check.test(draws[0], data[0])
@@ -170,6 +170,44 @@ def test_columns_are_matched_by_name():
     assert "location of a" in result.details
 
 
+@pytest.fixture(scope="module")
+def fitted_on_exact():
+    draws, theta, data = gaussian(0, 330, 200)
+    check = LocalC2ST(n_resamples=19, random_state=0)
+    return check.fit(draws[30:], theta[30:], data=data[30:]), draws[:30], data[:30]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "named"),
+    [
+        (lambda draws: draws + np.array([0, 1]), r"location of theta\[1\],"),
+        (lambda draws: draws * 0 + np.median(draws, axis=0), r"spread of theta\[0\]"),
+    ],
+    ids=["shifted", "stuck"],
+)
+def test_a_failed_run_at_the_observation_is_not_vouched_for(
+    fitted_on_exact, spoil, named
+):
+    check, draws, data = fitted_on_exact
+    with pytest.warns(UserWarning, match=named):
+        result = check.test(spoil(draws[0]), data[0])
+    assert "does not speak for them" in str(result)
+
+
+def test_an_observation_far_outside_is_not_vouched_for(fitted_on_exact):
+    check, draws, data = fitted_on_exact
+    with pytest.warns(UserWarning, match="far outside the simulations"):
+        check.test(draws[0] + 25, data[0] + 50)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("n_draws", [1, 10, 200])
+def test_a_sound_run_of_any_length_gives_no_warning(fitted_on_exact, n_draws):
+    check, draws, data = fitted_on_exact
+    for result in map(check.test, draws[:10, :n_draws], data):
+        assert "does not speak" not in str(result)
+
+
 def test_bad_input_is_named():
     draws, theta, data = gaussian(0, 40)
     with pytest.raises(ValueError, match="data=data"):
@@ -177,7 +215,7 @@ def test_bad_input_is_named():
     with pytest.raises(ValueError, match="swapaxes"):
         LocalC2ST().fit(draws.swapaxes(0, 1), theta, data=data)
     with pytest.raises(TypeError, match="classifier"):
-        LocalC2ST(LinearRegression()).fit(draws, theta, data=data)
+        LocalC2ST(classifier=LinearRegression()).fit(draws, theta, data=data)
     with pytest.raises(ValueError, match="could never reject"):
         LocalC2ST(n_resamples=5).fit(draws, theta, data=data)
     check = LocalC2ST().fit(draws, theta, data=data)

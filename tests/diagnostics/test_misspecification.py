@@ -35,7 +35,7 @@ def test_false_alarms_are_at_the_stated_rate(shape, embedding, n_repeats):
     def experiment(rng):
         data = rng.standard_t(4, size=shape)
         return (
-            MisspecificationTest(embedding, random_state=rng)
+            MisspecificationTest(embedding=embedding, random_state=rng)
             .fit(data[1:])
             .test(data[0])
         )
