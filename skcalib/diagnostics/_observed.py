@@ -7,6 +7,7 @@ import numpy as np
 
 from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats, match_columns
+from skcalib.simulation._data import read_data_set
 
 
 class DataForm(NamedTuple):
@@ -73,3 +74,19 @@ class DataForm(NamedTuple):
                 f"{values.shape}. Test each observation with its own draws."
             )
         return values
+
+
+def arrange_like(observed: Any, example: Any) -> Any:
+    """Lay out a dict, Series or DataFrame as a simulator's ``example`` is stored."""
+    keys = list(example.keys()) if hasattr(example, "keys") else []
+    if not any(isinstance(key, str) for key in keys):
+        return observed
+    if set(given := list(observed.keys())) != set(keys):
+        raise ValueError(
+            f"observed must have the names that the simulator returns, {keys}, in any "
+            f"order; got {given}."
+        )
+    parts = {key: read_data_set(observed[key]) for key in keys}
+    if isinstance(example, Mapping):
+        return read_data_set(parts)
+    return np.stack(list(parts.values()), axis=-1)

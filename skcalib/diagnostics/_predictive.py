@@ -14,7 +14,7 @@ from skcalib._core.result import CheckResult, listing
 from skcalib._core.settings import check_alpha, check_count
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import as_floats, check_sample
-from skcalib.diagnostics._observed import DataForm
+from skcalib.diagnostics._observed import DataForm, arrange_like
 from skcalib.diagnostics._outliers import Marginals
 from skcalib.diagnostics._quantities import name_functions
 from skcalib.plot._checks import PredictiveDisplay
@@ -51,10 +51,10 @@ class PredictiveCheck(BaseEstimator):
     simulator : callable
         ``simulator(theta, rng) -> data``, as in `simulate`.
     statistics : callable, or list or dict of callables, default=None
-        Each maps one data set to a number or an array. The default is every entry, if
-        there are at most 50, and the mean, sd, extremes, skewness, kurtosis and lag-1
-        autocorrelation along the first axis, of entries put on one scale; the last
-        three need eight entries.
+        Each maps one data set, as an array, to a number or an array. The default is
+        every entry, if there are at most 50, and the mean, sd, extremes, skewness,
+        kurtosis and lag-1 autocorrelation along the first axis, of entries put on one
+        scale; the last three need eight entries.
     n_replicates : int, default=999
         The number of data sets simulated. Draws are used again if there are fewer.
     vectorized : bool, default=False
@@ -139,6 +139,7 @@ class PredictiveCheck(BaseEstimator):
             self.simulator, theta, rng, vectorized=self.vectorized, n_jobs=self.n_jobs
         )
         self.n_features_in_, self._seed = draws.shape[1], draw_seed(rng)
+        self._point = theta[:1].astype(float)
         return self
 
     def test(self, observed: Any) -> PredictiveResult:
@@ -147,7 +148,8 @@ class PredictiveCheck(BaseEstimator):
         Parameters
         ----------
         observed : array-like
-            The data set that the draws were fitted to.
+            The data set that the draws were fitted to. A dict, Series or DataFrame is
+            matched to the names in the simulator's output, by one more call to it.
 
         Returns
         -------
@@ -160,6 +162,10 @@ class PredictiveCheck(BaseEstimator):
         alpha, rng = check_alpha(self.alpha), make_rng(self._seed, "ties")
         replicates = as_floats(self.replicates_, "The simulator's output")
         form = DataForm.of(None, replicates)
+        if hasattr(observed, "keys"):
+            theta = np.array(self._point if self.vectorized else self._point[0])
+            example = self.simulator(theta, make_rng(self._seed, "names"))
+            observed = arrange_like(observed, example)
         pool = np.concatenate([form.one(observed), replicates]).astype(float)
         if functions := _named(self.statistics):
             # Counts stay whole numbers, for statistics that index or bin by them.

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from joblib import parallel_config
 from numpy.testing import assert_allclose, assert_array_equal
@@ -145,3 +146,21 @@ def test_replicates_do_not_depend_on_the_jobs():
 def test_bad_input_is_named(settings, error, message):
     with pytest.raises(error, match=message):
         check(np.zeros((15, 2)).ravel(), **settings)
+
+
+@pytest.mark.parametrize(
+    ("form", "size"), [(dict, 3), (pd.Series, None), (pd.DataFrame, 3)]
+)
+def test_a_labelled_observation_is_matched_to_the_simulators_names(form, size):
+    def labelled(mu, rng):
+        return form(
+            {"u": rng.normal(mu[0], size=size), "v": rng.normal(100, size=size)}
+        )
+
+    fitted = PredictiveCheck(labelled, n_replicates=19, random_state=0).fit([0.0, 0.1])
+    observed = labelled([0], np.random.default_rng(0))
+    result = fitted.test(form({name: observed[name] for name in "vu"}))
+    assert result.effect < 10
+    assert result.details == fitted.test(observed).details
+    with pytest.raises(ValueError, match="names that the simulator returns"):
+        fitted.test(form({"u": observed["u"]}))
