@@ -59,7 +59,8 @@ def c2st(
     equally whatever their sizes. It is not folded about 0.5, so 0.496 can occur.
 
     Given 3-D ``draws``, this is the paired test on simulations, which needs no
-    reference posterior: it tells (truth, data) from (draw, data).
+    reference posterior: it tells (truth, data) from (draw, data). For one parameter,
+    ``draws`` may be (n_sims, n_draws) if the truths are 1-D.
 
     Parameters
     ----------
@@ -197,8 +198,7 @@ def _table(
     rng: np.random.Generator,
 ) -> Table:
     check_classifier(classifier, ["auto", "sbibm"])
-    draws = as_floats(draws, "draws") if not hasattr(draws, "columns") else draws
-    if draws.ndim == 3:
+    if _is_paired(as_floats(draws, "draws"), as_floats(reference, "reference")):
         draws, theta = check_draws(draws, reference, min_sims=2)
         data = None if data is None else check_data(data, len(theta))
         weight = check_sample_weight(sample_weight, len(theta))
@@ -206,7 +206,7 @@ def _table(
     elif data is not None or sample_weight is not None:
         raise ValueError(
             "data and sample_weight belong to the paired test on simulations, whose "
-            f"draws are (n_sims, n_draws, n_params); got shape {draws.shape}. To "
+            f"draws are (n_sims, n_draws, n_params); got shape {np.shape(draws)}. To "
             "compare a weighted sample, resample it by its weights."
         )
     else:
@@ -214,6 +214,19 @@ def _table(
     if groups is not None and not isinstance(groups, str):
         check_n_groups(table.group, table.label, 2)
     return table
+
+
+def _is_paired(draws: Array, reference: Array) -> bool:
+    """Tell simulations and their truths from two samples, by their shapes."""
+    if draws.ndim == 3 and draws.shape[:1] != reference.shape[:1]:
+        raise ValueError(
+            "3-D draws are simulations, (n_sims, n_draws, n_params), and reference "
+            f"holds their truths, (n_sims, n_params); got shapes {draws.shape} and "
+            f"{reference.shape}. If draws come first, pass draws.swapaxes(0, 1). For "
+            "the chains of one posterior, pass draws.reshape(-1, n_params)."
+        )
+    one_parameter = draws.ndim == 2 and reference.shape == draws.shape[:1]
+    return draws.ndim == 3 or (one_parameter and draws.shape[1] > 1)
 
 
 def _accuracy(

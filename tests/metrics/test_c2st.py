@@ -287,3 +287,15 @@ def test_too_many_features_are_refused_at_once():
 
     with pytest.raises(ValueError, match="Summarise"):
         c2st(X, y, data=np.zeros((20, 64, 64)))
+
+
+def test_simulations_of_one_parameter_need_no_last_axis():
+    X, y, data = gaussian(0, 30, 10, 1)
+    options = {"data": data, "classifier": LogisticRegression(), "random_state": 0}
+
+    assert c2st(X[..., 0], y[:, 0], **options) == c2st(X, y, **options)
+
+
+def test_chains_are_not_taken_for_simulations(rng):
+    with pytest.raises(ValueError, match="chains of one posterior"):
+        c2st(rng.normal(size=(4, 50, 2)), normal(rng, 100))
