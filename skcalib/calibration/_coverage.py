@@ -11,7 +11,8 @@ from skcalib._core.blocks import row_blocks
 from skcalib._core.random import make_rng
 from skcalib._core.settings import check_number
 from skcalib._core.typing import Array, RandomState
-from skcalib.calibration._base import BaseCalibrator
+from skcalib.calibration._base import BaseCalibrator, Training
+from skcalib.calibration._guard import safe_level_fractions
 from skcalib.calibration._quantiles import (
     LevelMap,
     Marginals,
@@ -30,7 +31,8 @@ class CoverageCalibrator(BaseCalibrator):
     skew and tails of each marginal, on average over the data. Draws keep their order
     in every parameter, so their dependence is neither harmed nor repaired. Past the
     range of the draws, a marginal goes on like a normal on the unconstrained scale.
-    A marginal that the simulations do not show to be wrong is left as it is.
+    A marginal that the simulations do not show to be wrong is left as it is. One whose
+    repair would clearly worsen its score is repaired only in part, with a warning.
 
     Parameters
     ----------
@@ -105,7 +107,8 @@ class CoverageCalibrator(BaseCalibrator):
             The fitted calibrator.
         """
         rng = make_rng(self.random_state, "coverage calibration")
-        with self._fitting(X, y, sample_weight) as (draws, kept, theta, weight):
+        with self._fitting(X, y, sample_weight) as training:
+            draws, kept, theta, weight = training
             theta, uniform = theta.astype(np.float64), rng.random(theta.shape)
             z, z_draw = map(self._support.unconstrain, (theta, draws[kept, 0]))
             typical = weight @ np.abs(z - z_draw)
@@ -120,11 +123,31 @@ class CoverageCalibrator(BaseCalibrator):
                 for rows in row_blocks(len(kept), draws[0].size, max_size=2**17)
             )
             exact, untied, by_rank = np.concatenate(parts, axis=1)
-            self._level_map = fit_level_map(untied, by_rank, weight)
+            level_map = fit_level_map(untied, by_rank, weight)
+            self._level_map = self._hold_back(level_map, marginals, training)
             order = np.argsort(exact, axis=0)
             self._positions = np.take_along_axis(exact, order, axis=0)
             self._weights = weight[order]
         return self
+
+    def _hold_back(
+        self, level_map: LevelMap, marginals: Marginals, training: Training
+    ) -> LevelMap:
+        fractions = safe_level_fractions(training, marginals, level_map)
+        held = [
+            f"{fraction:.0%} for {name}"
+            for name, fraction in zip(self.parameter_names_, fractions, strict=True)
+            if fraction < 1
+        ]
+        if held:
+            warnings.warn(
+                "The fault differs between data sets, and a full repair of the average "
+                "coverage would worsen the score, so the draws get a part of it "
+                f"({', '.join(held)}) and a fault remains. predict_interval keeps its "
+                'guarantee. Try ScoringRuleCalibrator(family="conditional").',
+                stacklevel=3,
+            )
+        return level_map.part(fractions)
 
     def transform(self, X: Any) -> Any:
         """Correct draws.
@@ -182,7 +205,7 @@ class CoverageCalibrator(BaseCalibrator):
         -------
         intervals : ndarray of shape (n_sims, n_params, 2), or DataFrame
             The lower and upper ends, less any axis that ``X`` lacks. One posterior in
-            a DataFrame gives a row for each parameter, and columns "low" and "high".
+            a DataFrame gives a row for each column, with "low" and "high".
         """
         level = check_number(level, "level", 0, 1)
         reading = self._read(X)
@@ -198,9 +221,10 @@ class CoverageCalibrator(BaseCalibrator):
         )
         ends = np.where(support.whole, support.snap(ends, ends.dtype), ends)
         intervals = reading.squeeze(ends.swapaxes(1, 2), 1)
-        if hasattr(X, "columns") and reading.single:
-            names = X.columns[reading.columns or slice(None)]
-            return type(X)(intervals, index=names, columns=["low", "high"])
+        if reading.columns is not None:
+            intervals = intervals[np.argsort(reading.columns)]
+        if hasattr(X, "iloc") and reading.single and not reading.scalar:
+            return type(X)(intervals, index=X.columns, columns=["low", "high"])
         return intervals
 
     def _warn_of_limits(self, level: float, n_draws: int) -> None:

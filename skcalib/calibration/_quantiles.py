@@ -99,6 +99,11 @@ class LevelMap(NamedTuple):
         slope = (changes[-1] - changes[0]) / (knots[-1] - knots[0])
         return positions[:, None] + inner + excess[:, None] * slope
 
+    def part(self, fraction: Array | float) -> "LevelMap":
+        """Return the maps that go a fraction of the way from the identity."""
+        changes = self.values - self.knots[:, None]
+        return self._replace(values=self.values - (1 - fraction) * changes)
+
 
 def fit_level_map(positions: Array, by_rank: Array, weight: Array) -> LevelMap:
     """Return maps that make the truths' positions normal, as far as they are not.
@@ -110,7 +115,12 @@ def fit_level_map(positions: Array, by_rank: Array, weight: Array) -> LevelMap:
     reach = -ndtri(min(2 / (n_rows + 1), 0.3))
     knots = np.linspace(-reach, reach, 1 + 2 * int(np.ceil(reach * n_rows**0.2 / 1.2)))
     # False alarms cost more when the rows are few, and come with every parameter.
-    noise = 1.3 + (70 + 45 * np.log(positions.shape[1])) / n_rows
+    multiplicity = np.log(positions.shape[1])
+    noise = 1.3 + (70 + 45 * multiplicity) / n_rows
+    sizes = np.array([anderson_darling(ndtr(column), weight) for column in by_rank.T])
+    if np.sum(sizes > noise) == 1:  # A false alarm seldom has company.
+        noise += np.clip(1 - n_rows / 80, 0, 0.5) * multiplicity
+    kept = 1 - (noise / np.maximum(sizes, noise)) ** 3
     values = np.empty((len(knots), positions.shape[1]))
     for j, column in enumerate(positions.T):
         # A truth on a bound is infinitely far out; the nearest finite place must do.
@@ -120,8 +130,7 @@ def fit_level_map(positions: Array, by_rank: Array, weight: Array) -> LevelMap:
         levels = (shares * n_rows + 0.5) / (n_rows + 1)
         ordered = np.clip(column[order], finite.min(), finite.max())
         found = np.interp(knots, ndtri(levels), ordered)
-        size = anderson_darling(ndtr(by_rank[:, j]), weight)
-        values[:, j] = knots + (1 - (noise / max(size, noise)) ** 3) * (found - knots)
+        values[:, j] = knots + kept[j] * (found - knots)
     return LevelMap(knots, values)
 
 

@@ -63,7 +63,30 @@ def test_exact_marginals_are_mostly_left_exactly_as_they_are(coin):
 def test_forty_rows_do_little_harm():
     X, y, _ = gaussian(99, 500, 30, 10)
     fits = (fit(*gaussian(seed, 40, 30, 10)[:2]) for seed in range(10))
-    assert np.mean([gain(c.transform(X), X, y) for c in fits]) > -0.005
+    assert min(gain(c.transform(X), X, y) for c in fits) > -0.008
+
+
+def test_forty_rows_repair_a_clear_fault():
+    X, y, _ = gaussian(0, 540, 30, 10, scale=0.4)
+    assert coverage(fit(X[:40], y[:40]).transform(X[40:]), y[40:]).mean() > 0.8
+
+
+def test_a_repair_that_spoils_the_score_is_held_back_for_that_parameter_alone():
+    rng = np.random.default_rng(0)
+    y = np.column_stack([rng.beta(0.3, 0.3, 2000), rng.uniform(size=2000)])
+    heads, trust = rng.binomial(10, y)[:, None], np.array([1, 3])
+    # The first has the wrong prior, and the second counts its data three times.
+    X = rng.beta(1 + trust * heads, 1 + trust * (10 - heads), size=(2000, 60, 2))
+
+    with pytest.warns(UserWarning, match=r"\(\d+% for theta\[0\]\) and a fault"):
+        calibrator = fit(X[:500], y[:500], bounds=(0, 1))
+
+    X, y = X[500:], y[500:]
+    corrected, ends = calibrator.transform(X), calibrator.predict_interval(X)
+    assert gain(corrected[..., :1], X[..., :1], y[:, :1]) > -0.015
+    assert coverage(corrected, y)[1] == pytest.approx(0.9, abs=0.05)
+    inside = (ends[..., 0] <= y) & (y <= ends[..., 1])
+    assert_allclose(inside.mean(axis=0), 0.9, atol=0.05)
 
 
 def test_the_anderson_darling_statistic_agrees_with_its_integral():
@@ -133,6 +156,7 @@ def test_intervals_take_the_form_of_the_input_and_agree_with_the_draws():
     inside = np.mean((ends[..., 0] <= y) & (y <= ends[..., 1]), axis=0)
     assert_allclose(inside, coverage(calibrator.transform(X), y), atol=0.025)
     table = calibrator.predict_interval(pd.DataFrame(X[0, :, ::-1], columns=["b", "a"]))
+    assert list(table.index) == ["b", "a"]
     assert_allclose(table.loc[["a", "b"], ["low", "high"]], ends[0])
     flat = CoverageCalibrator().fit(X[..., 0], y[:, 0])
     assert_allclose(flat.predict_interval(X[..., 0]), ends[:, 0])

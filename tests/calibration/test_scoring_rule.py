@@ -196,13 +196,37 @@ def test_a_correction_that_suits_only_the_logit_scale_is_held_back():
     heads = rng.binomial(10, y)[:, None]
     X = rng.beta(1 + heads, 11 - heads, size=(1500, 40, 1))  # Under a flat prior.
 
-    with pytest.warns(UserWarning, match="harm on the natural one"):
+    with pytest.warns(UserWarning, match="overshoots on the natural one"):
         careful = fit(X[:500], y[:500], bounds=[(0, 1)])
     with warnings.catch_warnings(action="ignore"):
         plain = fit(X[:500], y[:500], bounds=[(0, 1)], penalty=0)
 
     assert gain(plain.transform(X[500:]), X[500:], y[500:]) < -0.05
     assert gain(careful.transform(X[500:]), X[500:], y[500:]) > -0.02
+
+
+def sparse_counts(seed, n_sims, shape):
+    """Return exact draws and truths of a rate whose gamma prior piles up at 0."""
+    rng = np.random.default_rng(seed)
+    y = rng.gamma(shape, size=(n_sims, 1))
+    return rng.gamma(shape + rng.poisson(2 * y)[:, None], 1 / 3, (n_sims, 60, 1)), y
+
+
+def test_widening_a_logarithm_does_not_throw_draws_far_out():
+    def narrow(seed, n_sims):
+        X, y = sparse_counts(seed, n_sims, 0.5)
+        return (X + X.mean(axis=1, keepdims=True)) / 2, y
+
+    X, y = narrow(99, 2000)
+    with pytest.warns(UserWarning, match="overshoots on the natural one"):
+        fits = [fit(*narrow(seed, 200), bounds=[(0, None)]) for seed in range(12)]
+    assert np.mean([gain(c.transform(X), X, y) for c in fits]) > 0.045
+
+
+def test_noise_that_is_dear_on_the_natural_scale_is_not_kept():
+    # These rows show a shift by chance; kept, it costs 4% of the score.
+    X, y = sparse_counts(0, 200, 0.2)
+    assert_array_equal(fit(X, y, bounds=[(0, None)]).shift_, 0)
 
 
 @pytest.mark.parametrize(
