@@ -18,7 +18,10 @@ def check_bounds(bounds: Any, n_params: int) -> Array:
     if bounds is None:
         bounds = [None] * n_params
     try:
-        pairs = [(None, None) if pair is None else pair for pair in bounds]
+        pairs = list(bounds)
+        if n_params == 1 and len(pairs) == 2:  # The one parameter's own pair.
+            pairs = [pairs]
+        pairs = [(None, None) if pair is None else pair for pair in pairs]
         limits = np.array(
             [
                 (-np.inf if low is None else low, np.inf if high is None else high)

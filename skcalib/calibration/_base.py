@@ -60,6 +60,20 @@ class Reading(NamedTuple):
         return type(X)(values, index=X.index, **labels)
 
 
+def _check_order(tables: Any, names: list[str], name: str) -> None:
+    """Refuse a list of tables whose labels contradict the positions that are read."""
+    if not isinstance(tables, list | tuple):
+        return
+    found = [given_names(table) or [] for table in tables if hasattr(table, "columns")]
+    for labels in found:
+        for expected in (names, found[0]):
+            if labels != expected and sorted(labels) == sorted(expected):
+                raise ValueError(
+                    f"The columns of {name} must come in the order {expected}; got "
+                    f"{labels}. Reorder them; skcalib.as_draws matches draws by name."
+                )
+
+
 class BaseCalibrator(Calibrator):
     """Reads draws in the forms that ``fit`` allows, and corrects them in blocks."""
 
@@ -84,10 +98,12 @@ class BaseCalibrator(Calibrator):
             raise
 
     def _read_training(self, X: Any, y: Any, sample_weight: Any) -> Training:
-        X = X if y is None else as_floats(X, "X")
-        draws, theta = check_draws(X, y, min_sims=2, min_draws=2)
+        values = X if y is None else as_floats(X, "X")
+        draws, theta = check_draws(values, y, min_sims=2, min_draws=2)
         n_sims, n_draws, n_params = draws.shape
         names = check_names(y, self.parameter_names, n_params)
+        _check_order([y], names, "y")
+        _check_order(X, names, "X")
         weight = check_sample_weight(sample_weight, n_sims)
         weight = np.ones(n_sims) if weight is None else weight / weight.max()
         kept = np.flatnonzero(weight)
@@ -97,7 +113,7 @@ class BaseCalibrator(Calibrator):
                 "Use a proposal closer to the prior, or clip the weights."
             )
         self._support = learn_support(draws, theta, kept, self.bounds, names)
-        self._flat = X.ndim == 2
+        self._flat = values.ndim == 2
         self._named = given_names(y, self.parameter_names) is not None
         self.parameter_names_ = names
         self.n_features_in_ = n_draws
@@ -106,6 +122,7 @@ class BaseCalibrator(Calibrator):
     def _read(self, X: Any) -> Reading:
         check_is_fitted(self)
         values, names = as_floats(X, "X"), self.parameter_names_
+        _check_order(X, names, "X")
         columns = None
         if values.ndim == 2 and not self._flat and self._is_labelled(X):
             columns = match_columns(X, names, "X")
@@ -123,11 +140,14 @@ class BaseCalibrator(Calibrator):
         check_inside(values, self._support.bounds, "X", names)
         return Reading(values[None] if single else values, single, scalar, columns)
 
-    def _is_labelled(self, table: Any) -> bool:
-        """Tell whether a table's columns are to be matched to the fitted names."""
+    def _is_labelled(self, table: Any, *, strict: bool = True) -> bool:
+        """Tell whether a table's columns are to be matched to the fitted names.
+
+        Unless ``strict``, other labels than those are read by position.
+        """
         labels = given_names(table) if hasattr(table, "columns") else None
         return labels is not None and (
-            self._named or sorted(labels) == sorted(self.parameter_names_)
+            (strict and self._named) or sorted(labels) == sorted(self.parameter_names_)
         )
 
     def _check_shape(self, shape: tuple[int, ...]) -> None:
@@ -172,7 +192,8 @@ class BaseCalibrator(Calibrator):
         if self._flat and np.ndim(X) == 2:
             self._check_shape(np.shape(X))
         draws, theta = check_draws(X, y, min_draws=2)
-        if self.parameter_names is None and self._is_labelled(y):
+        _check_order(X, self.parameter_names_, "X")
+        if self._is_labelled(y, strict=self.parameter_names is None):
             theta = theta[:, match_columns(y, self.parameter_names_, "y")]
         weight = check_sample_weight(sample_weight, len(draws))
         return standard_score(self.transform(draws, **metadata), theta, weight)

@@ -7,7 +7,8 @@ from scipy.special import exprel
 
 from skcalib._core.typing import Array
 
-FAMILIES = ("shift", "diagonal", "affine", "cholesky", "conditional")
+GLOBAL_FAMILIES = ("shift", "diagonal", "affine", "cholesky")
+FAMILIES = (*GLOBAL_FAMILIES, "conditional")
 _MAX_LOG = 30.0  # Keeps a line search from overflowing.
 
 

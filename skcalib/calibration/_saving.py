@@ -1,6 +1,6 @@
 """What a calibrator's file holds. Files must open for ever: never rename a key."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -78,9 +78,10 @@ def plain_setting(value: Any) -> Any:
     """Return a constructor's argument in containers that a file can hold."""
     if isinstance(value, np.random.Generator | np.random.RandomState):
         return None  # It has moved on since the fit, and only a fit uses it.
-    if isinstance(value, Mapping):
+    if hasattr(value, "items"):
         return {str(key): plain_setting(item) for key, item in value.items()}
     if isinstance(value, tuple):
         return tuple(map(plain_setting, value))
     value = value.tolist() if hasattr(value, "tolist") else value
-    return list(map(plain_setting, value)) if isinstance(value, list | range) else value
+    is_list = isinstance(value, Collection) and not isinstance(value, str)
+    return list(map(plain_setting, value)) if is_list else value

@@ -10,11 +10,7 @@ from skcalib._core.random import make_rng
 from skcalib._core.typing import Array, RandomState
 from skcalib.calibration._base import BaseCalibrator, Training
 from skcalib.calibration._conditional import Local, fit_conditional
-from skcalib.calibration._corrections import (
-    Correction,
-    Criterion,
-    fit_global,
-)
+from skcalib.calibration._corrections import Correction, Criterion, fit_global
 from skcalib.calibration._custom import (
     CustomCorrection,
     check_criterion,
@@ -23,7 +19,7 @@ from skcalib.calibration._custom import (
     refuse_saving,
 )
 from skcalib.calibration._data import DataForm, check_data_size, learn_data
-from skcalib.calibration._families import FAMILIES, Map
+from skcalib.calibration._families import GLOBAL_FAMILIES, Map
 from skcalib.calibration._features import describe
 from skcalib.calibration._sample import moments, take_sample
 from skcalib.calibration._saving import Reader, pack
@@ -162,7 +158,7 @@ class ScoringRuleCalibrator(BaseCalibrator):
         rng = make_rng(self.random_state, "score calibration")
         with self._fitting(X, y, sample_weight) as training:
             self._local = self._custom = self._data_form = None
-            if data is None or self.family in FAMILIES[:4]:
+            if data is None or self.family in GLOBAL_FAMILIES:
                 data = None
             else:
                 data, self._data_form = learn_data(data, len(training.draws))

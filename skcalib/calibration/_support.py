@@ -1,7 +1,7 @@
 """Where each parameter lives, and the scale on which it is corrected."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -116,6 +116,8 @@ def learn_support(
     check_inside(theta, bounds, "y", names)
     extremes = np.empty((n_sims, 2, n_params), dtype=draws.dtype)
     whole = np.all(theta[kept] == np.round(theta[kept]), axis=0)
+    # In large units every float is whole, which says nothing of the parameter.
+    whole &= np.median(np.abs(theta[kept]), axis=0) < 2.0 ** np.finfo(draws.dtype).nmant
     for rows in row_blocks(n_sims, n_draws * n_params, max_size=2**16):
         block = np.ascontiguousarray(draws[rows].swapaxes(1, 2))
         extremes[rows, 0], extremes[rows, 1] = block.min(axis=2), block.max(axis=2)
@@ -141,14 +143,17 @@ def learn_support(
 
 def _read_bounds(bounds: Any, names: Sequence[str]) -> tuple[Array, Array]:
     """Return limits from a list or a dict, and for which parameters they were given."""
-    if not isinstance(bounds, Mapping):
+    if not hasattr(bounds, "items"):
         return check_bounds(bounds, len(names)), np.full(len(names), bounds is not None)
     by_name = {str(name): pair for name, pair in bounds.items()}
-    unknown = [name for name in by_name if name not in names]
+    # The name of a vector stands for those of its elements that have no entry.
+    vectors = [name.split("[")[0] for name in names]
+    keys = [n if n in by_name else v for n, v in zip(names, vectors, strict=True)]
+    unknown = [name for name in by_name if name not in (*names, *vectors)]
     if unknown:
         raise ValueError(f"bounds names {unknown}, but the parameters are {names}.")
-    limits = check_bounds([by_name.get(name) for name in names], len(names))
-    return limits, np.array([name in by_name for name in names])
+    limits = check_bounds([by_name.get(key) for key in keys], len(names))
+    return limits, np.array([key in by_name for key in keys])
 
 
 def _walls(lows: Array, highs: Array) -> Array:

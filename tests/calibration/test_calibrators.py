@@ -67,6 +67,12 @@ def test_float32_in_awkward_units_gives_the_same_correction(make):
     assert np.abs((found - [0, 1e4]) / [1e6, 1] - expected).mean() < 0.005
 
 
+@pytest.mark.parametrize(("dtype", "unit"), [(np.float32, 1e12), (np.float64, 1e30)])
+def test_floats_too_large_for_fractions_are_not_taken_for_counts(make, dtype, unit):
+    found = make(bounds=FREE).fit_transform(dtype(X * unit), dtype(Y * unit))
+    assert_allclose(found / unit, make(bounds=FREE).fit_transform(X, Y), atol=1e-3)
+
+
 @settings(max_examples=2)
 @given(seed=st.integers(0, 1000))
 def test_results_do_not_depend_on_n_jobs_and_inputs_are_untouched(make, seed):
@@ -107,6 +113,47 @@ def test_a_data_frame_stays_one_and_is_matched_by_name(make):
     assert calibrator.score(x, y[["b", "a"]]) == calibrator.score(x, y)
     with pytest.raises(ValueError, match=r"must be \['a', 'b'\]"):
         calibrator.transform(frame.rename(columns={"b": "c"}))
+
+
+def test_labels_that_contradict_the_positions_are_refused(make):
+    y = pd.DataFrame(Y, columns=["a", "b"])
+    fits = [pd.DataFrame(x, columns=["a", "b"]) for x in X]
+    swapped = [table[["b", "a"]] for table in fits]
+    calibrator = make(bounds=FREE).fit(fits, y)
+    for call in (
+        lambda: make().fit(swapped, y),
+        lambda: make().fit([*fits[:-1], swapped[-1]], Y),
+        lambda: make(parameter_names=["b", "a"]).fit(X, y),
+        lambda: calibrator.transform(swapped),
+        lambda: calibrator.score(swapped, y),
+    ):
+        with pytest.raises(ValueError, match="must come in the order"):
+            call()
+
+
+def test_score_matches_labels_to_names_that_were_given_as_an_argument(make):
+    calibrator = make(bounds=FREE, parameter_names=["a", "b"]).fit(X, Y)
+    for y in (pd.DataFrame(Y[:, ::-1], columns=["b", "a"]), pd.DataFrame(Y)):
+        assert calibrator.score(X, y) == pytest.approx(calibrator.score(X, Y))
+
+
+@pytest.mark.parametrize(
+    ("bounds", "listed"),
+    [
+        (pd.Series({"w[1]": (-8, 8), "w[0]": (-9, None)}), [(-9, None), (-8, 8)]),
+        ({"w": (-9, 9)}, [(-9, 9), (-9, 9)]),
+        ({"w[1]": None, "w": (-9, 9)}, [(-9, 9), None]),
+        ((-9, None), [(-9, None)]),
+    ],
+)
+def test_bounds_in_other_forms_mean_the_same(make, bounds, listed, tmp_path):
+    x, y = X[..., : len(listed)], Y[:, : len(listed)]
+    names = dict.fromkeys(["w[0]", "w[1]"][: len(listed)]).keys()
+    calibrator = make(bounds=bounds, parameter_names=names).fit(x, y)
+    calibrator.save(tmp_path / "file")
+    again = calibrator.load(tmp_path / "file").fit(x, y)
+    for fitted in (calibrator, again):
+        assert_array_equal(fitted.transform(x), make(bounds=listed).fit_transform(x, y))
 
 
 def test_two_axes_with_one_truth_are_one_parameter(make):
