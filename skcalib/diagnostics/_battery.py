@@ -5,7 +5,6 @@ feature for all candidates alike and pass its sums to `Tally.add`. Weights say h
 likely a fault is to show there first; they affect power, never the error rate.
 """
 
-from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
@@ -14,18 +13,13 @@ from scipy.special import ndtr
 from skcalib._core.blocks import row_blocks
 from skcalib._core.ranks import rank_scores, span_means
 from skcalib._core.typing import Array
-from skcalib.diagnostics._covariates import Covariates, curves
+from skcalib.diagnostics._covariates import Covariates
+from skcalib.diagnostics._data_battery import against_data, against_own_moments
 from skcalib.diagnostics._evidence import Tally, Weights, Witness
 from skcalib.diagnostics._pool import Features, Pool
+from skcalib.diagnostics._scores import principal_axes, spread_score, squared_radius
 
 ALL = np.array([-1])
-# Largest numbers of z-scores in one family; the least promising covariates go first.
-_MAX_LINEAR, _MAX_CURVED = 300_000, 12_000
-
-
-def spread_score(position: Array) -> Array:
-    """Return the standardised square, tempered so that no outlier rules a sum."""
-    return (np.minimum(position**2, 12) - 1) / np.float32(np.sqrt(2))
 
 
 def run_battery(
@@ -44,8 +38,8 @@ def run_battery(
         _conditionals(tally, features, names)
         _pairs(tally, features, names)
         _copula_waves(tally, features)
-    _own_moments(tally, features)
-    _data(tally, features, covariates)
+    against_own_moments(tally, features)
+    against_data(tally, features, covariates)
 
 
 def _sums(tally: Tally, feature: Array) -> Array:
@@ -127,22 +121,6 @@ def _prior_level(values: Array) -> Array:
     return level
 
 
-def _radius(features: Features) -> Array:
-    """Return the standardised squared Mahalanobis distance, (n_sims, m, 1)."""
-    n_params = features.position.shape[2]
-    scale = np.mean(features.position * features.residual, axis=(0, 1))
-    squares = (features.position * features.residual) @ (1 / np.maximum(scale, 0.01))
-    return np.clip(
-        (squares[..., None] - n_params) / np.float32(np.sqrt(2 * n_params)), -8, 8
-    )
-
-
-def _axes(features: Features) -> Array:
-    """Project on the principal axes of the mean correlation, the longest first."""
-    variances, vectors = np.linalg.eigh(features.correlation.mean(axis=0))
-    return features.position @ (vectors / np.sqrt(np.abs(variances) + 1e-4))[:, ::-1]
-
-
 def _conditionals(tally: Tally, features: Features, names: list[str]) -> None:
     each = np.arange(features.position.shape[2])
     residual, bent = features.residual, features.bent_residual
@@ -150,7 +128,7 @@ def _conditionals(tally: Tally, features: Features, names: list[str]) -> None:
     tally.add("location", _sums(tally, residual), each, Weights(3, total=0.5), given)
     squares = _sums(tally, spread_score(residual))
     tally.add("joint spread", squares, each, Weights(1, signed=0.5), given)
-    radius, axes = _radius(features), _axes(features)
+    radius, axes = squared_radius(features), principal_axes(features)
     distance: Witness = lambda js: ("the distance from the centre", radius[..., 0])  # noqa: E731
     tally.add("joint spread", _sums(tally, radius), ALL, Weights(2), distance)
     along: Witness = lambda js: ("the longest principal axis", axes[..., 0])  # noqa: E731
@@ -258,111 +236,3 @@ def _copula_waves(tally: Tally, features: Features) -> None:
 
     pairs = np.column_stack([first, second])
     tally.add("curvature", np.stack(sums), pairs, Weights(0.5, cell=0.2), witness)
-
-
-def _own_moments(tally: Tally, features: Features) -> None:
-    """Test each parameter's error against its own posterior mean and sd."""
-    n_params = features.normal.shape[2]
-    basis = np.dstack([curves(features.mean, 6), curves(features.sd, 2)[..., :-2]])
-    for aspect, response in (
-        ("data location", features.normal),
-        ("data spread", spread_score(features.normal)),
-    ):
-        sums = np.stack(
-            [
-                (
-                    response[rows].transpose(2, 1, 0) @ basis[rows].swapaxes(0, 1)
-                ).swapaxes(0, 1)
-                for rows in tally.engine.groups
-            ]
-        )
-        tally.add(aspect, sums, np.arange(n_params), Weights(0.6, signed=0.5))
-        if aspect == "data location":
-            # A wrong prior, or too much shrinkage, shows in the first wave.
-            tally.add(aspect, sums[..., 0], np.arange(n_params), Weights(1, signed=1))
-
-
-def responses(features: Features) -> dict[str, tuple[Array, Array]]:
-    """Return errors that might depend on the data, and the parameters they concern."""
-    n_params = features.normal.shape[2]
-    each = np.arange(n_params)
-    # A wrong weight of a mode or category shows more on the natural scale.
-    odd = np.flatnonzero(~features.is_normal)[:16]
-    location = [
-        np.clip(features.residual, -4, 4),
-        np.clip(features.natural[..., odd], -3, 3),
-    ]
-    spread = [spread_score(features.normal)]
-    if n_params > 1:
-        common = features.position.mean(axis=2, keepdims=True) * n_params**0.5
-        location = [common, _axes(features)[..., :1], *location]
-        spread = [_radius(features), *spread]
-    pooled = [-1] * (n_params > 1)
-    return {
-        "data location": (np.dstack(location), np.array([*2 * pooled, *each, *odd])),
-        "data spread": (np.dstack(spread), np.array([*pooled, *each])),
-    }
-
-
-def _cross(tally: Tally, terms: Array, response: Array) -> Iterator[Array]:
-    """Yield sums with a cell for each source and response; terms is (n_sims, s, t)."""
-    n_sims, n_sources, n_terms = terms.shape
-    n_responses = response.shape[2]
-    if not terms.size:
-        return
-    for rows in row_blocks(n_sources, n_terms * n_responses, max_size=2**11):
-        sums = tally.engine.products(terms[:, rows].reshape(n_sims, -1), response)
-        shape = sums.shape[:2]
-        yield (
-            sums.reshape(*shape, -1, n_terms, n_responses)
-            .swapaxes(3, 4)
-            .reshape(*shape, -1, n_terms)
-        )
-
-
-def _data(tally: Tally, features: Features, covariates: Covariates) -> None:
-    def add(
-        aspect: str, terms: Array, response: Array, owners: Array, weights: Weights
-    ) -> None:
-        every = np.tile(owners.reshape(len(owners), -1), (terms.shape[1], 1))
-        tally.add(aspect, _cross(tally, terms, response), every, weights)
-
-    linear = covariates.linear.values[..., None]
-    waves = curves(covariates.curved.values[:, :64], 10)
-    for aspect, (response, owners) in responses(features).items():
-        share = 1 if aspect == "data location" else 0.7
-        n_responses = response.shape[2]
-        limit = _MAX_LINEAR if aspect == "data location" else _MAX_LINEAR // 10
-        add(
-            aspect,
-            linear[:, : limit // n_responses],
-            response,
-            owners,
-            Weights(3 * share),
-        )
-        orthogonal = covariates.orthogonal[:, None]
-        add(
-            aspect, orthogonal, response, owners, Weights(cell=share, total=1.5 * share)
-        )
-        # With many parameters only the pooled responses meet the curves.
-        kept = slice(None) if n_responses <= 70 else owners < 0
-        response, owners = response[..., kept], owners[kept]
-        n_sources = _MAX_CURVED // 2 // (waves.shape[2] * len(owners))
-        weights = Weights(single=share, head=0.5 * share, cell=0.7 * share)
-        add(aspect, waves[:, :n_sources], response, owners, weights)
-        products = covariates.products.values[:, None]
-        add(aspect, products, response, owners, Weights(0.6 * share, cell=0.2 * share))
-
-    normal = features.normal
-    n_params = normal.shape[2]
-    if n_params <= 12:
-        first, second = np.triu_indices(n_params)
-        # A parameter paired with itself stands for its skewness.
-        form = np.where(
-            first == second, (normal**2 - 3)[..., first] / 2.5, normal[..., first]
-        )
-        sources = covariates.linear.first(_MAX_CURVED // 4 // len(first)).values[
-            ..., None
-        ]
-        owners = np.column_stack([first, second])
-        add("data form", sources, form * normal[..., second], owners, Weights(0.8))

@@ -184,17 +184,10 @@ def covariates(
     whole = features if len(features.labels) <= 12 else directions.first(8)
     squares = np.sum(directions.values**2, axis=1, keepdims=True)
     oddness = _standard(Columns(squares, ["the data's distance from their centre"]))
-    few = len(features.labels) <= _MAX_DIRECTIONS
+    regressors = features if len(features.labels) <= 64 else join(directions, summaries)
     return Covariates(
         linear=join(means, sds, summaries, directions, oddness, features, untold),
-        orthogonal=_principal(
-            np.hstack(
-                [
-                    features.values if few else join(directions, summaries).values,
-                    means.values,
-                ]
-            )
-        ).values,
+        orthogonal=_principal(join(regressors, means).values, 64).values,
         curved=join(
             whole,
             means,
@@ -224,8 +217,16 @@ def curves(values: Array, n_waves: int) -> Array:
     They are orthonormal waves of rising frequency, then one step for each tail.
     Those that a discrete column cannot support are zero.
     """
-    n_sims = len(values)
+    n_sims, n_columns = values.shape
     n_waves = min(n_waves, n_sims // 8)
+    found = np.empty((n_sims, n_columns, n_waves + 2), np.float32)
+    for some in row_blocks(n_columns, n_sims * (n_waves + 2)) if n_columns else []:
+        found[:, some] = _curves(values[:, some], n_waves)
+    return found
+
+
+def _curves(values: Array, n_waves: int) -> Array:
+    n_sims = len(values)
     level = quantile_levels(values).T.astype(np.float32)[..., None]
     waves = np.cos(np.pi * level * np.arange(n_waves + 1, dtype=np.float32))
     basis, factor = np.linalg.qr(waves)

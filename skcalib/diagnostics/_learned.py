@@ -5,8 +5,9 @@ import numpy as np
 from skcalib._core.random import draw_seed
 from skcalib._core.resampling import Resampler, pvalues
 from skcalib._core.typing import Array
-from skcalib.diagnostics._battery import ALL, responses
+from skcalib.diagnostics._battery import ALL
 from skcalib.diagnostics._covariates import Covariates
+from skcalib.diagnostics._data_battery import responses
 from skcalib.diagnostics._evidence import Evidence
 from skcalib.diagnostics._pool import Features
 

@@ -46,7 +46,9 @@ class Pool:
 
     @property
     def n_candidates(self) -> int:
-        return min(N_CANDIDATES, self.values.shape[1])
+        # Fewer cost about 3% of each z-score, which many simulations can spare.
+        n_sims, size, _ = self.values.shape
+        return min(N_CANDIDATES, size, max(2**17 // n_sims, 12))
 
 
 def gather(
