@@ -6,6 +6,7 @@ from typing import Any
 
 from sklearn.base import clone
 
+from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.typing import Array
 from skcalib._core.validation import check_sample
 from skcalib.interop._samplers import as_posterior
@@ -50,10 +51,14 @@ def configure(
 
 def for_run(algorithm: Any, budget: int, n_draws: int, seed: int, **more: Any) -> Any:
     """Return a copy of an algorithm for one run on a ``CountedSimulator``."""
+    own = getattr(algorithm, "random_state", None)
+    if own is not None:
+        # On its own it would give every run the same simulations.
+        seed = draw_seed(make_rng(deepcopy(own), f"run {seed}"))
     return configure(
         algorithm,
-        always={"n_simulations": budget, "vectorized": True},
-        if_none={"n_draws": n_draws, "random_state": seed, **more},
+        always={"n_simulations": budget, "vectorized": True, "random_state": seed},
+        if_none={"n_draws": n_draws, **more},
     )
 
 

@@ -46,7 +46,7 @@ class Calibrated(Algorithm):
     vectorized : bool, default=False
         Whether the simulator takes a batch of parameters.
     random_state : int, Generator or RandomState, default=None
-        Seeds the simulations, and both steps unless they have seeds of their own.
+        Seeds the simulations, the algorithm, and a calibrator that has no seed.
 
     Attributes
     ----------

@@ -53,7 +53,7 @@ def _median_distance(draws: Array, case: Case, seed: int) -> float:
 
 def _stein(draws: Array, case: Case, seed: int) -> float:
     gradient = case.task.grad_log_posterior(draws, case.observed)
-    return metrics.kernel_stein_discrepancy(draws, gradient)
+    return metrics.kernel_stein_discrepancy(draws, gradient, bounds=case.task.bounds)
 
 
 def _built_in() -> dict[str, Metric]:

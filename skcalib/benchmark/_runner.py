@@ -51,7 +51,8 @@ def run_benchmark(
     algorithms : object, or a list or dict of them
         Anything with ``sample_posterior(prior, simulator, observed)``. Each run gets
         a copy. Where the copy has them, ``n_simulations`` is set to the budget,
-        ``vectorized`` to True, and ``n_draws`` and ``random_state`` are set if None.
+        ``vectorized`` to True, ``random_state`` to the run's seed (mixed with its own,
+        if any), and ``n_draws`` is set if None.
         The simulator takes one theta or a batch, has the attribute ``budget``, and
         raises past it unless the algorithm has ``exceeds_budget = True``.
     budgets : int or list of int

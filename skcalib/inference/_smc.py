@@ -1,5 +1,6 @@
 """Approximate Bayesian computation by sequential Monte Carlo."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from skcalib.interop._priors import Prior
 
 _FIRST_ROUND = 5  # Prior simulations for each particle.
 _MAX_REDRAWS = 1000
+_MIN_EFFECTIVE = 10
 
 
 class Population(NamedTuple):
@@ -66,7 +68,7 @@ class SMCABC(Algorithm):
     particles_ : ndarray of shape (n_particles, n_params)
         The last population.
     weights_ : ndarray of shape (n_particles,)
-        Its weights, which sum to one.
+        Its weights, which sum to one. A run warns if they rest on few particles.
     tolerances_ : ndarray of shape (n_populations,)
         The largest distance in each population.
     n_simulator_calls_ : int
@@ -149,6 +151,14 @@ class SMCABC(Algorithm):
             tolerances.append(population.distance[-1])
         self.particles_, _, self.weights_ = population
         self.tolerances_ = np.array(tolerances)
+        n_effective = 1 / np.sum(self.weights_**2)
+        if n_effective < min(_MIN_EFFECTIVE, size / 4):
+            warnings.warn(
+                f"The weights of SMCABC rest on about {n_effective:.0f} of its {size} "
+                "particles, so its draws are noisy and may be too narrow. Raise "
+                "kernel_scale (try 2) or n_particles.",
+                stacklevel=3,
+            )
         return smooth_draws(
             self.particles_,
             n_draws,

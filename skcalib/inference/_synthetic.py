@@ -20,6 +20,8 @@ from skcalib.inference._base import (
 from skcalib.inference._simulator import CountedSimulator, check_observed, flatten
 from skcalib.interop._priors import Prior
 
+_MAX_RHAT = 1.1
+
 
 class SyntheticLikelihood(Algorithm):
     """Score each parameter by a Gaussian fitted to fresh simulations there.
@@ -57,6 +59,8 @@ class SyntheticLikelihood(Algorithm):
     ----------
     acceptance_ : float
         The share of moves accepted after warm-up.
+    rhat_ : ndarray of shape (n_params,)
+        How far the chains disagree; a run warns above 1.1. NaN for very short chains.
     n_simulator_calls_ : int
         The number of simulations run.
 
@@ -140,6 +144,7 @@ class SyntheticLikelihood(Algorithm):
             rng=rng,
         )
         self.acceptance_ = float(chains.acceptance[0])
+        self._check_chains(chains.draws[0])
         if self.n_simulations is not None and simulator.n_calls > budget:
             warnings.warn(
                 f"SyntheticLikelihood ran {simulator.n_calls} simulations, over its "
@@ -148,6 +153,17 @@ class SyntheticLikelihood(Algorithm):
             )
         return chains.draws[0].swapaxes(0, 1).reshape(-1, candidates.shape[1])[:n_draws]
 
+    def _check_chains(self, draws: Array) -> None:
+        _, n_steps, n_params = draws.shape
+        self.rhat_ = split_rhat(draws) if n_steps >= 20 else np.full(n_params, np.nan)
+        if np.any(self.rhat_ > _MAX_RHAT):
+            warnings.warn(
+                "The chains of SyntheticLikelihood disagree (R-hat "
+                f"{np.nanmax(self.rhat_):.2f}): they are too short, or stay in "
+                "separate modes, whose weights may be wrong. Raise n_warmup and thin.",
+                stacklevel=4,
+            )
+
     def _jitter(self, pilot: Array) -> Array:
         floor = 1e-14 * truth_scale(pilot) ** 2
         if self.jitter is None:
@@ -155,21 +171,37 @@ class SyntheticLikelihood(Algorithm):
         return floor + check_number(self.jitter, "jitter", 0, ends="[)")
 
 
+def split_rhat(draws: Array) -> Array:
+    """Compare the halves of chains (n_chains, n_steps, n_params), by parameter."""
+    half = draws.shape[1] // 2
+    halves = np.concatenate([draws[:, :half], draws[:, -half:]])
+    within = halves.var(axis=1, ddof=1).mean(axis=0)
+    between = halves.mean(axis=1).var(axis=0, ddof=1)
+    never_moved = np.full_like(within, np.inf)
+    ratio = np.divide(between, within, out=never_moved, where=within > 0)
+    return np.sqrt((half - 1) / half + ratio)
+
+
 def gaussian_log_likelihood(repeats: Array, row: Array, jitter: Array) -> Array:
     """Score a row under the Gaussian of each set (n_sets, n_repeats, n_features).
 
-    A set with a failed simulation scores -inf.
+    The Gaussian is that of the simulations that succeeded, times their share, since
+    the observed one succeeded too. A set with too few for a covariance scores -inf.
     """
     _, n_repeats, n_features = repeats.shape
-    complete = np.isfinite(repeats).all(axis=(1, 2))
-    errors = repeats[complete] - row
-    mean = np.ones((1, n_repeats)) @ errors / n_repeats
-    errors -= mean
-    covariance = errors.mT @ errors / (n_repeats - 1) + np.diag(jitter)
+    finite = np.isfinite(repeats).all(axis=2, keepdims=True)
+    usable = finite.sum(axis=(1, 2)) > n_features
+    finite = finite[usable]
+    n_finite = finite.sum(axis=1, keepdims=True)
+    errors = np.where(finite, repeats[usable] - row, 0)
+    mean = np.ones((1, n_repeats)) @ errors / n_finite
+    errors = (errors - mean) * finite
+    covariance = errors.mT @ errors / (n_finite - 1) + np.diag(jitter)
     # The factor keeps features that are copies of each other positive definite.
     root = np.linalg.cholesky(covariance * (1 + 1e-10 * np.eye(n_features)))
     whitened = np.linalg.solve(root, mean.mT)[..., 0]
     log_scale = np.log(np.sqrt(2 * np.pi) * np.diagonal(root, axis1=1, axis2=2))
     values = np.full(len(repeats), -np.inf)
-    values[complete] = -np.sum(whitened**2 / 2 + log_scale, axis=1)
+    log_share = np.log(n_finite.ravel() / n_repeats)
+    values[usable] = log_share - np.sum(whitened**2 / 2 + log_scale, axis=1)
     return values

@@ -6,6 +6,7 @@ from scipy import stats
 
 from skcalib import metrics, simulate
 from skcalib.inference import SMCABC, RejectionABC, SyntheticLikelihood
+from skcalib.tasks import get_task
 from tests.benchmark.helpers import (
     Returns,
     Shifted,
@@ -74,10 +75,30 @@ def test_a_run_depends_on_the_seed_and_on_nothing_around_it(backend):
     assert not set(other["gap"]) & set(alone["gap"])
 
 
-def test_runs_have_seeds_of_their_own():
-    results = run(algorithms=Shifted(), observations=np.zeros((3, 2)))
+def test_runs_have_seeds_of_their_own_even_if_the_algorithm_has_one():
+    algorithms = {seed: Shifted(random_state=seed) for seed in (None, 0, 1)}
 
-    assert len({draws[0, 0] for draws in results.draws.values()}) == 6
+    results = run(algorithms=algorithms, observations=np.zeros((3, 2)))
+
+    assert len({draws[0, 0] for draws in results.draws.values()}) == 18
+
+
+def test_the_stein_discrepancy_knows_the_support():
+    task = get_task("gaussian_linear_uniform")
+    algorithms = {
+        "exact": Returns(
+            lambda p, s, x: task.reference_posterior(x, n_draws=500, random_state=0)
+        ),
+        "shrunk": Returns(
+            lambda p, s, x: RNG.normal(x / 2, 0.1, (500, 10)).clip(-1, 1)
+        ),
+    }
+
+    results = run(task, algorithms, 1, metrics="kernel_stein_discrepancy")
+
+    exact, shrunk = results["kernel_stein_discrepancy"].reshape(2, 3)
+    assert np.all(np.abs(exact) < 2)  # Without the bounds it is in the tens.
+    assert np.all(shrunk > exact)
 
 
 def test_given_observations_and_references_are_used_by_name():
@@ -156,6 +177,7 @@ def test_a_failed_metric_or_reference_costs_only_what_needs_it():
     assert np.isfinite(results["fit"]).all()
 
 
+@pytest.mark.filterwarnings("ignore:The chains")
 def test_synthetic_likelihood_may_exceed_its_budget_and_reports_it():
     algorithm = SyntheticLikelihood(n_candidates=20, n_repeats=5, n_warmup=10)
 

@@ -36,6 +36,13 @@ def test_weights_undo_the_proposal():
     np.testing.assert_allclose(draws.std(axis=0), 1, atol=0.1)
 
 
+def test_weights_that_collapse_are_reported():
+    smc = SMCABC(kernel_scale=0.01, vectorized=True, random_state=0)
+
+    with pytest.warns(UserWarning, match="rest on about . of its 100 particles"):
+        smc.sample_posterior([stats.norm()] * 30, simulator, np.full(30, 3))
+
+
 def test_the_tolerance_is_a_share_of_the_running_sum():
     assert next_tolerance(np.array([1, 1, 1, *range(1, 11)]), 0.2) == 5
 

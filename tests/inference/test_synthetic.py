@@ -8,13 +8,29 @@ from tests.inference.models import OBSERVED, PRIOR, assert_near_posterior, simul
 
 
 def test_the_estimate_is_a_gaussian_with_the_sample_moments():
-    repeats = np.random.default_rng(0).normal(size=(2, 10, 2))
-    repeats[1, 3, 0] = np.nan
+    sound = np.random.default_rng(0).normal(size=(10, 2))
+    repeats = np.array([sound] * 3)
+    repeats[1, 7:, 0] = repeats[2, 2:, 1] = np.nan
 
     values = gaussian_log_likelihood(repeats, OBSERVED, np.zeros(2))
 
-    gaussian = stats.multivariate_normal(repeats[0].mean(axis=0), np.cov(repeats[0].T))
-    np.testing.assert_allclose(values, [gaussian.logpdf(OBSERVED), -np.inf])
+    full, part = (
+        stats.multivariate_normal(rows.mean(axis=0), np.cov(rows.T)).logpdf(OBSERVED)
+        for rows in (sound, sound[:7])
+    )
+    np.testing.assert_allclose(values, [full, part + np.log(0.7), -np.inf])
+
+
+def test_chains_that_stay_in_separate_modes_are_reported():
+    def squared(theta, rng):
+        return theta**2 + 0.05 * rng.normal(size=theta.shape)
+
+    algorithm = SyntheticLikelihood(
+        n_repeats=20, n_warmup=0, n_draws=600, vectorized=True, random_state=0
+    )
+
+    with pytest.warns(UserWarning, match="chains of SyntheticLikelihood disagree"):
+        algorithm.sample_posterior(PRIOR, squared, [2, 2])
 
 
 def test_finds_a_known_posterior_and_reports_the_excess():
@@ -24,6 +40,7 @@ def test_finds_a_known_posterior_and_reports_the_excess():
         draws = algorithm.sample_posterior(PRIOR, simulator, OBSERVED)
 
     assert_near_posterior(draws, 0.08)
+    assert np.all(algorithm.rhat_ < 1.05)
 
 
 def test_constant_and_repeated_features_do_no_harm():
