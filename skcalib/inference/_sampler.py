@@ -39,6 +39,7 @@ from skcalib.inference._sources import (
 from skcalib.interop._estimators import is_gaussian
 from skcalib.interop._lengths import stack_fits
 from skcalib.interop._priors import Prior, as_prior
+from skcalib.interop._variables import check_same_order
 from skcalib.simulation._data import stack_data
 from skcalib.simulation._parallel import map_unordered
 
@@ -72,8 +73,8 @@ class PosteriorSampler(AmortizedAlgorithm):
         For a function, the density of its draws: ``log_density(data, theta)`` maps one
         data set and theta (m, n_params) to (m,). It gets the settings that it names.
     parameter_names : sequence of str, default=None
-        The variables to take from a function's named draws, in order. By default they
-        are the columns of a DataFrame ``y``.
+        One name for each parameter, such as ``sims.parameter_names``, to take from a
+        function's named draws. By default they are the columns of a DataFrame ``y``.
     n_draws : int, default=None
         Draws for each data set. It is passed to a function that has an argument of
         this name; the draws of any other are thinned to it. None keeps all that a
@@ -177,6 +178,7 @@ class PosteriorSampler(AmortizedAlgorithm):
         theta = None if y is None else check_rows(y, "y", len(data))
         self._data_names = given_names(X) if data.ndim == 2 else None
         self._theta_names = given_names(y)
+        check_same_order(self._names(), self._theta_names, "y")
         # The default names tell the size of a draw.
         size = 0 if theta is None else theta[0].size
         self._default_names = check_names(None, None, size) or None
@@ -243,6 +245,7 @@ class PosteriorSampler(AmortizedAlgorithm):
         if is_regressor(self.sampler):
             return super().sample_posterior(prior, simulator, observed)
         prior = as_prior(prior)
+        check_same_order(self._names(), prior.names, "the prior")
         size = prior.sample(1, np.random.default_rng(0)).size
         names = check_names(None, self._names() or prior.names, size)
         self.n_simulator_calls_ = 0

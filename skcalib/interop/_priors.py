@@ -15,7 +15,12 @@ from skcalib._core.typing import Array
 from skcalib._core.validation import check_names, given_names
 from skcalib.interop._containers import is_from
 from skcalib.interop._torch import seeded_torch
-from skcalib.interop._variables import Elements, element_names, to_floats
+from skcalib.interop._variables import (
+    Elements,
+    check_same_order,
+    element_names,
+    to_floats,
+)
 
 # Pickle and deepcopy call Normal.__new__ with no arguments, which SciPy answers with a
 # standard normal. Left so, a prior would silently lose its mean and sd on a worker. The
@@ -87,14 +92,7 @@ def with_names(prior: Prior, parameter_names: Any) -> Prior:
         prior = copy(prior)
         size = prior.sample(1, np.random.default_rng(0)).size
         prior.names = check_names(None, names, size)
-    elif len(names) == len(prior.names) and any(
-        new != old and new in prior.names
-        for new, old in zip(names, prior.names, strict=True)
-    ):
-        raise ValueError(
-            f"parameter_names renames the parameters {prior.names} in that order; got "
-            f"{names}, which would mislabel them. To reorder them, reorder the prior."
-        )
+    check_same_order(names, prior.names, "the prior")
     return prior
 
 

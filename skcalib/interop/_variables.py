@@ -48,6 +48,8 @@ class Elements:
     def __str__(self) -> str:
         if self.labels is None:
             return f"shape {self.shape}"
+        if self.labels == ((),):
+            return "a single number"
         shown = [f"[{','.join(label)}]" for label in self.labels[:4]]
         more = ", ..." if len(self.labels) > 4 else ""
         return f"{len(self.labels)} element(s) {', '.join(shown)}{more}"
@@ -166,6 +168,24 @@ def element_names(name: str, elements: Elements) -> list[str]:
     if len(indices) == 1 and elements.shape is not None:
         return [name]
     return [f"{name}[{','.join(index)}]" if index else name for index in indices]
+
+
+def check_same_order(
+    names: Sequence[str] | None, held: Sequence[str] | None, holder: str
+) -> None:
+    """Refuse ``parameter_names`` that put a ``held`` name in another place."""
+    if (
+        names
+        and held
+        and len(names) == len(held)
+        and any(
+            new != old and new in held for new, old in zip(names, held, strict=True)
+        )
+    ):
+        raise ValueError(
+            f"parameter_names must follow the order of {holder}, {list(held)}; got "
+            f"{list(names)}, which would mislabel the parameters."
+        )
 
 
 def group_columns(columns: Sequence[str]) -> dict[str, tuple[list[int], Elements]]:

@@ -277,3 +277,15 @@ def test_errors_name_the_row_and_the_key():
         step.transform([1, np.nan])
     with pytest.raises(ValueError, match="as settings__width"):
         step.set_params(sampler__width=2)
+
+
+def test_names_in_another_order_than_y_or_the_prior_are_refused():
+    step = PosteriorSampler(
+        lambda data, rng: {"a": np.zeros(5), "b": np.ones(5)},
+        parameter_names=["b", "a"],
+    )
+
+    with pytest.raises(ValueError, match="order of y"):
+        step.fit([[0.0]], pd.DataFrame({"a": [0.0], "b": [1.0]}))
+    with pytest.raises(ValueError, match="order of the prior"):
+        step.sample_posterior({"a": norm(), "b": norm()}, None, [0.0])
