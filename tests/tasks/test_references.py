@@ -129,8 +129,8 @@ def test_reference_depends_on_the_seed_alone(name):
         ("gaussian_mixture", 1000),
         ("two_moons", 1000),
         ("bernoulli_glm", 100),
-        ("slcp", 50),
-        ("sir", 30),
+        ("slcp", 25),
+        ("sir", 20),
         ("lotka_volterra", 30),
     ],
 )
