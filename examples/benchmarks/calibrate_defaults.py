@@ -1,6 +1,6 @@
 """Compare settings of `calibrate` on nine models whose exact posterior is known.
 
-    python examples/benchmarks/calibrate_defaults.py [--replications 50]
+    python examples/benchmarks/calibrate_defaults.py [--replications 20]
 
 Each replication draws a truth from the prior (the published truth for the OU models),
 and calibrates with 100 simulations of 200 draws. The first table gives the energy
@@ -155,7 +155,7 @@ def replicate(model, settings, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--replications", type=int, default=50)
+    parser.add_argument("--replications", type=int, default=20)
     seeds = range(parser.parse_args().replications)
     warnings.simplefilter("ignore", UserWarning)  # Poor settings are the point.
     cases = models()

@@ -1,7 +1,7 @@
 """Measure the coverage of corrected Kalman-filter posteriors, on fresh simulations.
 
     python examples/benchmarks/calibrate_filters.py lotka_volterra_sde
-    python examples/benchmarks/calibrate_filters.py mapk --observations 2
+    python examples/benchmarks/calibrate_filters.py mapk --observations 1
 
 For each observation, `calibrate` gets the published 200 simulations of 1,000 draws.
 Its map is then applied to 400 new simulations from the same proposal, unweighted.
@@ -55,7 +55,7 @@ def measure(task, number, settings, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("task", choices=PUBLISHED_INFLATE)
-    parser.add_argument("--observations", type=int, default=5)
+    parser.add_argument("--observations", type=int, default=3)
     parser.add_argument("--checkpoint", type=Path)
     arguments = parser.parse_args()
     task = tasks.get_task(arguments.task)

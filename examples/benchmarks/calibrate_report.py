@@ -1,6 +1,6 @@
 """Measure how often the report of `calibrate` speaks, rightly and wrongly.
 
-    python examples/benchmarks/calibrate_report.py [--replications 150]
+    python examples/benchmarks/calibrate_report.py [--replications 100]
 
 The model is normal, with two parameters, a prior as wide as twice the noise, and an
 observation from the prior. Each run has the defaults and 100 draws a posterior.
@@ -44,7 +44,7 @@ def outcomes(bias, width, family, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--replications", type=int, default=150)
+    parser.add_argument("--replications", type=int, default=100)
     seeds = range(parser.parse_args().replications)
     warnings.simplefilter("ignore", UserWarning)  # They are counted from the notes.
     print("| sampler | fault before | changed | helped | fault after | warning |")
