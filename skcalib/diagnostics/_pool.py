@@ -36,9 +36,12 @@ class Pool:
 
     def with_values(self, values: Array, *, repeats: bool) -> "Pool":
         n_sims, size, _ = values.shape
-        picks = np.broadcast_to(np.arange(size), (n_sims, size))
-        columns = np.ascontiguousarray(values.swapaxes(1, 2))
-        return Pool(values, *rank_spans(columns, picks), size, self.repeats or repeats)
+        low, high = np.empty((2, *values.shape), np.float32)
+        for rows in row_blocks(n_sims, values[0].size):
+            columns = np.ascontiguousarray(values[rows].swapaxes(1, 2))
+            picks = np.broadcast_to(np.arange(size), (len(columns), size))
+            low[rows], high[rows] = rank_spans(columns, picks)
+        return Pool(values, low, high, size, self.repeats or repeats)
 
     def subset(self, rows: Array) -> "Pool":
         spans = self.low[rows], self.high[rows]

@@ -1,5 +1,6 @@
 import re
 import runpy
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -240,3 +241,17 @@ def test_power_and_first_findings_on_the_conjugate_faults(shared):
     assert np.mean(right) >= 0.9
     X, y, data = make_fault("tails", rng, 1000)
     assert "shape" in kinds(diagnose(X, y, data=data, random_state=0))
+
+
+@pytest.mark.slow
+def test_extra_memory_stays_below_a_large_input():
+    rng = np.random.default_rng(0)
+    data, noise = rng.standard_normal((2, 10_000, 10), np.float32)
+    X = rng.standard_normal((10_000, 1000, 10), np.float32)
+    X += data[:, None]
+    tracemalloc.start()
+    report = diagnose(X, data + 1.2 * noise, data=data, random_state=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert kinds(report)[0] == "too_narrow"
+    assert peak < X.nbytes
