@@ -5,7 +5,7 @@ Three approximations at once: the MAPK cascade
 The true model is a jump process of eleven species. The inference replaces it by a
 diffusion, linearises that in an extended Kalman filter, and samples by MCMC. One
 correction acts on all three. The settings are those of Bon, Warne, Nott and Drovandi
-(2022). This filter is nearly calibrated already, so there is little to gain.
+(2022). The filter is nearly calibrated already, so the gain is modest.
 """
 
 import sys
