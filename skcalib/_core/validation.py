@@ -93,6 +93,7 @@ def check_draws(
             "the parameters that generated each simulation, (n_sims, n_params)."
         )
     draws, theta = as_floats(X, "X"), as_floats(y, "y")
+    check_order(X, given_names(y) or [], "X")
     _check_shapes(draws.shape, theta.shape)
     _check_sizes(draws.shape, min_sims, min_draws)
     draws = draws if draws.ndim == 3 else draws[..., None]
@@ -216,10 +217,25 @@ def check_names(y: Any, parameter_names: Any, n_params: int) -> list[str]:
             f"parameter_names must hold one name for each of the {n_params} "
             f"parameters; got {len(names)}."
         )
+    check_order([y], names, "y")
     repeated = [name for name, count in Counter(names).items() if count > 1]
     if repeated:
         raise ValueError(f"Parameter names must be distinct; {repeated} repeat.")
     return names
+
+
+def check_order(tables: Any, names: list[str], name: str) -> None:
+    """Refuse a list of tables whose labels contradict the positions that are read."""
+    if not isinstance(tables, list | tuple):
+        return
+    found = [given_names(table) or [] for table in tables if hasattr(table, "columns")]
+    for labels in found:
+        for expected in (names, found[0]):
+            if labels != expected and sorted(labels) == sorted(expected):
+                raise ValueError(
+                    f"The columns of {name} must come in the order {expected}; got "
+                    f"{labels}. Reorder them; skcalib.as_draws matches draws by name."
+                )
 
 
 def match_columns(table: Any, names: Sequence[str], name: str) -> list[int]:

@@ -19,6 +19,7 @@ from skcalib._core.validation import (
     check_draws,
     check_finite,
     check_names,
+    check_order,
     check_sample_weight,
     given_names,
     match_columns,
@@ -60,20 +61,6 @@ class Reading(NamedTuple):
         return type(X)(values, index=X.index, **labels)
 
 
-def _check_order(tables: Any, names: list[str], name: str) -> None:
-    """Refuse a list of tables whose labels contradict the positions that are read."""
-    if not isinstance(tables, list | tuple):
-        return
-    found = [given_names(table) or [] for table in tables if hasattr(table, "columns")]
-    for labels in found:
-        for expected in (names, found[0]):
-            if labels != expected and sorted(labels) == sorted(expected):
-                raise ValueError(
-                    f"The columns of {name} must come in the order {expected}; got "
-                    f"{labels}. Reorder them; skcalib.as_draws matches draws by name."
-                )
-
-
 class BaseCalibrator(Calibrator):
     """Reads draws in the forms that ``fit`` allows, and corrects them in blocks."""
 
@@ -102,8 +89,7 @@ class BaseCalibrator(Calibrator):
         draws, theta = check_draws(values, y, min_sims=2, min_draws=2)
         n_sims, n_draws, n_params = draws.shape
         names = check_names(y, self.parameter_names, n_params)
-        _check_order([y], names, "y")
-        _check_order(X, names, "X")
+        check_order(X, names, "X")
         weight = check_sample_weight(sample_weight, n_sims)
         weight = np.ones(n_sims) if weight is None else weight / weight.max()
         kept = np.flatnonzero(weight)
@@ -122,7 +108,7 @@ class BaseCalibrator(Calibrator):
     def _read(self, X: Any) -> Reading:
         check_is_fitted(self)
         values, names = as_floats(X, "X"), self.parameter_names_
-        _check_order(X, names, "X")
+        check_order(X, names, "X")
         columns = None
         if values.ndim == 2 and not self._flat and self._is_labelled(X):
             columns = match_columns(X, names, "X")
@@ -192,7 +178,7 @@ class BaseCalibrator(Calibrator):
         if self._flat and np.ndim(X) == 2:
             self._check_shape(np.shape(X))
         draws, theta = check_draws(X, y, min_draws=2)
-        _check_order(X, self.parameter_names_, "X")
+        check_order(X, self.parameter_names_, "X")
         if self._is_labelled(y, strict=self.parameter_names is None):
             theta = theta[:, match_columns(y, self.parameter_names_, "y")]
         weight = check_sample_weight(sample_weight, len(draws))

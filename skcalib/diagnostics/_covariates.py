@@ -220,7 +220,7 @@ def curves(values: Array, n_waves: int) -> Array:
     n_sims, n_columns = values.shape
     n_waves = min(n_waves, n_sims // 8)
     found = np.empty((n_sims, n_columns, n_waves + 2), np.float32)
-    for some in row_blocks(n_columns, n_sims * (n_waves + 2)) if n_columns else []:
+    for some in row_blocks(n_columns, n_sims * (n_waves + 2)):
         found[:, some] = _curves(values[:, some], n_waves)
     return found
 

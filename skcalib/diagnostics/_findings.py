@@ -29,7 +29,7 @@ _KINDS = {
     "shape": ("shape", "density"),
 }
 # A cause is taken for an echo if it is less than this share of one that it can follow.
-_GROSS = {"bias": 0.005, "too_narrow": 0.001}
+_GROSS = {"bias": 0.005, "too_narrow": 0.003}
 _ECHOES = {
     "too_narrow": {"data_dependent": 0.2},
     "too_wide": {"data_dependent": 0.2},

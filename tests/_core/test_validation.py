@@ -47,3 +47,11 @@ def test_names_come_from_the_argument_then_the_columns():
 def test_a_seed_does_not_replay_the_users_own_stream():
     assert make_rng(0, "a").random() == make_rng(0, "a").random()
     assert make_rng(0, "a").random() != np.random.default_rng(0).random()
+
+
+def test_labels_that_contradict_positions_are_refused():
+    truths = pd.DataFrame(np.zeros((3, 2)), columns=["a", "b"])
+    with pytest.raises(ValueError, match="must come in the order"):
+        check_names(truths, ["b", "a"], 2)
+    with pytest.raises(ValueError, match="must come in the order"):
+        check_draws([truths[["b", "a"]]] * 3, truths)
