@@ -11,7 +11,7 @@ from sklearn.base import clone
 from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats
 from skcalib._core.weights import effective_size, pareto_k
-from skcalib.calibration._observation import as_numbers, comparable_data
+from skcalib.calibration._observation import as_numbers, comparable_data, refuse_labels
 from skcalib.calibration._proposals import Proposal
 from skcalib.calibration._rounds import Rounds, Steering, data_for, is_conditional
 from skcalib.calibration._scoring_rule import ScoringRuleCalibrator
@@ -63,6 +63,14 @@ class FinalFit:
                 "would learn the proposal's posterior and not the prior's. Keep "
                 'weights="auto" and a proposal with a density, or use the "prior".'
             )
+        # Weights do not undo a nuisance's narrow proposal, which the data would reveal.
+        self._hides_data = fixed is None and len(space.target) < space.free.sum()
+        if self._hides_data and is_conditional(self.calibrator):
+            raise ValueError(
+                'With nuisance parameters, family="conditional" would learn the '
+                "proposal's posterior. Correct all parameters, or pass a distribution "
+                'or "prior" as the proposal.'
+            )
 
     def rehearse(self, observed: Any) -> None:
         """Try the user's settings on stand-in draws, so that mistakes cost nothing."""
@@ -73,6 +81,8 @@ class FinalFit:
         numbers = as_numbers(observed)
         if self.stabilizer is not None and numbers is not None:
             self._log_stabilizer([numbers])
+        if is_conditional(self.calibrator):
+            refuse_labels(observed, 'family="conditional"')
         if self._is_default:
             return
         pool = self.space.pool[:, self.space.chosen]
@@ -97,7 +107,8 @@ class FinalFit:
         calibrator = clone(self.calibrator)
         if calibrator.get_params().get("random_state", 0) is None:
             calibrator.set_params(random_state=seed)
-        row = rounds.observed = comparable_data(observed, sims.data)
+        row = None if self._hides_data else comparable_data(observed, sims.data)
+        rounds.observed = row
         calibrator = rounds.fit(calibrator, weight)
         before = rounds.observed_draws
         draws = rounds.correct(

@@ -74,6 +74,7 @@ def build_report(
             np.any(change > 1e-4 * rounds.observed_draws.std(axis=0) + 1e-300)
         ),
         diagnosis_before=before,
+        exact=sims.log_ratio is not None and len(space.target) == space.free.sum(),
         diagnosis_after=after,
         weights=outcome.kind,
         effective_size=size,

@@ -34,6 +34,21 @@ def as_numbers(observed: Any) -> Array | None:
         return None
 
 
+def has_labels(observed: Any) -> bool:
+    """Tell whether named values might come in another order than the simulator's."""
+    keys = list(observed.keys()) if hasattr(observed, "keys") else []
+    return len(keys) > 1 and (isinstance(observed, Mapping) or isinstance(keys[0], str))
+
+
+def refuse_labels(observed: Any, user: str) -> None:
+    """Refuse to guess the order of named values."""
+    if has_labels(observed):
+        raise ValueError(
+            f"{user} takes data as one array, and the order of the names in observed "
+            "need not be the simulator's. Pass observed as an array, in that order."
+        )
+
+
 def sample_observed(
     sampler: Callable[..., Any],
     observed: Any,
@@ -46,7 +61,9 @@ def sample_observed(
     """Call the sampler on the observation, in the form that simulations give it."""
     data, numbers = deepcopy(observed), as_numbers(observed)
     if numbers is not None and isinstance(observed, Mapping):
-        data = numbers if vectorized or vectorized_sampler else data
+        if vectorized or vectorized_sampler:
+            refuse_labels(observed, "In a vectorized run, the sampler")
+            data = numbers
     elif numbers is not None and (
         vectorized or vectorized_sampler or isinstance(observed, list)
     ):
@@ -64,7 +81,7 @@ def sample_observed(
 def comparable_data(observed: Any, data: Array) -> Array | None:
     """Return the observation in the shape of one row of ``data``, if it has that."""
     numbers = as_numbers(observed)
-    if numbers is None or data.dtype.kind not in "biuf":
+    if numbers is None or has_labels(observed) or data.dtype.kind not in "biuf":
         return None
     if np.squeeze(numbers).shape != np.squeeze(data[0]).shape:
         return None
@@ -103,8 +120,7 @@ def find_extrapolation(rounds: Rounds, observed: Any, seed: int) -> str | None:
             "check that the simulator and the prior can give such data"
         )
     row = comparable_data(observed, sims.data)
-    # The values of a dict need not come in the simulator's order.
-    if row is None or (isinstance(observed, Mapping) and len(observed) > 1):
+    if row is None:
         return None
     step = ceil(row.size / _MAX_FEATURES)
     data = sims.data.reshape(len(sims), -1)

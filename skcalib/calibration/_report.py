@@ -37,6 +37,8 @@ class CalibrationReport:
         `diagnose` on the last round, or None if it has under 10 simulations. The first
         is exact if the simulations have a ``log_ratio`` and there is no nuisance. The
         second is approximate, since the folds share their training rows.
+    exact : bool
+        Whether the first is exact.
     weights : str
         The kind of weights.
     effective_size : float
@@ -62,6 +64,7 @@ class CalibrationReport:
     changed: bool
     diagnosis_before: Any
     diagnosis_after: Any
+    exact: bool
     weights: str
     effective_size: float
     pareto_k: float
@@ -135,7 +138,8 @@ class CalibrationReport:
         if after is None:
             return "The last round has too few simulations to test for a fault."
         first = "no fault" if before.passed else _list_faults(before)
-        text = f"Before it, the test found {first} (p = {before.pvalue:.3g}). "
+        p = "p" if self.exact else "approximate p"
+        text = f"Before it, the test found {first} ({p} = {before.pvalue:.3g}). "
         if after.passed:
             return text + (
                 f"After it, none (approximate p = {after.pvalue:.3g}), which does not "

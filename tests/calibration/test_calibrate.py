@@ -249,6 +249,17 @@ def test_mistakes_are_refused_before_anything_is_run(settings, message):
         FAULTY.calibrate(simulator=never, sampler=never, **settings)
 
 
+def test_what_would_silently_mislead_a_map_or_a_sampler_is_refused():
+    unused = {"simulator": never, "sampler": never}
+    with pytest.raises(ValueError, match="With nuisance"):
+        PAIR.calibrate(family="conditional", parameters="a", **unused)
+    for observed in ({"v": -1, "u": 2}, pd.Series({"v": -1, "u": 2})):
+        with pytest.raises(ValueError, match="order of the names"):
+            PAIR.calibrate(observed, family="conditional", **unused)
+    with pytest.raises(ValueError, match="order of the names"):
+        PAIR.calibrate({"v": -1, "u": 2}, vectorized=True, **unused)
+
+
 def replicates(observed):
     return NormalModel().calibrate(
         observed,

@@ -86,6 +86,15 @@ def test_an_exact_chain_in_its_order_is_not_blamed():
     assert np.corrcoef(result.draws[1:, 0], result.draws[:-1, 0])[0, 1] > 0.6
 
 
+@pytest.mark.parametrize(
+    ("settings", "count"), [({}, 1), ({"proposal": "draws"}, 2), ({"parameters": 0}, 2)]
+)
+def test_an_approximate_pvalue_is_called_so(settings, count):
+    report = NormalModel(n_params=2).calibrate(n_simulations=60, **settings).report
+    assert " ".join(str(report).split()).count("approximate p") == count
+
+
+@pytest.mark.filterwarnings("ignore:The weights have collapsed")
 def test_too_few_simulations_are_not_a_pass():
     report = NormalModel().calibrate(n_simulations=10).report
     assert not report.passed
