@@ -189,9 +189,9 @@ def gaussian_log_likelihood(repeats: Array, row: Array, jitter: Array) -> Array:
     the observed one succeeded too. A set with too few for a covariance scores -inf.
     """
     _, n_repeats, n_features = repeats.shape
-    finite = np.isfinite(repeats).all(axis=2, keepdims=True)
-    usable = finite.sum(axis=(1, 2)) > n_features
-    finite = finite[usable]
+    finite = np.isfinite(repeats).all(axis=2)
+    usable = finite.sum(axis=1) > n_features
+    finite = np.expand_dims(finite, 2)[usable]
     n_finite = finite.sum(axis=1, keepdims=True)
     errors = np.where(finite, repeats[usable] - row, 0)
     mean = np.ones((1, n_repeats)) @ errors / n_finite
