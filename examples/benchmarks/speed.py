@@ -1,6 +1,6 @@
 """Time skcalib and its peers on the same input, on one thread, and compare answers.
 
-Usage: python speed.py    (needs sbi, tarp, scoringrules and numba; about 6 minutes)
+Usage: python speed.py    (needs sbi, tarp, deprecation, scoringrules and numba)
 """
 
 import subprocess
