@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skcalib._core.ranks import rank_scores
+from skcalib.diagnostics._detectable import detectable_faults
 from skcalib.diagnostics._members import Members
 from skcalib.diagnostics._verdict import Verdict
 
@@ -47,20 +47,22 @@ ADVICE = {
 
 def limits(verdict: Verdict, n_sims: int, members: Members) -> list[str]:
     """Say what a pass does not prove."""
-    n_informative = n_sims * members.informative_share
-    bias, spread = (
-        _detectable(verdict, aspect, order, n_informative, members.n_members)
-        for order, aspect in ((1, "location"), (2, "spread"))
+    bias, narrow, wide = detectable_faults(
+        verdict, n_sims * members.informative_share, members.n_members
     )
     missed = [
-        f"a bias below {bias:.2f} sd" if bias < 3 else "a bias of any size",
-        f"a width that is off by less than {spread / np.sqrt(2):.0%}"
-        if spread < 1
-        else "any error of width",
+        f"a bias below {bias:.2f} sd" if bias < np.inf else "a bias of any size",
+        *(
+            f"draws less than {size:.0%} too {word}"
+            if size < np.inf
+            else f"draws that are far too {word}"
+            for size, word in ((narrow, "narrow"), (wide, "wide"))
+        ),
     ]
     caveats = [
-        f"{n_sims} simulations could have missed, in one parameter, {missed[0]} or "
-        f"{missed[1]}: faults of that size are caught about four times in five.",
+        f"{n_sims} simulations could have missed, in one parameter, {missed[0]}, "
+        f"{missed[1]} or {missed[2]}. Faults of the sizes given are caught at least "
+        "four times in five.",
         "Calibration is an average over simulations, and assumes that the prior and "
         "the simulator describe the world: a wrong simulator is out of its reach.",
     ]
@@ -76,17 +78,3 @@ def limits(verdict: Verdict, n_sims: int, members: Members) -> list[str]:
             "was not tested for: the prior itself would pass.",
         )
     return caveats
-
-
-def _detectable(
-    verdict: Verdict, aspect: str, order: int, n_sims: float, n_members: int
-) -> float:
-    """Return the mean of a standardised Hermite score that gives 80% power."""
-    piece = next((e for e in verdict.evidence if e.aspect == aspect), None)
-    if piece is None or not rank_scores(n_members)[:, order - 1].any():
-        return np.inf
-    # Few draws measure the truth's quantile with noise.
-    efficiency = ((n_members - 1) / (n_members + 1)) ** order
-    return (np.sqrt(piece.statistic_at(verdict.critical)) + 0.84) / np.sqrt(
-        n_sims * efficiency
-    )

@@ -179,17 +179,21 @@ def test_data_in_any_form_expose_the_prior(form):
 
 
 @pytest.mark.slow
-def test_a_fault_of_the_stated_size_is_caught_about_four_times_in_five():
+def test_a_fault_of_the_stated_size_is_caught_four_times_in_five():
     text = " ".join(diagnose(*gaussian(0, 150, 30, 3)[:2], random_state=0).limits)
     bias = float(re.search(r"bias below ([\d.]+)", text)[1])
-    width = float(re.search(r"less than (\d+)%", text)[1]) / 100
-    for shift, scale in ((bias, 1), (0, 1 - width), (0, 1 + width)):
+    narrow, wide = (int(size) / 100 for size in re.findall(r"less than (\d+)%", text))
+
+    def power(shift, scale):
         caught = []
-        for seed in range(50):
+        for seed in range(40):
             z = np.random.default_rng(seed).normal(size=(150, 31, 3))
             z[:, 1:, 0] = shift + scale * z[:, 1:, 0]
             caught.append(not diagnose(z[:, 1:], z[:, 0], random_state=seed).passed)
-        assert np.mean(caught) > 0.55
+        return np.mean(caught)
+
+    assert min(power(bias, 1), power(0, 1 - narrow), power(0, 1 + wide)) > 0.65
+    assert power(bias / 2, 1) < 0.55  # The stated size is not idly large.
 
 
 def test_too_many_parameters_are_refused():

@@ -1,0 +1,40 @@
+"""How large a fault of a normal posterior the test catches four times in five."""
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+from scipy.stats import binom
+
+from skcalib._core.ranks import rank_scores
+from skcalib._core.typing import Array
+from skcalib.diagnostics._verdict import Verdict
+
+POWER = 0.8
+SIZES = np.r_[np.arange(1, 100), np.arange(100, 301, 5)] / 100
+# Bins of the truth's distance from the draws' mean, in units of their sd.
+EDGES = np.linspace(-5, 5, 201)
+
+
+def detectable_faults(verdict: Verdict, n_sims: float, n_members: int) -> list[float]:
+    """Return the bias in sd, and the shares too narrow and too wide; inf if none."""
+    level = ndtr(np.r_[-np.inf, (EDGES[1:] + EDGES[:-1]) / 2, np.inf])
+    rank_law = binom.pmf(np.arange(n_members), n_members - 1, level[:, None])
+    location, spread = rank_scores(n_members).T[:2]
+    sizes, found = SIZES[:, None], []
+    for aspect, score, cdf in (
+        ("location", location, ndtr(EDGES + sizes)),
+        ("spread", spread, ndtr(EDGES * (1 - sizes[SIZES < 1]))),
+        ("spread", spread, ndtr(EDGES * (1 + sizes))),
+    ):
+        piece = next((e for e in verdict.evidence if e.aspect == aspect), None)
+        critical = np.sqrt(piece.statistic_at(verdict.critical)) if piece else np.inf
+        mass = np.diff(cdf, prepend=0, append=1)
+        caught = _reached(mass, rank_law, score, n_sims) > critical
+        found.append(float(SIZES[caught.argmax()]) if caught.any() else np.inf)
+    return found
+
+
+def _reached(mass: Array, rank_law: Array, score: Array, n_sims: float) -> Array:
+    """Return the z-score that the ranks' mean score exceeds with chance POWER."""
+    mean, square = mass @ (rank_law @ score), mass @ (rank_law @ score**2)
+    sd = np.sqrt(np.maximum(square - mean**2, 0))
+    return np.sqrt(n_sims) * np.abs(mean) - ndtri(POWER) * sd
