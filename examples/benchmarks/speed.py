@@ -6,6 +6,7 @@ Usage: python speed.py    (needs sbi, tarp, deprecation, scoringrules and numba)
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import scoringrules
@@ -61,12 +62,15 @@ def validators():
     row("`diagnose`, with a fault to explain", peer, total, ours)
 
     points = rng.standard_normal(y.shape, np.float32)
-    theirs, (curve, levels) = timed(lambda: get_tarp_coverage(draws_first, y, points))
-    test = CoverageTest("tarp", random_state=0)
-    ours, _ = timed(lambda: test.fit(X, y, references=points))
+    curve, levels = get_tarp_coverage(draws_first, y, points)
+    test = CoverageTest("tarp", random_state=0).fit(X, y, references=points)
     gap = np.abs(test.coverage_[:, 0] - np.interp(test.levels_, levels, curve)).max()
     assert gap < 0.03
-    row("TARP", "`tarp`", theirs, ours, f"coverage within {gap:.3f}")
+    ours, _ = timed(lambda: test.fit(X, y), 9)
+    for norm in (True, False):
+        theirs, _ = timed(partial(get_tarp_coverage, draws_first, y, norm=norm), 9)
+        found = f"coverage within {gap:.3f}"
+        row("TARP and its p-value", f"`tarp`, `{norm=}`", theirs, ours, found)
 
 
 def c2st():

@@ -31,13 +31,10 @@ def pick_candidates(
     """
     if probability is None:
         n_others = min(n_candidates, n_members) - 1
-        order = np.arange(1, n_members, dtype=np.int32)
         others = np.concatenate(
             [
-                rng.permuted(np.tile(order, (rows.stop - rows.start, 1)), axis=1)[
-                    :, :n_others
-                ].copy()
-                for rows in row_blocks(n_sims, n_members)
+                1 + _choose(rows.stop - rows.start, n_members - 1, n_others, rng)
+                for rows in row_blocks(n_sims, n_members, max_size=2**20)
             ]
         )
     else:
@@ -45,6 +42,18 @@ def pick_candidates(
             [rng.choice(n_members, n_candidates - 1, p=p) for p in probability]
         )
     return np.pad(others, [(0, 0), (1, 0)])
+
+
+def _choose(n_rows: int, n: int, k: int, rng: np.random.Generator) -> Array:
+    """Pick k of range(n) for each row, by the first k swaps of a shuffle."""
+    order = np.repeat(np.arange(n, dtype=np.int32), n_rows)
+    swaps = rng.integers(np.arange(k)[:, None], n, (k, n_rows)) * n_rows
+    swaps += np.arange(n_rows)
+    chosen = np.empty((n_rows, k), np.int32)
+    for j, (swap, front) in enumerate(zip(swaps, order.reshape(n, -1), strict=False)):
+        chosen[:, j] = order[swap]
+        order[swap] = front
+    return chosen
 
 
 class Resampler:

@@ -157,15 +157,15 @@ def is_transposed(draws: Array, theta: Array) -> bool:
     if n_sims % n_draws or n_sims < 40:
         return False
 
-    def agreement(centres: Array) -> Array:
+    def agreement(some: Array) -> Array:
+        centres = np.sort(some, axis=1)[:, some.shape[1] // 2].reshape(theta.shape)
         same_side = (centres > np.median(centres, axis=0)) == (
             theta > np.median(theta, axis=0)
         )
         return (2 * same_side.mean(axis=0) - 1) * np.sqrt(n_sims)
 
     batches = draws.reshape(-1, n_draws, n_draws, n_params)
-    as_given = agreement(np.median(draws[:, :15], axis=1))
-    swapped = agreement(np.median(batches[:, :15], axis=1).reshape(theta.shape))
+    as_given, swapped = agreement(draws[:, :15]), agreement(batches[:, :15])
     return bool(np.max(swapped - np.maximum(as_given, 0)) > 5)
 
 

@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import numpy as np
 import pytest
 from scipy.stats import chi2
@@ -54,3 +56,10 @@ def test_nan_and_infinity_never_give_a_pvalue_of_zero():
     statistics[0] = np.nan
     with pytest.raises(FloatingPointError, match="NaN"):
         pvalues(statistics[0], statistics)
+
+
+def test_every_ordered_choice_of_candidates_is_equally_likely():
+    picks = pick_candidates(24_000, 5, 4, np.random.default_rng(0))
+    choices, counts = np.unique(picks[:, 1:], axis=0, return_counts=True)
+    assert choices.tolist() == [list(p) for p in permutations(range(1, 5), 3)]
+    assert np.abs(counts - 1000).max() < 4.5 * 1000**0.5
