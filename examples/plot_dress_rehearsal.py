@@ -57,7 +57,7 @@ print(results)
 # is a starting point for the real simulator, whose draws ``diagnose`` should check.
 
 display = results.plot()
-(ax,) = display.axes_
+(ax,) = display.ax_
 ax.axhline(GOOD_ENOUGH, color="gray", linestyle="--")
 for (_, algorithm), budget in results.smallest_budget(GOOD_ENOUGH).items():
     print(f"{algorithm} needs {budget or 'more'} simulations")

@@ -57,7 +57,7 @@ class CheckResult:
         Returns
         -------
         display : Display
-            Holds ``figure_`` and ``axes_``.
+            Holds ``figure_`` and ``ax_``.
         """
         return self.display.plot(ax=ax, title=self._verdict())
 

@@ -11,6 +11,7 @@ Vehtari, Simpson, Gelman, Yao and Gabry (2024), Pareto smoothed importance sampl
 """
 
 from math import ceil, sqrt
+from typing import Any
 
 import numpy as np
 from scipy.special import boxcox, softmax
@@ -25,7 +26,7 @@ def raw_weights(log_weight: Array) -> Array:
     return softmax(log_weight, axis=-1) * log_weight.shape[-1]
 
 
-def effective_size(weight: Array) -> Array:
+def effective_size(weight: Array) -> Any:
     """Return Kish's effective sample size along the last axis."""
     return weight.sum(axis=-1) ** 2 / np.sum(weight**2, axis=-1)
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skcalib._core.typing import Array
+from skcalib._core.weights import effective_size
 from skcalib.calibration._corrections import (
     Correction,
     Criterion,
@@ -23,8 +24,7 @@ from skcalib.calibration._guard import safe_fraction
 from skcalib.calibration._network import Network, add_networks
 from skcalib.calibration._sample import Sample
 from skcalib.calibration._saving import Reader, pack
-from skcalib.calibration._shrinkage import effective_size
-from skcalib.calibration._terms import Proposal, Proposer
+from skcalib.calibration._terms import Suggester, Suggestion
 
 _MIN_LOCAL_ROWS = 30
 
@@ -73,7 +73,7 @@ def fit_conditional(
 ) -> tuple[Correction, Local] | None:
     """Fit a map that varies by row, or return None if the rows show no need of one.
 
-    Regressions propose how the shift and the scale vary, and the score then weighs
+    Regressions suggest how the shift and the scale vary, and the score then weighs
     their out-of-fold values together with the global map. In-sample values would
     flatter the shifts, and so make the corrected posteriors too narrow.
     """
@@ -91,10 +91,10 @@ def fit_conditional(
     indirect = np.zeros(1 + len(features.column), dtype=bool)
     if data is not None:
         indirect[1:] = ~np.isin(features.column - 2 * n_params, range(data[0].size))
-    proposer = Proposer(features.evaluate(table), indirect, weight, rng, n_jobs)
+    suggester = Suggester(features.evaluate(table), indirect, weight, rng, n_jobs)
 
     # A user's penalty must pull towards the draws as they came.
-    shifts, narrowing = proposer.shifts(sample, narrow=not criterion.penalty)
+    shifts, narrowing = suggester.shifts(sample, narrow=not criterion.penalty)
     sample = sample.narrowed(narrowing)
     moves = _columns(shifts, (n_sims, n_params))
     sample = sample.in_units_of(sample.theta - sample.mean - moves)
@@ -107,7 +107,7 @@ def fit_conditional(
 
     map_ = family.map(coef)
     centre = sample.mean + map_.shift
-    scales = proposer.log_scales(
+    scales = suggester.log_scales(
         map_.apply(sample.draws, sample.mean) - centre[:, None], sample.theta - centre
     )
     if scales:
@@ -145,15 +145,15 @@ def fit_conditional(
     return Correction(shift, matrix * narrowing), local
 
 
-def _columns(proposals: dict[int, Proposal], shape: tuple[int, int]) -> Array:
+def _columns(suggestions: dict[int, Suggestion], shape: tuple[int, int]) -> Array:
     columns = np.zeros(shape)
-    for j, proposal in proposals.items():
-        columns[:, j] = proposal.values
+    for j, suggestion in suggestions.items():
+        columns[:, j] = suggestion.values
     return columns
 
 
 def _factors(terms: Terms, coef: Array) -> list[tuple[int, float]]:
-    """Return each term's parameter, and the factor that the fit put on its proposal."""
+    """Return each term's parameter, and the fitted factor on its suggestion."""
     return list(zip(terms.parameter, coef / terms.guess, strict=True))
 
 

@@ -8,8 +8,9 @@ from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 
 from skcalib._core.typing import Array
+from skcalib._core.weights import effective_size
 from skcalib.calibration._objectives import Objective, Search
-from skcalib.calibration._shrinkage import effective_size, squared_t, trust
+from skcalib.calibration._shrinkage import squared_t, trust
 
 _FIRST_STEP = 0.1  # L-BFGS starts with a step of length 1 in its own variables.
 _MAX_ITER = 500

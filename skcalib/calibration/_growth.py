@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from skcalib._core.typing import Array
+from skcalib._core.weights import effective_size
 from skcalib.calibration._network import Network, activate
-from skcalib.calibration._shrinkage import effective_size
 
 _MAX_FEATURES, _MAX_UNITS = 24, 8
 # In units of deviance, as is the price of a feature.

@@ -11,8 +11,8 @@ from scipy.special import ndtr, ndtri
 
 from skcalib._core.bounds import to_constrained, to_unconstrained
 from skcalib._core.typing import Array
+from skcalib._core.weights import effective_size
 from skcalib.calibration._sample import moments
-from skcalib.calibration._shrinkage import effective_size
 from skcalib.calibration._support import Support
 
 

@@ -198,7 +198,7 @@ class CalibrationReport:
         Returns
         -------
         display : CorrectionDisplay
-            Holds ``figure_`` and ``axes_``.
+            Holds ``figure_`` and ``ax_``.
         """
         return CorrectionDisplay(
             self.levels,

@@ -88,7 +88,7 @@ class CalibrationResult:
         Returns
         -------
         display : PosteriorDisplay
-            Holds ``figure_`` and ``axes_``.
+            Holds ``figure_`` and ``ax_``.
         """
         names, chosen = self.parameter_names, self._chosen
         samples = {"approximate": self.observed_draws, "corrected": self.draws}

@@ -6,14 +6,10 @@ import numpy as np
 from scipy.special import chdtri, stdtrit
 
 from skcalib._core.typing import Array
+from skcalib._core.weights import effective_size
 
 # How often, at most, noise alone may switch on a group, or any one of its members.
 _GROUP_LEVEL, _MEMBER_LEVEL = 0.1, 0.02
-
-
-def effective_size(weight: Array) -> float:
-    """Return Kish's effective number of rows, for weights that sum to 1."""
-    return float(1 / (weight @ weight))
 
 
 def squared_t(blocks: Iterable[tuple[slice, Array]], weight: Array) -> Array:

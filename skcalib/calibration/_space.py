@@ -10,7 +10,7 @@ from skcalib._core.bounds import to_constrained, to_unconstrained
 from skcalib._core.random import make_rng
 from skcalib._core.typing import Array
 from skcalib._core.validation import check_finite, check_names
-from skcalib.calibration._support import _read_bounds
+from skcalib.calibration._support import read_bounds
 from skcalib.interop._priors import Prior, with_names
 
 _POOL_SIZE = 2000
@@ -28,7 +28,7 @@ class Space:
             None, prior.names if names is None else names, n_params
         )
         self.has_bounds = bounds is not None or prior.bounds is not None
-        self.bounds = _read_bounds(bounds, self.names)[0]
+        self.bounds = read_bounds(bounds, self.names)[0]
         if prior.bounds is not None:
             self.bounds[:, 0] = np.maximum(self.bounds[:, 0], prior.bounds[:, 0])
             self.bounds[:, 1] = np.minimum(self.bounds[:, 1], prior.bounds[:, 1])

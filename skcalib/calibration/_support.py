@@ -112,7 +112,7 @@ def learn_support(
 ) -> Support:
     """Check all simulations against the given bounds, and describe those ``kept``."""
     n_sims, n_draws, n_params = draws.shape
-    bounds, stated = _read_bounds(given, names)
+    bounds, stated = read_bounds(given, names)
     check_inside(theta, bounds, "y", names)
     extremes = np.empty((n_sims, 2, n_params), dtype=draws.dtype)
     whole = np.all(theta[kept] == np.round(theta[kept]), axis=0)
@@ -141,7 +141,7 @@ def learn_support(
     return support._replace(edges=edges.filled(0.0))
 
 
-def _read_bounds(bounds: Any, names: Sequence[str]) -> tuple[Array, Array]:
+def read_bounds(bounds: Any, names: Sequence[str]) -> tuple[Array, Array]:
     """Return limits from a list or a dict, and for which parameters they were given."""
     if not hasattr(bounds, "items"):
         return check_bounds(bounds, len(names)), np.full(len(names), bounds is not None)

@@ -1,4 +1,4 @@
-"""Propose, and test out of fold, how each row's shift and scale should vary."""
+"""Suggest, and test out of fold, how each row's shift and scale should vary."""
 
 from typing import NamedTuple
 
@@ -7,23 +7,24 @@ from sklearn.linear_model import RidgeCV
 from sklearn.utils.parallel import Parallel, delayed
 
 from skcalib._core.typing import Array
+from skcalib._core.weights import effective_size
 from skcalib.calibration._growth import Response, grow_network
 from skcalib.calibration._network import Network, add_networks
 from skcalib.calibration._sample import Sample, spread
-from skcalib.calibration._shrinkage import critical_t2, effective_size, squared_t
+from skcalib.calibration._shrinkage import critical_t2, squared_t
 
 N_FOLDS = 5
 _LEVEL = 0.04  # Two-sided, over all parameters; only agreement counts.
 
 
-class Proposal(NamedTuple):
+class Suggestion(NamedTuple):
     """A function of a row: its first output, plus its second times the row's sd."""
 
     values: Array  # (n_sims,), each from a fit that did not see its row.
     network: Network  # The mean of the folds' fits.
 
 
-class Proposer:
+class Suggester:
     """Cross-fits regressions on the features ``x`` of a sample's rows."""
 
     def __init__(
@@ -40,7 +41,7 @@ class Proposer:
 
     def shifts(
         self, sample: Sample, *, narrow: bool
-    ) -> tuple[dict[int, Proposal], Array]:
+    ) -> tuple[dict[int, Suggestion], Array]:
         """Return functions that predict errors, for the parameters that have one.
 
         They are meant for draws narrowed by the factors that are returned with them.
@@ -67,7 +68,7 @@ class Proposer:
         winners = _winners(contests)
         return winners, np.where(np.isin(range(len(kept)), list(winners)), kept, 1)
 
-    def log_scales(self, draws: Array, theta: Array) -> dict[int, Proposal]:
+    def log_scales(self, draws: Array, theta: Array) -> dict[int, Suggestion]:
         """Do likewise for the log scales, given draws and truths less their centres."""
         widths = np.abs(draws).mean(axis=1)
         widths += 1e-3 * (self.weight @ widths) + 1e-12
@@ -79,7 +80,7 @@ class Proposer:
         pairs = zip(self._dense(pulls), responses, strict=True)
         return _winners([([dense, self._sparse(r)], r) for dense, r in pairs])
 
-    def _dense(self, targets: Array) -> list[Proposal]:
+    def _dense(self, targets: Array) -> list[Suggestion]:
         """Fit ridge regressions, which suit many features of a small effect each."""
         limit = 5 * spread(targets, self.weight)
         targets, slopes = np.clip(targets - self.weight @ targets, -limit, limit), []
@@ -93,7 +94,7 @@ class Proposer:
             for fits in np.swapaxes(slopes, 0, 1)
         ]
 
-    def _sparse(self, response: Response, sd: Array | None = None) -> Proposal:
+    def _sparse(self, response: Response, sd: Array | None = None) -> Suggestion:
         """Grow networks, for the target itself or in units of each row's ``sd``."""
         if sd is not None:
             response = response._replace(gain=response.gain * sd)
@@ -103,7 +104,7 @@ class Proposer:
         )
         return self._combine(networks, sd)
 
-    def _combine(self, networks: list[Network], sd: Array | None) -> Proposal:
+    def _combine(self, networks: list[Network], sd: Array | None) -> Suggestion:
         """Gather the folds' fits, each less its mean, which the global map supplies."""
         outputs = np.array([[sd is None, sd is not None]]) / N_FOLDS
         values, constant = np.empty(len(self.x)), np.zeros((self.x.shape[1], 2))
@@ -113,7 +114,8 @@ class Proposer:
             values[self.fold == k] = fitted[self.fold == k] - mean
             constant[0, 0] -= mean / N_FOLDS
         parts = [network.times(outputs) for network in networks]
-        return Proposal(values, add_networks([*parts, Network.without_units(constant)]))
+        parts.append(Network.without_units(constant))
+        return Suggestion(values, add_networks(parts))
 
 
 def _noise(residuals: Array, sd: Array, weight: Array) -> Array:
@@ -128,14 +130,16 @@ def _noise(residuals: Array, sd: Array, weight: Array) -> Array:
     return np.exp(np.clip(power, 0, 1) * logs)
 
 
-def _winners(contests: list[tuple[list[Proposal], Response]]) -> dict[int, Proposal]:
+def _winners(
+    contests: list[tuple[list[Suggestion], Response]],
+) -> dict[int, Suggestion]:
     winners = (_winner(*contest, len(contests)) for contest in contests)
     return {j: winner for j, winner in enumerate(winners) if winner is not None}
 
 
 def _winner(
-    rivals: list[Proposal], response: Response, n_tests: int
-) -> Proposal | None:
+    rivals: list[Suggestion], response: Response, n_tests: int
+) -> Suggestion | None:
     """Return the best out of fold, if it beats a constant beyond doubt."""
     weight, gain = response.weight, response.gain
     even = weight * gain**2 / (weight @ gain**2)

@@ -20,6 +20,7 @@ from skcalib._core.validation import (
     check_names,
     check_sample_weight,
 )
+from skcalib._core.weights import effective_size
 
 MIN_SIMS = 5
 _ROW_FIELDS = ("given", "theta", "index", "data", "log_prob", "probability", "weight")
@@ -65,7 +66,7 @@ class Members:
     @property
     def effective_sims(self) -> float:
         weight = self.rank_weight
-        return self.n_sims if weight is None else weight.sum() ** 2 / np.sum(weight**2)
+        return self.n_sims if weight is None else effective_size(weight)
 
     @property
     def informative_share(self) -> float:

@@ -24,7 +24,7 @@ class BenchmarkDisplay:
     Attributes
     ----------
     figure_ : Figure
-    axes_ : ndarray of Axes
+    ax_ : ndarray of Axes
     """
 
     def __init__(self, curves: Mapping[str, Mapping[str, Any]], *, metric: str) -> None:
@@ -44,11 +44,11 @@ class BenchmarkDisplay:
         self : BenchmarkDisplay
         """
         size = (5.5, 4.0) if len(self.curves) < 3 else (3.6, 3.0)
-        self.axes_ = panels(len(self.curves), ax, size=size)
-        self.figure_ = self.axes_[0].figure
+        self.ax_ = panels(len(self.curves), ax, size=size)
+        self.figure_ = self.ax_[0].figure
         names = list(dict.fromkeys(k for task in self.curves.values() for k in task))
         handles = {}
-        for axes, (task, curves) in zip(self.axes_, self.curves.items(), strict=True):
+        for axes, (task, curves) in zip(self.ax_, self.curves.items(), strict=True):
             for name, points in curves.items():
                 cost, mean, error = np.asarray(points, dtype=float).T
                 k = names.index(name)  # An algorithm looks the same in every panel.
@@ -65,8 +65,8 @@ class BenchmarkDisplay:
             axes.set_ylabel(plain(self.metric))
         legend = [handles[name] for name in names], [plain(name) for name in names]
         if ax is None:
-            n_columns = min(len(names), 2 * len(self.axes_), 5)
+            n_columns = min(len(names), 2 * len(self.ax_), 5)
             self.figure_.legend(*legend, loc="outside lower center", ncols=n_columns)
         else:
-            self.axes_[0].legend(*legend, fontsize="small")
+            self.ax_[0].legend(*legend, fontsize="small")
         return self

@@ -35,11 +35,11 @@ class CheckDisplay:
     Attributes
     ----------
     figure_ : Figure
-    axes_ : ndarray of Axes
+    ax_ : ndarray of Axes
     """
 
     figure_: Any
-    axes_: Array
+    ax_: Array
 
     def __init__(
         self,
@@ -78,11 +78,11 @@ class CheckDisplay:
         one_axes = ax is not None and np.size(ax) == 1
         n_panels = 1 if one_axes or len(self.parts) < 2 else 2
         _open(self, n_panels, ax, title, (4.6 if n_panels == 2 else 6.4, 3.2))
-        _histogram(self.axes_[0], self.null, self.observed, *self.labels)
-        self.axes_[0].set_xlabel(self.statistic)
-        self.axes_[0].legend(loc="upper center", edgecolor="none")
+        _histogram(self.ax_[0], self.null, self.observed, *self.labels)
+        self.ax_[0].set_xlabel(self.statistic)
+        self.ax_[0].legend(loc="upper center", edgecolor="none")
         if n_panels == 2:
-            self._bars(self.axes_[1])
+            self._bars(self.ax_[1])
         return self
 
     def _bars(self, ax: Any) -> None:
@@ -124,11 +124,11 @@ class PredictiveDisplay:
     Attributes
     ----------
     figure_ : Figure
-    axes_ : ndarray of Axes
+    ax_ : ndarray of Axes
     """
 
     figure_: Any
-    axes_: Array
+    ax_: Array
 
     def __init__(self, replicated: Array, observed: Array, *, names: list[str]) -> None:
         self.replicated = replicated
@@ -152,10 +152,10 @@ class PredictiveDisplay:
         """
         n_panels = min(len(self.names), _MAX_PANELS if ax is None else np.size(ax))
         _open(self, n_panels, ax, title, (max(3.0, 6 / n_panels), 2.4))
-        for k, axis in enumerate(self.axes_):
+        for k, axis in enumerate(self.ax_):
             _histogram(axis, self.replicated[:, k], self.observed[k], "replicated")
             axis.set_xlabel(plain(self.names[k]))
-        self.axes_[0].legend(loc="upper center", edgecolor="none")
+        self.ax_[0].legend(loc="upper center", edgecolor="none")
         return self
 
 
@@ -172,11 +172,11 @@ class QuantileDisplay:
     Attributes
     ----------
     figure_ : Figure
-    axes_ : ndarray of Axes
+    ax_ : ndarray of Axes
     """
 
     figure_: Any
-    axes_: Array
+    ax_: Array
 
     def __init__(
         self, expected: Array, observed: Array, *, law: str, statistic: str
@@ -212,11 +212,11 @@ def _open(
     display: Any, n_panels: int, ax: Any, title: str | None, size: tuple[float, float]
 ) -> Array:
     """Give a display its axes and figure; only a new figure gets the title."""
-    display.axes_ = panels(n_panels, ax, size=size)
-    display.figure_ = display.axes_[0].figure
+    display.ax_ = panels(n_panels, ax, size=size)
+    display.figure_ = display.ax_[0].figure
     if ax is None and title:
         display.figure_.suptitle(plain(title))
-    return display.axes_
+    return display.ax_
 
 
 def _histogram(

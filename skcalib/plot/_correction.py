@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import gaussian_kde
 
 from skcalib._core.typing import Array
-from skcalib.plot._axes import panels, plain
+from skcalib.plot._axes import label, panels, plain
 
 
 class PosteriorDisplay:
@@ -24,7 +24,7 @@ class PosteriorDisplay:
 
     Attributes
     ----------
-    axes_ : ndarray of Axes
+    ax_ : ndarray of Axes
         One for each parameter.
     figure_ : Figure
         Their figure.
@@ -54,16 +54,16 @@ class PosteriorDisplay:
         display : PosteriorDisplay
             This object.
         """
-        self.axes_ = panels(len(self.names), ax)
-        for j, panel in enumerate(self.axes_):
-            for k, (label, draws) in enumerate(self.samples.items()):
-                _density(panel, draws[:, j], color=f"C{k}", label=plain(label))
+        self.ax_ = panels(len(self.names), ax)
+        for j, panel in enumerate(self.ax_):
+            for k, (name, draws) in enumerate(self.samples.items()):
+                _density(panel, draws[:, j], color=f"C{k}", label=plain(name))
             if self.truth is not None:
                 panel.axvline(self.truth[j], color="k", linewidth=0.8, label="truth")
-            panel.set(xlabel=plain(self.names[j]), yticks=[], ylim=(0, None))
-        self.axes_[0].set(ylabel="Density")
-        self.axes_[0].legend(fontsize="small", framealpha=0.6)
-        self.figure_ = self.axes_[0].figure
+            panel.set(xlabel=label(self.names[j]), yticks=[], ylim=(0, None))
+        self.ax_[0].set(ylabel="Density")
+        self.ax_[0].legend(fontsize="small", framealpha=0.6)
+        self.figure_ = self.ax_[0].figure
         return self
 
 
@@ -95,7 +95,7 @@ class CorrectionDisplay:
 
     Attributes
     ----------
-    axes_ : ndarray of Axes
+    ax_ : ndarray of Axes
         One for each parameter.
     figure_ : Figure
         Their figure.
@@ -129,10 +129,10 @@ class CorrectionDisplay:
         display : CorrectionDisplay
             This object.
         """
-        self.axes_ = panels(len(self.names), ax)
+        self.ax_ = panels(len(self.names), ax)
         grid = np.linspace(0, 1, 101)
         error = 2 * np.sqrt(grid * (1 - grid) / self.n_sims)
-        for j, panel in enumerate(self.axes_):
+        for j, panel in enumerate(self.ax_):
             panel.fill_between(
                 grid, grid - error, grid + error, color="0.9", label="2 se, pointwise"
             )
@@ -141,9 +141,9 @@ class CorrectionDisplay:
                 self.levels, self.before[:, j], "C0o-", ms=4, label="approximate"
             )
             panel.plot(self.levels, self.after[:, j], "C1.-", label="corrected")
-            panel.set(title=plain(self.names[j]), xlabel="Credible level")
+            panel.set(title=label(self.names[j]), xlabel="Credible level")
             panel.set(xlim=(0, 1), ylim=(-0.02, 1.02))
-        self.axes_[0].set(ylabel="Held-out coverage")
-        self.axes_[0].legend(fontsize="small", frameon=False, loc="upper left")
-        self.figure_ = self.axes_[0].figure
+        self.ax_[0].set(ylabel="Held-out coverage")
+        self.ax_[0].legend(fontsize="small", frameon=False, loc="upper left")
+        self.figure_ = self.ax_[0].figure
         return self

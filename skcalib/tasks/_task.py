@@ -11,7 +11,7 @@ from skcalib._core.random import make_rng
 from skcalib._core.settings import check_count
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import as_floats, check_finite, check_names, match_columns
-from skcalib.interop._priors import as_prior
+from skcalib.interop._priors import as_prior, with_names
 from skcalib.tasks._derivative import differences
 from skcalib.tasks._reference import general_reference
 from skcalib.tasks._tempering import Target
@@ -107,7 +107,7 @@ class Task:
         self.prior = prior
         self.sampler = sampler
         self.data_shape = data_shape
-        self._prior = as_prior(prior)
+        self._prior = with_names(as_prior(prior), parameter_names)
         self._simulator = simulator
         self._log_likelihood = log_likelihood
         self._gradient = grad_log_posterior

@@ -62,7 +62,7 @@ def test_the_smallest_budget_is_neither_lucky_nor_incomplete():
 def test_the_plot_shows_means_and_errors_at_the_true_cost():
     cells = {("a", 10): [0.7, 0.9], ("a", 100): [0.6], ("greedy", 10): [0.5, 0.5]}
 
-    (ax,) = table(cells).plot().axes_
+    (ax,) = table(cells).plot().ax_
 
     first, greedy = ax.containers
     np.testing.assert_allclose(first[0].get_xydata(), [[10, 0.8], [100, 0.6]])

@@ -37,11 +37,11 @@ def test_table_plots_and_pickling(result):
     table = result.report.to_frame().set_index(["parameter", "level"])
     assert table.coverage_after["b", 0.9] == result.report.coverage_after[-2, 1]
 
-    curves = {line.get_label(): line for line in result.report.plot().axes_[1].lines}
+    curves = {line.get_label(): line for line in result.report.plot().ax_[1].lines}
     assert_array_equal(
         curves["corrected"].get_ydata(), result.report.coverage_after[:, 1]
     )
-    panel = result.plot(reference=result.draws, truth={"b": 7, "a": 0}).axes_[1]
+    panel = result.plot(reference=result.draws, truth={"b": 7, "a": 0}).ax_[1]
     grid, density = panel.lines[1].get_data()
     assert np.average(grid, weights=density) == pytest.approx(
         result.draws[:, 1].mean(), abs=0.1

@@ -83,4 +83,4 @@ def test_the_plot_shows_users_names_as_text(fitted):
     assert any(r"\$a^{" in text for text in texts)
     assert f"p = {result.pvalue:.3g}" in display.figure_.get_suptitle()
     axis = plt.subplots()[1]
-    assert list(result.plot(ax=axis).axes_) == [axis]
+    assert list(result.plot(ax=axis).ax_) == [axis]

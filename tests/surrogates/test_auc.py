@@ -31,7 +31,7 @@ def test_a_ratio_that_is_too_flat_or_too_sharp_fails(power):
         ratio, at_theta(0, 400), THETA, marginal=marginal, random_state=0
     )
     assert result.pvalue < 0.001
-    assert len(result.plot().axes_) == 1
+    assert len(result.plot().ax_) == 1
 
 
 @pytest.mark.parametrize("shift", [0, 1])

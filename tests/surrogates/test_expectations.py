@@ -78,7 +78,7 @@ def test_the_ratios_mean_is_measured(mean, data):
     result = ratio_mean_test(ratio, data, THETA, marginal=from_prior(1, 5000))
     assert not result.passed
     assert abs(result.details["mean"] - mean) < 4 * result.details["stderr"] < 0.1
-    assert len(result.plot().axes_) == 1
+    assert len(result.plot().ax_) == 1
 
 
 def test_values_stand_in_for_the_function():

@@ -19,7 +19,7 @@ def test_the_effect_is_the_distance_between_the_posteriors(leak):
     result = reference_invariance_test(ratio, DATA, GRID, references=[0, 1])
     assert result.effect == pytest.approx(2 * norm.cdf(leak / 2) - 1, abs=1e-3)
     assert result.passed == (leak == 0)
-    assert len(result.plot().axes_) == 2
+    assert len(result.plot().ax_) == 2
 
 
 def test_the_level_holds_at_the_tolerance():

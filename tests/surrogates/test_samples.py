@@ -39,7 +39,7 @@ def test_the_one_faulty_point_is_found_and_named(test):
     result = test(simulator, surrogate, points, n_simulations=300, random_state=0)
     assert not result.passed
     assert "largest at point 2" in str(result)
-    assert len(result.plot().axes_) == 2
+    assert len(result.plot().ax_) == 2
 
 
 def test_the_default_classifier_reaches_the_best_accuracy():

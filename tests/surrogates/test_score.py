@@ -45,7 +45,7 @@ def test_a_bias_is_measured_and_named():
     result = score_mean_test(partial(log_likelihood, shift=[0, 0.3]), data, theta)
     assert "It is not 0 for b." in str(result)
     assert_allclose([result.effect, -result.details["b"]], 0.3 / 1.09**0.5, atol=0.06)
-    assert len(result.plot().axes_) == 2
+    assert len(result.plot().ax_) == 2
 
 
 @pytest.mark.parametrize(("scale", "origin"), [(1, 0), (1e6, 0), (1e-6, 0), (1, 1e4)])

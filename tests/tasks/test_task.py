@@ -144,3 +144,8 @@ def test_mistakes_are_named(task):
     assert not Task(PRIOR, simulator).has_reference
     with pytest.raises(ValueError, match="no log likelihood"):
         Task(PRIOR, simulator).reference_posterior([1, 2, 3])
+
+
+def test_names_that_would_relabel_the_prior_are_refused():
+    with pytest.raises(ValueError, match="must follow the order of the prior"):
+        Task(PRIOR, simulator, parameter_names=["sd", "mean"])
