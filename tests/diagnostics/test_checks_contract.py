@@ -1,6 +1,7 @@
 """What the three checks at the observed data have in common."""
 
 import pickle
+from dataclasses import dataclass
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -20,8 +21,12 @@ class LocalC2STWithData(LocalC2ST):
         return super().fit(X, y, data=data)
 
 
-def noisy(theta, rng):
-    return theta + rng.normal(size=theta.shape)
+@dataclass
+class Noisy:
+    """A simulator whose repr has no address, so that test ids agree across workers."""
+
+    def __call__(self, theta, rng):
+        return theta + rng.normal(size=theta.shape)
 
 
 def expected_failures(estimator):
@@ -35,7 +40,7 @@ def expected_failures(estimator):
 @parametrize_with_checks(
     [
         MisspecificationTest(alpha=0.1),
-        PredictiveCheck(noisy, n_replicates=19, vectorized=True),
+        PredictiveCheck(Noisy(), n_replicates=19, vectorized=True),
     ],
     expected_failed_checks=expected_failures,
 )
@@ -61,7 +66,7 @@ def fitted(request):
         return check, (draws[0], data[0])
     else:
         statistics = dict(zip(names, [np.min, np.max], strict=True))
-        check = PredictiveCheck(noisy, statistics=statistics).fit(draws[0])
+        check = PredictiveCheck(Noisy(), statistics=statistics).fit(draws[0])
     return check, (data[0],)
 
 
