@@ -4,6 +4,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from joblib import parallel_config
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
@@ -188,7 +189,10 @@ def test_data_far_from_any_seen_give_a_warning_and_no_wild_shift(fitted):
     assert np.abs(corrected).max() < 10
 
 
-def test_data_pass_through_pipelines_and_scorers(fitted):
+@pytest.mark.parametrize("scoring", [EnergyScorer(), None], ids=["scorer", "default"])
+def test_data_pass_through_pipelines_and_scorers(fitted, scoring):
+    if scoring is None and sklearn.__version__.startswith("1.6"):
+        pytest.skip("The default scorer of 1.6 routes nothing to a pipeline's steps.")
     pipeline = make_pipeline(conditional(bounds=FREE), EnergyScorer())
     pipeline.fit(X, Y, scoringrulecalibrator__data=DATA)
     expected = fitted.score(X, Y, data=DATA)
@@ -196,7 +200,13 @@ def test_data_pass_through_pipelines_and_scorers(fitted):
     with config_context(enable_metadata_routing=True):
         assert pipeline.fit(X, Y, data=DATA).score(X, Y, data=DATA) == expected
         scores = cross_val_score(
-            pipeline, X, Y, cv=2, params={"data": DATA}, error_score="raise"
+            pipeline,
+            X,
+            Y,
+            cv=2,
+            scoring=scoring,
+            params={"data": DATA},
+            error_score="raise",
         )
     assert scores.mean() > 0.85 * EnergyScorer().score(X, Y)
 

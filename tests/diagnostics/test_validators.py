@@ -232,7 +232,7 @@ def test_bad_settings_are_named(validator):
         clone(validator).plot()
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:.*deprecated")  # In an old Matplotlib.
 def test_names_stay_text_in_plots(validator):
     X, y, _ = gaussian(0, n_params=3)
     named = clone(validator).set_params(parameter_names=["$a^{$", "_b", "c" * 200])
