@@ -21,6 +21,7 @@ extensions = [
 
 # The gallery's settings hold a function, which Sphinx cannot cache.
 suppress_warnings = ["config.cache"]
+smartquotes = False  # Options such as "auto" are code.
 default_role = "py:obj"
 myst_heading_anchors = 3
 autodoc_typehints = "none"

@@ -27,7 +27,7 @@ result = calibrate(
     task.prior,
     task.simulator,
     task.sampler,
-    n_simulations=20 if quick else 200,
+    n_simulations=100 if quick else 200,
     proposal="draws",
     inflate=1.5,
     n_rounds=1,

@@ -24,8 +24,8 @@ repaired = Calibrated(abc, ScoringRuleCalibrator(family="conditional"))
 results = run_benchmark(
     ["gaussian_linear", "two_moons"],
     {"all on ABC": abc, "a fifth on repair": repaired},
-    [500] if QUICK else [500, 1500, 4000],
-    n_observations=1 if QUICK else 3,
+    [500, 4000] if QUICK else [500, 1500, 4000],
+    n_observations=2 if QUICK else 3,
     n_draws=300 if QUICK else 500,
     on_error="raise",
     progress=False,

@@ -61,7 +61,6 @@ for ax, title, draws in zip(
     print(f"  {title:6}", coverage.coverage_[coverage.levels_ == 0.9][0].round(2))
     coverage.plot(ax=ax).ax_.set_title(f"{title} correction")
 
-# %%
 # Correct the posterior of the data set that matters. Here the exact one is known.
 observed = simulator(np.array([0.8, -0.3, 0.5]), rng)
 draws = variational_inference(observed, rng, n_draws=1000)
