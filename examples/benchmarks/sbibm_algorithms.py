@@ -47,7 +47,7 @@ CELLS = [
     ("two_moons", "NPE", 1000, 5),
     ("two_moons", "NPE", 10_000, 5),
     *(
-        ("two_moons", algorithm, 1000, 1)
+        ("two_moons", algorithm, 1000, 5)
         for algorithm in ["RF-ABC", "NRE", "NLE", "SNPE", "SNRE", "SNLE"]
     ),
     ("two_moons", "SL", 100_000_000, 1),  # Listed under this budget, which it ignores.
