@@ -1,5 +1,7 @@
 """How large a fault of a normal posterior the test catches four times in five."""
 
+from math import isqrt
+
 import numpy as np
 from scipy.special import ndtr, ndtri
 from scipy.stats import binom
@@ -16,9 +18,8 @@ EDGES = np.linspace(-5, 5, 201)
 
 def detectable_faults(verdict: Verdict, n_sims: float, n_members: int) -> list[float]:
     """Return the bias in sd, and the shares too narrow and too wide; inf if none."""
-    level = ndtr(np.r_[-np.inf, (EDGES[1:] + EDGES[:-1]) / 2, np.inf])
-    rank_law = binom.pmf(np.arange(n_members), n_members - 1, level[:, None])
-    location, spread = rank_scores(n_members).T[:2]
+    ranks, law = _rank_law(n_members)
+    location, spread = rank_scores(n_members).T[:2, ranks]
     sizes, found = SIZES[:, None], []
     for aspect, score, cdf in (
         ("location", location, ndtr(EDGES + sizes)),
@@ -28,13 +29,23 @@ def detectable_faults(verdict: Verdict, n_sims: float, n_members: int) -> list[f
         piece = next((e for e in verdict.evidence if e.aspect == aspect), None)
         critical = np.sqrt(piece.statistic_at(verdict.critical)) if piece else np.inf
         mass = np.diff(cdf, prepend=0, append=1)
-        caught = _reached(mass, rank_law, score, n_sims) > critical
+        caught = _reached(mass, law, score, n_sims) > critical
         found.append(float(SIZES[caught.argmax()]) if caught.any() else np.inf)
     return found
 
 
-def _reached(mass: Array, rank_law: Array, score: Array, n_sims: float) -> Array:
+def _rank_law(n_members: int) -> tuple[Array, Array]:
+    """Return the truth's likely ranks in each bin and their chances, (n_bins, k)."""
+    level = ndtr(np.r_[-np.inf, (EDGES[1:] + EDGES[:-1]) / 2, np.inf])[:, None]
+    # By Hoeffding's inequality the other ranks have a chance below 1e-20.
+    width = min(n_members, 10 * isqrt(n_members) + 12)
+    first = (level * n_members).astype(int) - width // 2
+    ranks = np.clip(first, 0, n_members - width) + np.arange(width)
+    return ranks, binom.pmf(ranks, n_members - 1, level)
+
+
+def _reached(mass: Array, law: Array, score: Array, n_sims: float) -> Array:
     """Return the z-score that the ranks' mean score exceeds with chance POWER."""
-    mean, square = mass @ (rank_law @ score), mass @ (rank_law @ score**2)
+    mean, square = mass @ np.vecdot(law, score), mass @ np.vecdot(law, score**2)
     sd = np.sqrt(np.maximum(square - mean**2, 0))
     return np.sqrt(n_sims) * np.abs(mean) - ndtri(POWER) * sd
