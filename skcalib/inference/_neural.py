@@ -9,6 +9,7 @@ from skcalib._core.bounds import check_bounds
 from skcalib._core.settings import check_count
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import check_finite, check_rows
+from skcalib._core.weights import effective_size
 from skcalib.inference import _sbi
 from skcalib.inference._base import (
     Algorithm,
@@ -297,7 +298,7 @@ class _AmortizedMCMC(NeuralMCMC, _AmortizedNeural):
         bounds = np.column_stack([theta.min(axis=0), theta.max(axis=0)])
         for row, rng in pairs:
             weight = likelihood_weights(self._log_likelihood(row, theta))
-            n_poor += 1 / np.sum(weight**2) < _MIN_EFFECTIVE
+            n_poor += effective_size(weight) < _MIN_EFFECTIVE
             draws.append(
                 smooth_draws(
                     theta, n_draws, rng, smoothing="auto", bounds=bounds, weight=weight

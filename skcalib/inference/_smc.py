@@ -13,6 +13,7 @@ from skcalib._core.bounds import check_bounds
 from skcalib._core.energy import truth_scale
 from skcalib._core.settings import check_number
 from skcalib._core.typing import Array, RandomState
+from skcalib._core.weights import effective_size
 from skcalib.inference._base import Algorithm, count_or, drop_failed, need_density
 from skcalib.inference._rejection import closest
 from skcalib.inference._simulator import CountedSimulator, check_observed, flatten
@@ -151,7 +152,7 @@ class SMCABC(Algorithm):
             tolerances.append(population.distance[-1])
         self.particles_, _, self.weights_ = population
         self.tolerances_ = np.array(tolerances)
-        n_effective = 1 / np.sum(self.weights_**2)
+        n_effective = effective_size(self.weights_)
         if n_effective < min(_MIN_EFFECTIVE, size / 4):
             warnings.warn(
                 f"The weights of SMCABC rest on about {n_effective:.0f} of its {size} "

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from skcalib._core.typing import Array
+from skcalib._core.weights import effective_size
 from skcalib.interop._variables import to_floats
 
 
@@ -44,7 +45,7 @@ def resample_fits(
             f"{len(weights)}."
         )
     shares = [_shares(weights[i], len(fit), i) for i, fit in enumerate(fits)]
-    sizes = np.array([1 / np.sum(share**2) for share in shares])
+    sizes = np.array([effective_size(share) for share in shares])
     if n_draws is None:
         # More draws than the weights are worth would be copies, which a test reads as
         # too narrow a posterior. The minimum would let one bad fit starve them all.
