@@ -9,7 +9,7 @@ from sklearn.base import clone
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.typing import Array
 from skcalib._core.validation import check_sample
-from skcalib.interop._samplers import as_posterior
+from skcalib.interop import as_posterior
 
 
 def check_algorithm(algorithm: Any) -> None:

@@ -14,10 +14,15 @@ from skcalib.benchmark._algorithms import (
     for_run,
     read_draws,
 )
-from skcalib.inference._base import DRAWS_PER_ROW, Algorithm, count_or, drop_failed
-from skcalib.inference._simulator import CountedSimulator, check_observed
-from skcalib.interop._lengths import stack_fits
-from skcalib.interop._priors import Prior
+from skcalib.inference import (
+    DRAWS_PER_ROW,
+    Algorithm,
+    CountedSimulator,
+    check_observed,
+    count_or,
+    drop_failed,
+)
+from skcalib.interop import Prior, stack_fits
 
 
 class Calibrated(Algorithm):

@@ -9,8 +9,8 @@ import numpy as np
 
 from skcalib.benchmark._algorithms import settings_of
 from skcalib.benchmark._metrics import Case, Metric
-from skcalib.interop._priors import as_prior
-from skcalib.simulation._checkpoint import Checkpoint, fingerprint, is_same
+from skcalib.interop import as_prior
+from skcalib.simulation import Checkpoint, fingerprint, is_same
 
 # The first two are set for each run, and the others do not change a result.
 _IGNORED = {"n_simulations", "vectorized", "n_jobs", "progress", "verbose"}

@@ -12,7 +12,7 @@ from joblib import parallel_config
 from skcalib._core.typing import Array
 from skcalib.benchmark._algorithms import for_run, read_draws
 from skcalib.benchmark._metrics import Case, Metric
-from skcalib.inference._simulator import CountedSimulator
+from skcalib.inference import CountedSimulator
 
 Piece = dict[str, Any]
 

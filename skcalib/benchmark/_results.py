@@ -8,7 +8,7 @@ import numpy as np
 from skcalib._core.extras import import_extra
 from skcalib._core.settings import check_number, check_option
 from skcalib._core.typing import Array
-from skcalib.plot._benchmark import BenchmarkDisplay
+from skcalib.plot import BenchmarkDisplay
 
 
 class Run(NamedTuple):

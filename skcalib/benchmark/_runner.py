@@ -17,8 +17,7 @@ from skcalib.benchmark._inputs import (
 from skcalib.benchmark._metrics import Metric, TwoSample, check_metrics
 from skcalib.benchmark._results import BenchmarkResults, Run
 from skcalib.benchmark._stages import Cases, Stages
-from skcalib.simulation._checkpoint import Checkpoint
-from skcalib.simulation._failures import ON_ERROR
+from skcalib.simulation import ON_ERROR, Checkpoint
 
 
 def run_benchmark(

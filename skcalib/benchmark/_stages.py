@@ -21,8 +21,7 @@ from skcalib.benchmark._jobs import (
 )
 from skcalib.benchmark._metrics import Case, Metric, TwoSample
 from skcalib.benchmark._results import COSTS, Run
-from skcalib.simulation._checkpoint import Checkpoint
-from skcalib.simulation._parallel import map_unordered
+from skcalib.simulation import Checkpoint, map_unordered
 
 Cases = dict[tuple[str, int], Case]
 

@@ -21,12 +21,14 @@ from skcalib.calibration._proposals import GivenProposal, Proposal, around_poste
 from skcalib.calibration._result import CalibrationResult
 from skcalib.calibration._rounds import round_sizes, run_rounds
 from skcalib.calibration._space import Space
-from skcalib.interop._priors import as_prior
-from skcalib.interop._samplers import as_posterior
-from skcalib.simulation import simulate
-from skcalib.simulation._calls import check_function
-from skcalib.simulation._checkpoint import Checkpoint, fingerprint
-from skcalib.simulation._failures import ON_ERROR
+from skcalib.interop import as_posterior, as_prior
+from skcalib.simulation import (
+    ON_ERROR,
+    Checkpoint,
+    check_function,
+    fingerprint,
+    simulate,
+)
 
 
 def calibrate(

@@ -11,9 +11,7 @@ from skcalib._core.weights import effective_size
 from skcalib.calibration._final_fit import Outcome
 from skcalib.calibration._report import CalibrationReport
 from skcalib.calibration._rounds import Rounds
-from skcalib.diagnostics import diagnose
-from skcalib.diagnostics._members import MIN_SIMS, side_by_side
-from skcalib.diagnostics._regions import covered
+from skcalib.diagnostics import MIN_SIMS, covered, diagnose, side_by_side
 
 _N_FOLDS = 5
 _LEVELS = np.arange(2, 20) / 20

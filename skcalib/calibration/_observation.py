@@ -13,8 +13,7 @@ from skcalib._core.validation import as_floats
 from skcalib.calibration._rounds import Rounds
 from skcalib.calibration._sample import moments
 from skcalib.diagnostics import MisspecificationTest
-from skcalib.interop._draws import read_fits
-from skcalib.interop._samplers import as_posterior, layout_of
+from skcalib.interop import as_posterior, layout_of, read_fits
 
 _MIN_ROWS = 9
 _MAX_FEATURES = 5000  # Larger data sets are thinned evenly.

@@ -9,8 +9,8 @@ from skcalib._core.bounds import log_jacobian
 from skcalib._core.random import make_rng
 from skcalib._core.typing import Array
 from skcalib.calibration._space import Space
-from skcalib.interop._priors import Prior, as_prior
-from skcalib.simulation._theta import draw_theta, proposal_order
+from skcalib.interop import Prior, as_prior
+from skcalib.simulation import draw_theta, proposal_order
 
 _MIN_ACCEPTANCE = 0.01
 _OFFSET_BUDGET = 0.5  # The variance of the log weights that a centre may cost.

@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from skcalib._core.extras import import_extra
 from skcalib._core.typing import Array
-from skcalib.plot._correction import CorrectionDisplay
+from skcalib.plot import CorrectionDisplay
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

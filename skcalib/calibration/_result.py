@@ -9,8 +9,8 @@ from skcalib.calibration._final_fit import Outcome
 from skcalib.calibration._held_out import build_report
 from skcalib.calibration._report import CalibrationReport
 from skcalib.calibration._rounds import Rounds
-from skcalib.interop._samplers import as_posterior
-from skcalib.plot._correction import PosteriorDisplay
+from skcalib.interop import as_posterior
+from skcalib.plot import PosteriorDisplay
 
 
 class CalibrationResult:

@@ -17,8 +17,7 @@ from skcalib.calibration._proposals import Proposal
 from skcalib.calibration._rough import Trend, fit_drift, fit_trend, widening
 from skcalib.calibration._space import Space
 from skcalib.calibration._weighting import localized, pooling, stabilized
-from skcalib.simulation import Simulations
-from skcalib.simulation._checkpoint import Checkpoint
+from skcalib.simulation import Checkpoint, Simulations
 
 _EARLY_ROUND = 20
 _MIN_EFFECTIVE = 20

@@ -16,7 +16,7 @@ from skcalib.diagnostics import _regions
 from skcalib.diagnostics._members import Members, side_by_side
 from skcalib.diagnostics._uniformity import N_CANDIDATES, max_test
 from skcalib.diagnostics._validator import Validator
-from skcalib.interop._estimators import log_prob_from
+from skcalib.interop import log_prob_from
 from skcalib.plot import CoverageDisplay
 
 

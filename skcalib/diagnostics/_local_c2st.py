@@ -27,7 +27,7 @@ from skcalib.diagnostics._positions import (
     summary_names,
 )
 from skcalib.diagnostics._usual_draws import UsualDraws
-from skcalib.plot._checks import normal_display
+from skcalib.plot import normal_display
 
 _MIN_SIMS = 10
 

@@ -22,7 +22,7 @@ from skcalib._core.validation import as_floats, check_finite, check_rows
 from skcalib.diagnostics._observed import DataForm
 from skcalib.diagnostics._outliers import OutlierScore, Outlyingness
 from skcalib.diagnostics._several import joint_pvalue
-from skcalib.plot._checks import CheckDisplay
+from skcalib.plot import CheckDisplay
 
 _MIN_ROWS = 9
 _MAX_REFITTED_ROWS = 500

@@ -7,7 +7,7 @@ import numpy as np
 
 from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats, match_columns
-from skcalib.simulation._data import read_data_set
+from skcalib.simulation import read_data_set
 
 
 class DataForm(NamedTuple):

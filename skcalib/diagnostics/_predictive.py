@@ -17,8 +17,8 @@ from skcalib._core.validation import as_floats, check_sample
 from skcalib.diagnostics._observed import DataForm, arrange_like
 from skcalib.diagnostics._outliers import Marginals
 from skcalib.diagnostics._quantities import name_functions
-from skcalib.plot._checks import PredictiveDisplay
-from skcalib.simulation._replicates import simulate_at
+from skcalib.plot import PredictiveDisplay
+from skcalib.simulation import simulate_at
 
 _MAX_ENTRIES = 50
 _MAX_SERIES = 10

@@ -10,7 +10,7 @@ from skcalib._core.settings import check_alpha, check_n_resamples
 from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats
 from skcalib.diagnostics._members import Members, prepare
-from skcalib.interop._scorer import Scorer
+from skcalib.interop import Scorer
 
 # Notes that start so tell of something that the user did not ask for.
 SURPRISES = ("The draws are autocorrelated", "With sample_weight", "By log_ratio")

@@ -25,7 +25,7 @@ from skcalib._core.validation import (
     match_columns,
 )
 from skcalib.inference._simulator import CountedSimulator, check_observed, flatten
-from skcalib.interop._priors import Prior, as_prior
+from skcalib.interop import Prior, as_prior
 
 DEFAULT_BUDGET = 1000
 DRAWS_PER_ROW = 200

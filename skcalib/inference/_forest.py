@@ -10,7 +10,7 @@ from skcalib._core.random import draw_seed
 from skcalib._core.settings import check_count
 from skcalib._core.typing import Array, RandomState
 from skcalib.inference._base import AmortizedAlgorithm
-from skcalib.interop._priors import Prior
+from skcalib.interop import Prior
 
 
 class RandomForestABC(AmortizedAlgorithm):

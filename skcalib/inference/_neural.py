@@ -21,7 +21,7 @@ from skcalib.inference._base import (
 )
 from skcalib.inference._simulator import flatten
 from skcalib.inference._smoothing import smooth_draws
-from skcalib.interop._priors import Prior, as_prior
+from skcalib.interop import Prior, as_prior
 
 MIN_SIMULATIONS = 20  # A tenth is held out, and a contrastive loss needs two rows.
 _MIN_EFFECTIVE = 10

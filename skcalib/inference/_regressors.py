@@ -10,7 +10,7 @@ from sklearn.utils import get_tags
 
 from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
-from skcalib.interop._estimators import draws_from, gaussian_from, is_gaussian
+from skcalib.interop import draws_from, gaussian_from, is_gaussian
 
 
 def is_regressor(sampler: Any) -> bool:

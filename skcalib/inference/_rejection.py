@@ -6,7 +6,7 @@ from skcalib._core.energy import truth_scale
 from skcalib._core.typing import Array, RandomState
 from skcalib.inference._base import AmortizedAlgorithm, count_or
 from skcalib.inference._smoothing import check_smoothing, mostly_repeats, smooth_draws
-from skcalib.interop._priors import Prior
+from skcalib.interop import Prior
 
 
 class RejectionABC(AmortizedAlgorithm):

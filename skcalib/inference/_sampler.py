@@ -36,12 +36,8 @@ from skcalib.inference._sources import (
     sample_one,
     sbi_has_density,
 )
-from skcalib.interop._estimators import is_gaussian
-from skcalib.interop._lengths import stack_fits
-from skcalib.interop._priors import Prior, as_prior
-from skcalib.interop._variables import check_same_order
-from skcalib.simulation._data import stack_data
-from skcalib.simulation._parallel import map_unordered
+from skcalib.interop import Prior, as_prior, check_same_order, is_gaussian, stack_fits
+from skcalib.simulation import map_unordered, stack_data
 
 _SETTING = "settings__"
 

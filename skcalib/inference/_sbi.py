@@ -21,8 +21,7 @@ from skcalib._core.extras import import_extra
 from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
 from skcalib.inference._base import likelihood_weights
-from skcalib.interop._priors import Prior
-from skcalib.interop._torch import seeded_torch
+from skcalib.interop import Prior, seeded_torch
 
 # What a network learns: sbi's trainer, its builder, and the published network.
 _TARGETS: dict[str, tuple[str, str, dict[str, Any]]] = {

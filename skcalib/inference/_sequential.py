@@ -10,7 +10,7 @@ from skcalib.inference import _sbi
 from skcalib.inference._base import drop_failed, need_density
 from skcalib.inference._neural import Neural, NeuralMCMC
 from skcalib.inference._simulator import CountedSimulator, check_observed, flatten
-from skcalib.interop._priors import Prior
+from skcalib.interop import Prior
 
 
 class _Sequential(Neural):

@@ -18,7 +18,7 @@ from skcalib.inference._base import Algorithm, count_or, drop_failed, need_densi
 from skcalib.inference._rejection import closest
 from skcalib.inference._simulator import CountedSimulator, check_observed, flatten
 from skcalib.inference._smoothing import check_smoothing, smooth_draws
-from skcalib.interop._priors import Prior
+from skcalib.interop import Prior
 
 _FIRST_ROUND = 5  # Prior simulations for each particle.
 _MAX_REDRAWS = 1000

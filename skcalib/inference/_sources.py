@@ -11,12 +11,8 @@ import numpy as np
 from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
 from skcalib.inference._sbi import _one_thread, _tensor
-from skcalib.interop._containers import is_from
-from skcalib.interop._samplers import as_posterior
-from skcalib.interop._torch import seeded_torch
-from skcalib.interop._variables import to_floats
-from skcalib.simulation._calls import check_function
-from skcalib.simulation._data import bad_rows, read_data
+from skcalib.interop import as_posterior, is_from, seeded_torch, to_floats
+from skcalib.simulation import bad_rows, check_function, read_data
 
 # The log_prob of sbi's other posteriors is known only up to a constant.
 _NORMALIZED = {"DirectPosterior", "VectorFieldPosterior", "VIPosterior"}

@@ -18,7 +18,7 @@ from skcalib.inference._base import (
     need_density,
 )
 from skcalib.inference._simulator import CountedSimulator, check_observed, flatten
-from skcalib.interop._priors import Prior
+from skcalib.interop import Prior
 
 _MAX_RHAT = 1.1
 

@@ -1,5 +1,39 @@
 """Adapters for the containers, priors and estimators of other libraries."""
 
-from skcalib.interop._draws import as_draws
+from skcalib.interop._containers import is_from
+from skcalib.interop._draws import as_draws, read_fits, read_truth
+from skcalib.interop._estimators import (
+    draws_from,
+    gaussian_from,
+    is_gaussian,
+    log_prob_from,
+)
+from skcalib.interop._lengths import stack_fits
+from skcalib.interop._priors import Prior, as_prior, with_names
+from skcalib.interop._samplers import as_posterior, layout_of
+from skcalib.interop._scorer import Scorer
+from skcalib.interop._torch import seeded_torch
+from skcalib.interop._variables import check_same_order, to_floats
 
 __all__ = ["as_draws"]
+
+# Offered to the folders below this one, and not public.
+_INTERNAL = [
+    Prior,
+    Scorer,
+    as_posterior,
+    as_prior,
+    check_same_order,
+    draws_from,
+    gaussian_from,
+    is_from,
+    is_gaussian,
+    layout_of,
+    log_prob_from,
+    read_fits,
+    read_truth,
+    seeded_torch,
+    stack_fits,
+    to_floats,
+    with_names,
+]

@@ -2,6 +2,7 @@
 
 from skcalib.metrics._c2st import c2st, c2st_test
 from skcalib.metrics._c2st_scorer import C2STScorer
+from skcalib.metrics._classifiers import held_out_scores
 from skcalib.metrics._energy import EnergyScorer, energy_score
 from skcalib.metrics._ensemble import ensemble_disagreement
 from skcalib.metrics._kl import kl_divergence
@@ -34,3 +35,6 @@ __all__ = [
     "negative_log_prob",
     "wasserstein",
 ]
+
+# Offered to the folders below this one, and not public.
+_INTERNAL = [held_out_scores]

@@ -8,7 +8,7 @@ from skcalib._core.energy import energy_scores, truth_scale
 from skcalib._core.settings import check_number
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import check_draws, check_sample_weight
-from skcalib.interop._scorer import Scorer
+from skcalib.interop import Scorer
 from skcalib.metrics._inputs import map_rows
 
 

@@ -12,8 +12,7 @@ from skcalib._core.validation import (
     check_sample,
     check_sample_weight,
 )
-from skcalib.interop._estimators import log_prob_from
-from skcalib.interop._scorer import Scorer
+from skcalib.interop import Scorer, log_prob_from
 
 _FEW_PAIRS = 30
 

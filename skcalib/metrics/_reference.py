@@ -7,7 +7,7 @@ import numpy as np
 from skcalib._core.random import make_rng
 from skcalib._core.typing import RandomState
 from skcalib._core.validation import given_names, match_columns
-from skcalib.interop._scorer import Scorer
+from skcalib.interop import Scorer
 from skcalib.metrics._by_name import compare_pairs
 from skcalib.metrics._inputs import check_sample_list, check_samples, has_names
 

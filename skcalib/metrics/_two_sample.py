@@ -5,7 +5,7 @@ from typing import Any, Self
 from sklearn.exceptions import NotFittedError
 
 from skcalib._core.validation import check_draws, check_sample
-from skcalib.interop._scorer import Scorer
+from skcalib.interop import Scorer
 
 
 class TwoSampleScorer(Scorer):

@@ -1,7 +1,13 @@
 """Displays: they take computed values and only draw."""
 
 from skcalib.plot._benchmark import BenchmarkDisplay
-from skcalib.plot._checks import CheckDisplay, PredictiveDisplay, QuantileDisplay
+from skcalib.plot._checks import (
+    CheckDisplay,
+    PredictiveDisplay,
+    QuantileDisplay,
+    normal_display,
+    quantile_grid,
+)
 from skcalib.plot._correction import CorrectionDisplay, PosteriorDisplay
 from skcalib.plot._coverage import CoverageDisplay
 from skcalib.plot._ranks import ECDFDifferenceDisplay, RankHistogramDisplay
@@ -21,3 +27,6 @@ __all__ = [
     "ReportDisplay",
     "SharpnessDisplay",
 ]
+
+# Offered to the folders below this one, and not public.
+_INTERNAL = [normal_display, quantile_grid]

@@ -1,7 +1,30 @@
 """Run simulations, in parallel and with checkpoints, and keep them."""
 
-from skcalib.simulation._failures import Failure, SimulationError
+from skcalib.simulation._calls import check_function
+from skcalib.simulation._checkpoint import Checkpoint, fingerprint, is_same
+from skcalib.simulation._data import bad_rows, read_data, read_data_set, stack_data
+from skcalib.simulation._failures import ON_ERROR, Failure, SimulationError
+from skcalib.simulation._parallel import map_unordered
+from skcalib.simulation._replicates import simulate_at
 from skcalib.simulation._simulate import simulate
 from skcalib.simulation._simulations import Simulations
+from skcalib.simulation._theta import draw_theta, proposal_order
 
 __all__ = ["Failure", "SimulationError", "Simulations", "simulate"]
+
+# Offered to the folders below this one, and not public.
+_INTERNAL = [
+    Checkpoint,
+    ON_ERROR,
+    bad_rows,
+    check_function,
+    draw_theta,
+    fingerprint,
+    is_same,
+    map_unordered,
+    proposal_order,
+    read_data,
+    read_data_set,
+    simulate_at,
+    stack_data,
+]

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.random import PCG64, Generator
 
 from skcalib._core.typing import Array
-from skcalib.interop._draws import read_fits
-from skcalib.interop._samplers import as_posterior, layout_of
+from skcalib.interop import as_posterior, layout_of, read_fits
 from skcalib.simulation._data import parts_of, read_data, read_data_set, stack_data
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from skcalib._core.random import make_rng
 from skcalib._core.storage import FilePath, atomic_file
 from skcalib._core.typing import RandomState
-from skcalib.interop._priors import Prior
+from skcalib.interop import Prior
 from skcalib.simulation._journal import pack, unpack
 
 _VERSION = 1

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from skcalib._core.typing import Array
-from skcalib.interop._variables import to_floats
+from skcalib.interop import to_floats
 
 
 def stack_data(rows: Sequence[Array]) -> Array:

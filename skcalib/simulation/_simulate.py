@@ -11,8 +11,7 @@ from skcalib._core.settings import check_count, check_option
 from skcalib._core.storage import FilePath
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import check_names, given_names, is_transposed
-from skcalib.interop._lengths import stack_fits
-from skcalib.interop._priors import as_prior, with_names
+from skcalib.interop import as_prior, stack_fits, with_names
 from skcalib.simulation._calls import Stage, check_function
 from skcalib.simulation._checkpoint import Checkpoint, fingerprint, is_same
 from skcalib.simulation._data import stack_data

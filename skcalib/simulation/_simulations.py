@@ -18,8 +18,7 @@ from skcalib._core.validation import (
     check_rows,
     check_sample_weight,
 )
-from skcalib.interop._draws import read_fits, read_truth
-from skcalib.interop._lengths import stack_fits
+from skcalib.interop import read_fits, read_truth, stack_fits
 from skcalib.simulation._data import bad_rows, read_data, stack_data
 from skcalib.simulation._failures import ON_ERROR, Failure, report_failures
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from skcalib._core.typing import Array
 from skcalib._core.validation import check_finite
-from skcalib.interop._priors import Prior
+from skcalib.interop import Prior
 
 _MAX_MISSES = 100_000
 

@@ -17,8 +17,8 @@ from skcalib._core.settings import check_alpha, check_n_resamples
 from skcalib._core.stages import Stage, staged_folds, staged_test
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.weights import effective_size
-from skcalib.metrics._classifiers import held_out_scores
-from skcalib.plot._checks import normal_display
+from skcalib.metrics import held_out_scores
+from skcalib.plot import normal_display
 from skcalib.surrogates._inputs import (
     check_logs,
     check_pairs,

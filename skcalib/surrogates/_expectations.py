@@ -10,8 +10,8 @@ from skcalib._core.random import make_rng
 from skcalib._core.result import CheckResult
 from skcalib._core.settings import check_alpha, check_count
 from skcalib._core.typing import Array, RandomState
-from skcalib.interop._priors import as_prior
-from skcalib.plot._checks import normal_display
+from skcalib.interop import as_prior
+from skcalib.plot import normal_display
 from skcalib.surrogates._inputs import (
     check_logs,
     check_points,

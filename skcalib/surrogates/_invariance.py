@@ -9,7 +9,7 @@ from skcalib._core.blocks import row_blocks
 from skcalib._core.result import CheckResult
 from skcalib._core.settings import check_alpha, check_number
 from skcalib._core.typing import Array
-from skcalib.plot._checks import CheckDisplay
+from skcalib.plot import CheckDisplay
 from skcalib.surrogates._inputs import (
     check_logs,
     check_points,

@@ -9,7 +9,7 @@ from scipy.stats import chi2, ks_1samp
 from skcalib._core.result import CheckResult
 from skcalib._core.settings import check_alpha, check_count
 from skcalib._core.typing import Array
-from skcalib.plot._checks import QuantileDisplay
+from skcalib.plot import QuantileDisplay
 from skcalib.surrogates._derivatives import maximise, whitener
 from skcalib.surrogates._inputs import check_logs, check_pairs, check_values
 from skcalib.surrogates._score import as_objective, numerical_scores

@@ -6,7 +6,7 @@ from scipy.stats import multivariate_t
 
 from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
-from skcalib.interop._priors import Prior
+from skcalib.interop import Prior
 
 _MAX_COMPONENTS = 8
 _MAX_FITTED_ROWS = 5000

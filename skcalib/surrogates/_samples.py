@@ -14,8 +14,8 @@ from skcalib._core.resampling import pvalues
 from skcalib._core.result import CheckResult
 from skcalib._core.settings import check_alpha, check_count, check_n_resamples
 from skcalib._core.typing import Array, RandomState
-from skcalib.plot._checks import CheckDisplay, normal_display
-from skcalib.simulation._replicates import simulate_at
+from skcalib.plot import CheckDisplay, normal_display
+from skcalib.simulation import simulate_at
 from skcalib.surrogates._inputs import (
     check_points,
     check_same_shape,

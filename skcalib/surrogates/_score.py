@@ -11,7 +11,7 @@ from skcalib._core.result import CheckResult, listing
 from skcalib._core.settings import check_alpha
 from skcalib._core.typing import Array
 from skcalib._core.validation import check_names
-from skcalib.plot._checks import CheckDisplay, quantile_grid
+from skcalib.plot import CheckDisplay, quantile_grid
 from skcalib.surrogates._derivatives import Objective, find_steps, gradients, whitener
 from skcalib.surrogates._inputs import (
     Pairs,

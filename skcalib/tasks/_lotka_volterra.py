@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from skcalib._core.typing import Array
-from skcalib.interop._priors import as_prior
+from skcalib.interop import as_prior
 from skcalib.tasks._derivative import complex_step
 from skcalib.tasks._least_squares import laplace_mixture
 from skcalib.tasks._ode import solve

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from skcalib._core.typing import Array
-from skcalib.interop._priors import as_prior
+from skcalib.interop import as_prior
 from skcalib.tasks._derivative import complex_step
 from skcalib.tasks._normal import truncated_normal
 from skcalib.tasks._reference import general_reference

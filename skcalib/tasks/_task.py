@@ -11,7 +11,7 @@ from skcalib._core.random import make_rng
 from skcalib._core.settings import check_count
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import as_floats, check_finite, check_names, match_columns
-from skcalib.interop._priors import as_prior, with_names
+from skcalib.interop import as_prior, with_names
 from skcalib.tasks._derivative import differences
 from skcalib.tasks._reference import general_reference
 from skcalib.tasks._tempering import Target

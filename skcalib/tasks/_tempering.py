@@ -15,7 +15,7 @@ from scipy.special import logsumexp
 from skcalib._core.bounds import log_jacobian, to_constrained, to_unconstrained
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size, raw_weights
-from skcalib.interop._priors import Prior
+from skcalib.interop import Prior
 from skcalib.tasks._mixture import Mixture, fit_mixture
 from skcalib.tasks._rejection import ConvergenceError
 
