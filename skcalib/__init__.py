@@ -1,6 +1,14 @@
 """Check, diagnose and correct approximate posteriors."""
 
-from skcalib import benchmark, inference, metrics, plot, surrogates, tasks
+from skcalib import (
+    _renamed,  # noqa: F401
+    benchmark,
+    inference,
+    metrics,
+    plot,
+    surrogates,
+    tasks,
+)
 from skcalib.calibration import CoverageCalibrator, ScoringRuleCalibrator, calibrate
 from skcalib.diagnostics import (
     CoverageTest,
