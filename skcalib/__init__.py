@@ -1,7 +1,7 @@
 """Check, diagnose and correct approximate posteriors."""
 
 from skcalib import (
-    _renamed,  # noqa: F401
+    _renamed,
     benchmark,
     inference,
     metrics,
@@ -30,6 +30,8 @@ from skcalib.metrics import (
 )
 from skcalib.model_selection import smallest_budget
 from skcalib.simulation import Simulations, simulate
+
+_renamed.install()
 
 __version__ = "0.1.0"
 

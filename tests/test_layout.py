@@ -18,6 +18,29 @@ LAYERS = [
     ["tasks"],
     ["benchmark"],
 ]
+# The subpackages of a folder, and the modules that stand among them. Other modules of
+# that folder are above all of them.
+ROOMS = {
+    "diagnostics": [
+        "_prepare",
+        "_measure",
+        "_test",
+        "_explain",
+        "_report",
+        "_observation",
+    ],
+    "calibration": [
+        "_saving",
+        "_support",
+        "_base",
+        "_score",
+        "_coverage",
+        "_calibrate",
+    ],
+    "interop": ["_containers"],
+    "metrics": ["_inputs", "_pairs", "_two_sample", "_c2st", "_mmd"],
+    "tasks": ["_reference", "_task", "_models"],
+}
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 ROOT = Path(skcalib.__file__).parent
 
@@ -32,11 +55,33 @@ def imports(path):
 
 
 def test_a_folder_imports_only_from_those_above_it():
-    for path in set(ROOT.rglob("*.py")) - {ROOT / "__init__.py"}:
+    for path in set(ROOT.rglob("*.py")) - {ROOT / "__init__.py", ROOT / "_renamed.py"}:
         own = path.relative_to(ROOT).parts[0].removesuffix(".py")
         for parts in imports(path):
             if parts[0] == "skcalib" and parts[1] != own:
                 assert DEPTH[parts[1]] < DEPTH[own], (path, parts)
+
+
+def test_a_subpackage_imports_only_from_those_before_it():
+    folders = [p.parent for p in ROOT.glob("*/*/__init__.py") if "_core" not in p.parts]
+    assert len(folders) > 10
+    for folder in folders:
+        top = folder.parent.name
+        allowed = ROOMS[top][: ROOMS[top].index(folder.name) + 1]
+        for path in folder.rglob("*.py"):
+            for parts in imports(path):
+                assert parts[:2] != ["skcalib", top] or parts[2] in allowed, (
+                    path,
+                    parts,
+                )
+
+
+def test_a_folder_takes_only_what_another_offers():
+    for path in set(ROOT.rglob("*.py")) - {ROOT / "__init__.py", ROOT / "_renamed.py"}:
+        own = path.relative_to(ROOT).parts[0]
+        for parts in imports(path):
+            if parts[0] == "skcalib" and parts[1] not in (own, "_core"):
+                assert len(parts) <= 3, (path, parts)
 
 
 def test_scikit_learn_is_used_through_its_public_names():

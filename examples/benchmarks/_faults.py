@@ -176,13 +176,20 @@ def means_shrunk(x, n, rng, wrong):
     return (0.85 if wrong else 1) * x[:, None] + noise(x, n, rng, 5)
 
 
-# No statistic or weight of the test was changed in response to the cases below.
-
-
-@case(UNSEEN, (5,))
+@case(TUNED, (5,))
 def joint_outliers_missed(x, n, rng, wrong):
     scale = np.sqrt(8 / rng.chisquare(8, (len(x), n, 5 if wrong else 1)))
     return x[:, None] + scale * noise(x, n, rng, 5)
+
+
+@case(TUNED, (20,))
+def chain_of_20_made_independent(x, n, rng, wrong):
+    z = noise(x, n, rng, 21)
+    link = 0 if wrong else 0.17
+    return x[:, None] + (z[..., 1:] + link * z[..., :-1]) / np.hypot(1, link)
+
+
+# No statistic or weight of the test was changed in response to the cases below.
 
 
 @case(UNSEEN, (2,), counts)
@@ -218,13 +225,6 @@ def binary_pair_made_independent(x, n, rng, wrong):
 def spike_too_likely(x, n, rng, wrong):
     slab = rng.random((len(x), n, 2)) > (0.52 if wrong else 0.4)
     return slab * (x[:, None] + noise(x, n, rng, 2))
-
-
-@case(UNSEEN, (20,))
-def chain_of_20_made_independent(x, n, rng, wrong):
-    z = noise(x, n, rng, 21)
-    link = 0 if wrong else 0.17
-    return x[:, None] + (z[..., 1:] + link * z[..., :-1]) / np.hypot(1, link)
 
 
 @case(UNSEEN, (4,))

@@ -73,13 +73,13 @@ def rank_scores(n_members: int) -> Array:
     """Return orthonormal functions of the rank, (n_members, N_RANK_SCORES).
 
     The first four are polynomials in the normal score, and respond to location,
-    spread, skewness and tails; the rest are waves, for finer detail (Neyman, 1937).
+    spread, skewness and tails; the rest are cosines, for finer detail (Neyman, 1937).
     Columns that so few ranks cannot support are zero.
     """
     level = (np.arange(n_members) + 0.5) / n_members
     powers = ndtri(level)[:, None] ** np.arange(5)
-    waves = np.cos(np.pi * level[:, None] * np.arange(5, N_RANK_SCORES + 1))
-    basis, factor = np.linalg.qr(np.hstack([powers, waves])[:, :n_members])
+    cosines = np.cos(np.pi * level[:, None] * np.arange(5, N_RANK_SCORES + 1))
+    basis, factor = np.linalg.qr(np.hstack([powers, cosines])[:, :n_members])
     scores = np.zeros((n_members, N_RANK_SCORES), dtype=np.float32)
     signed = basis * np.sign(np.diag(factor)) * np.sqrt(n_members)
     scores[:, : basis.shape[1] - 1] = signed[:, 1:]

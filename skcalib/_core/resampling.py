@@ -137,7 +137,7 @@ class Resampler:
         return np.sum(sums[:, 0] - others.mean(axis=1), axis=0) / np.sqrt(variance)
 
 
-def pvalues(observed: Array, resampled: Array) -> Array:
+def pvalues(observed: Array, resampled: Array, slack: float = 1e-5) -> Array:
     """Return the share of ``resampled``, the observed row included, that is as large.
 
     Ties, and values that only rounding separates, count against rejection.
@@ -148,8 +148,8 @@ def pvalues(observed: Array, resampled: Array) -> Array:
             "A test statistic is NaN, so there is no p-value. Values may be too large "
             "to square; rescale them or take logarithms."
         )
-    slack = np.where(np.isinf(observed), 0, 1e-5 * (1 + np.abs(observed)))
-    return np.mean(resampled >= observed - slack, axis=0)
+    margin = np.where(np.isinf(observed), 0, slack * (1 + np.abs(observed)))
+    return np.mean(resampled >= observed - margin, axis=0)
 
 
 def tail_scale(statistic: Array) -> tuple[float, float]:

@@ -107,3 +107,9 @@ def _fit_pareto(excess: Array) -> tuple[float, float]:
     k = np.log1p(-rate * excess).mean()
     # Ten imaginary observations at 0.5 steady the estimate from a short tail.
     return float((n * k + 5) / (n + 10)), float(-k / rate)
+
+
+def resample_systematically(weight: Array, n: int, offset: float) -> Array:
+    """Return ``n`` ascending indices, for an ``offset`` that is uniform on (0, 1)."""
+    edges = np.cumsum(weight)
+    return np.searchsorted(edges / edges[-1], (np.arange(n) + offset) / n)

@@ -18,11 +18,10 @@ from skcalib.inference import (
     DRAWS_PER_ROW,
     Algorithm,
     CountedSimulator,
-    check_observed,
     count_or,
     drop_failed,
 )
-from skcalib.interop import Prior, stack_fits
+from skcalib.interop import Prior, read_observation, stack_fits
 
 
 class Calibrated(Algorithm):
@@ -119,7 +118,7 @@ class Calibrated(Algorithm):
                 f"{budget}. Lower it, or raise the budget."
             )
         data, theta = _simulate(prior, simulator, n_held, rng)
-        row = check_observed(observed, data.shape[1:]).reshape(1, *data.shape[1:])
+        row = read_observation(observed, data.shape[1:])[None]
         infer = self._train_once if amortized else self._run_for_each
         fits, draws = infer(prior, simulator, data, row, share, n_draws, rng)
         self.calibrator_ = configure(

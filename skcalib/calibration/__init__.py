@@ -1,10 +1,10 @@
 """Correct approximate posteriors."""
 
-from skcalib.calibration._calibrate import calibrate
-from skcalib.calibration._coverage import CoverageCalibrator
-from skcalib.calibration._report import CalibrationReport
-from skcalib.calibration._result import CalibrationResult
-from skcalib.calibration._scoring_rule import ScoringRuleCalibrator
+from skcalib.calibration._calibrate.report import CalibrationReport
+from skcalib.calibration._calibrate.result import CalibrationResult
+from skcalib.calibration._calibrate.run import calibrate
+from skcalib.calibration._coverage.estimator import CoverageCalibrator
+from skcalib.calibration._score.estimator import ScoringRuleCalibrator
 
 __all__ = [
     "CalibrationReport",

@@ -24,8 +24,18 @@ from skcalib._core.validation import (
     given_names,
     match_columns,
 )
-from skcalib.calibration._saving import Reader, pack, plain_setting
+from skcalib.calibration._saving import Group, Reader, plain_setting
 from skcalib.calibration._support import Support, learn_support
+
+_SUPPORT = Group(
+    "support",
+    bounds=("f", "params", 2),
+    known=("b", "params"),
+    whole=("b", "params"),
+    seen=("f", "params", 2),
+    walls=("b", "params", 2),
+    edges=("f", "params", 2),
+)
 
 
 class Training(NamedTuple):
@@ -203,7 +213,7 @@ class BaseCalibrator(Calibrator):
             "named": self._named,
             "flat": self._flat,
             "n_draws": self.n_features_in_,
-            **pack(support=self._support),
+            **_SUPPORT.pack(self._support),
             **self._pack(),
         }
         write_archive(path, type(self).__name__, content)
@@ -227,7 +237,7 @@ class BaseCalibrator(Calibrator):
             self.parameter_names_ = content["parameter_names"]
             self._named, self._flat = content["named"], content["flat"]
             self.n_features_in_ = content["n_draws"]
-            self._support = Support(*read("support"))
+            self._support = Support(*read(_SUPPORT))
             self._unpack(read)
         return self
 

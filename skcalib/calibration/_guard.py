@@ -14,9 +14,9 @@ from skcalib._core.bounds import to_constrained
 from skcalib._core.energy import energy_scores
 from skcalib._core.typing import Array
 from skcalib.calibration._base import Training
-from skcalib.calibration._quantiles import LevelMap, Marginals, draw_positions
-from skcalib.calibration._sample import Sample, paired_energy, spread
-from skcalib.calibration._shrinkage import squared_t
+from skcalib.calibration._coverage.quantiles import LevelMap, Marginals, draw_positions
+from skcalib.calibration._score.sample import Sample, paired_energy, spread
+from skcalib.calibration._score.shrinkage import squared_t
 
 _FRACTIONS = (0.0, 0.25, 0.5, 0.75, 1.0)
 _LARGE_GAIN = 0.05

@@ -7,46 +7,21 @@ import numpy as np
 
 from skcalib._core.typing import Array
 
-# The keys of each group of arrays, in the order of the fields that they fill, with the
-# kind of their dtype and their axes. Axes of one name have one length in a file.
-_GROUPS: dict[str, dict[str, tuple[Any, ...]]] = {
-    "support": {
-        "bounds": ("f", "params", 2),
-        "known": ("b", "params"),
-        "whole": ("b", "params"),
-        "seen": ("f", "params", 2),
-        "walls": ("b", "params", 2),
-        "edges": ("f", "params", 2),
-    },
-    "map": {"shift": ("f", "params"), "matrix": ("f", "params", "params")},
-    "features": {
-        "column": ("i", "features"),
-        "knots": ("f", "features", "knots"),
-        "values": ("f", "features", "knots"),
-    },
-    "network": {
-        "linear": ("f", "terms", "outputs"),
-        "inputs": ("f", "terms", "units"),
-        "bump": ("b", "units"),
-        "amplitude": ("f", "units", "outputs"),
-    },
-    "stretch": {"log_range": ("f", "corrected", 2)},
-    "levels": {"knots": ("f", "knots"), "values": ("f", "knots", "params")},
-    "truths": {
-        "positions": ("f", "sims", "params"),
-        "weights": ("f", "sims", "params"),
-        "fallback": ("f", "params"),
-    },
-}
 _MAY_BE_INFINITE = ("bounds", "seen", "positions")
 
 
-def pack(**groups: Sequence[Array]) -> dict[str, dict[str, Array]]:
-    """Give the arrays of each group their keys."""
-    return {
-        group: dict(zip(_GROUPS[group], arrays, strict=True))
-        for group, arrays in groups.items()
-    }
+class Group:
+    """Arrays that are saved together: for each key, a dtype's kind and the axes.
+
+    Axes of one name have one length in a file.
+    """
+
+    def __init__(self, name: str, **keys: tuple[Any, ...]) -> None:
+        self.name, self.keys = name, keys
+
+    def pack(self, arrays: Sequence[Array]) -> dict[str, Any]:
+        """Give the arrays their keys."""
+        return {self.name: dict(zip(self.keys, arrays, strict=True))}
 
 
 class Reader:
@@ -56,20 +31,20 @@ class Reader:
         self.content = content
         self.lengths: dict[Any, int] = {2: 2, "params": len(content["parameter_names"])}
 
-    def __call__(self, group: str, **lengths: int) -> list[Array]:
+    def __call__(self, group: Group, **lengths: int) -> list[Array]:
         self.lengths.update(lengths)
         arrays = []
-        for key, (kind, *axes) in _GROUPS[group].items():
-            array = self.content[group][key]
+        for key, (kind, *axes) in group.keys.items():
+            array = self.content[group.name][key]
             for axis, length in zip(axes, array.shape, strict=False):
                 self.lengths.setdefault(axis, length)
             shape = tuple(self.lengths.get(axis) for axis in axes)
             if array.shape != shape or array.dtype.kind != kind:
-                raise ValueError(f"{group}.{key} is {array.dtype} {array.shape}")
+                raise ValueError(f"{group.name}.{key} is {array.dtype} {array.shape}")
             if np.any(
                 np.isnan(array) if key in _MAY_BE_INFINITE else ~np.isfinite(array)
             ):
-                raise ValueError(f"{group}.{key} is not finite")
+                raise ValueError(f"{group.name}.{key} is not finite")
             arrays.append(array)
         return arrays
 

@@ -6,15 +6,22 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from skcalib._core.notes import warn_of
 from skcalib._core.random import make_rng
 from skcalib._core.ranks import wilson_interval
 from skcalib._core.resampling import Resampler
 from skcalib._core.settings import check_count, check_option
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import check_draws
-from skcalib.diagnostics import _regions
-from skcalib.diagnostics._members import Members, side_by_side
-from skcalib.diagnostics._uniformity import N_CANDIDATES, max_test
+from skcalib.diagnostics._measure.pool import N_CANDIDATES
+from skcalib.diagnostics._measure.regions import (
+    check_levels,
+    covered,
+    note_resolution,
+    region_spans,
+)
+from skcalib.diagnostics._prepare.members import Members, side_by_side
+from skcalib.diagnostics._test.uniformity import max_test
 from skcalib.diagnostics._validator import Validator
 from skcalib.interop import log_prob_from
 from skcalib.plot import CoverageDisplay
@@ -161,7 +168,7 @@ class CoverageTest(Validator):
         """
         n_resamples = self._n_resamples()
         rng = make_rng(self.random_state, "coverage")
-        self.levels_ = levels = _regions.check_levels(self.levels)
+        self.levels_ = levels = check_levels(self.levels)
         members = self._prepare(
             X,
             y,
@@ -177,16 +184,16 @@ class CoverageTest(Validator):
         self.coverage_interval_ = wilson_interval(
             self.coverage_, members.effective_sims, self.alpha
         )
-        _regions.note_resolution(members, levels, self.region)
+        note_resolution(members, levels, self.region)
 
         rows = members.prior_rows(rng)
-        covered = partial(_regions.covered, self.region, levels, members.n_members)
+        inside = partial(covered, self.region, levels, members.n_members)
         engine = Resampler(len(rows), low.shape[1], n_resamples, rng)
-        sums = engine.sums(lambda group: covered(low[rows[group]], high[rows[group]]))
+        sums = engine.sums(lambda group: inside(low[rows[group]], high[rows[group]]))
         statistics = np.abs(engine.z_scores(sums)).max(axis=2)
         self.pvalues_, pvalue = max_test(statistics)
         self._store_verdict(members, pvalue)
-        self._warn(members)
+        warn_of(members.notes)
         return self
 
     def score(
@@ -210,7 +217,7 @@ class CoverageTest(Validator):
         score : float
             At most 0; greater is better.
         """
-        levels = _regions.check_levels(self.levels)
+        levels = check_levels(self.levels)
         members = self._prepare(
             X,
             y,
@@ -260,15 +267,13 @@ class CoverageTest(Validator):
         rng: np.random.Generator,
     ) -> list[Array]:
         region = check_option(self.region, "region", ["central", "hpd", "tarp"])
-        return _regions.region_spans(
-            members, region, references, n_candidates, rng, self.n_jobs
-        )
+        return region_spans(members, region, references, n_candidates, rng, self.n_jobs)
 
     def _coverage(
         self, members: Members, levels: Array, low: Array, high: Array
     ) -> Array:
         truth = low[:, 0].astype(np.float64), high[:, 0].astype(np.float64)
-        shares = _regions.covered(self.region, levels, members.n_members, *truth)
+        shares = covered(self.region, levels, members.n_members, *truth)
         return np.average(shares, axis=0, weights=members.rank_weight)
 
     def _densities(self, estimator: Any, X: Any, draws: Array, y: Any) -> dict:

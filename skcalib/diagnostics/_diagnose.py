@@ -1,16 +1,17 @@
 """One call from draws to a report."""
 
+import re
 import warnings
 from dataclasses import replace
 from typing import Any
 
+from skcalib._core.notes import Note
 from skcalib._core.result import CheckResult
 from skcalib._core.typing import RandomState
 from skcalib.diagnostics._joint import JointCalibrationTest
-from skcalib.diagnostics._local_c2st import LocalC2ST
-from skcalib.diagnostics._misspecification import MisspecificationTest
-from skcalib.diagnostics._report import Report
-from skcalib.diagnostics._validator import SURPRISES
+from skcalib.diagnostics._observation.local_c2st import LocalC2ST
+from skcalib.diagnostics._observation.misspecification import MisspecificationTest
+from skcalib.diagnostics._report.report import Report
 
 
 def diagnose(
@@ -118,13 +119,16 @@ def diagnose(
     check = MisspecificationTest(alpha=alpha, random_state=random_state)
     checks["misspecification"] = check.fit(data).test(observed)
     if members.weight is not None:
-        notes.append("The observation is compared with simulations from the proposal.")
+        text = "The observation is compared with simulations from the proposal."
+        notes.append(Note(text, "observed"))
     if observed_draws is None:
-        notes.append("Pass observed_draws= to test the posterior at the observation.")
+        text = "Pass observed_draws= to test the posterior at the observation."
+        notes.append(Note(text, "observed"))
     else:
         with warnings.catch_warnings():
             # The report's notes already say how the draws were thinned or weighted.
-            warnings.filterwarnings("ignore", "|".join(SURPRISES))
+            for note in notes:
+                warnings.filterwarnings("ignore", re.escape(note))
             local = LocalC2ST(**settings).fit(X, y, **rows)
         checks["local"] = local.test(observed_draws, observed)
     return replace(test.report_, observed=checks, notes=notes)

@@ -1,30 +1,35 @@
 """The joint test of calibration."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from skcalib._core.notes import Note
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.ranks import random_ranks, rank_counts, wilson_interval
-from skcalib._core.typing import Array, RandomState
-from skcalib.diagnostics import _sharpness
-from skcalib.diagnostics._advice import limits
-from skcalib.diagnostics._covariates import Reduced, reduce_data
-from skcalib.diagnostics._effects import central_coverage
-from skcalib.diagnostics._findings import Explainer
-from skcalib.diagnostics._members import Members
-from skcalib.diagnostics._pool import LOG_DENSITY, Pool, gather
-from skcalib.diagnostics._quantities import check_quantities
-from skcalib.diagnostics._report import Report
-from skcalib.diagnostics._validator import Validator
-from skcalib.diagnostics._verdict import judge, tally_battery
+from skcalib._core.typing import Array
+from skcalib.diagnostics._explain.effects import central_coverage
+from skcalib.diagnostics._explain.findings import Explainer
+from skcalib.diagnostics._explain.limits import limits
+from skcalib.diagnostics._measure.covariates import Reduced, reduce_data
+from skcalib.diagnostics._measure.pool import Pool, gather
+from skcalib.diagnostics._measure.sharpness import (
+    contraction,
+    energy_beside_prior,
+    prior_variance,
+)
+from skcalib.diagnostics._prepare.members import Members
+from skcalib.diagnostics._prepare.quantities import check_quantities, column_names
+from skcalib.diagnostics._report.report import Report
+from skcalib.diagnostics._test.verdict import compute_statistics, run_test
+from skcalib.diagnostics._validator import RankValidator
 from skcalib.plot import ReportDisplay
 
 MAX_PARAMETERS = 1000
 
 
-class JointCalibrationTest(Validator):
+class JointCalibrationTest(RankValidator):
     """Test location, spread, shape, dependence and use of the data, all at once.
 
     If the draws are exact, the truth is exchangeable with them given the data. Every
@@ -94,74 +99,6 @@ class JointCalibrationTest(Validator):
     'data_dependent'
     """
 
-    def __init__(
-        self,
-        *,
-        quantities: Any = None,
-        thin: str | int = "auto",
-        alpha: float = 0.05,
-        n_resamples: str | int = "auto",
-        parameter_names: Any = None,
-        n_draws: int = 200,
-        n_jobs: int | None = None,
-        random_state: RandomState = None,
-    ) -> None:
-        self.quantities = quantities
-        self.thin = thin
-        self.alpha = alpha
-        self.n_resamples = n_resamples
-        self.parameter_names = parameter_names
-        self.n_draws = n_draws
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        *,
-        data: Any = None,
-        log_prob: Any = None,
-        log_prob_true: Any = None,
-        sample_weight: Any = None,
-        log_ratio: Any = None,
-    ) -> Self:
-        """Test the draws, and explain a rejection.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_sims, n_draws, n_params)
-            Posterior draws for each simulated data set.
-        y : array-like of shape (n_sims, n_params)
-            The parameters that generated it.
-        data : array-like of shape (n_sims, ...), default=None
-            The simulated data. Without them, a posterior that ignores data passes.
-        log_prob : array-like of shape (n_sims, n_draws), default=None
-            The approximation's log density at X.
-        log_prob_true : array-like of shape (n_sims,), default=None
-            The same log density at y.
-        sample_weight : array-like of shape (n_sims,), default=None
-            Prior over proposal density at ``y``; alone, it gives a weaker test.
-        log_ratio : array-like of shape (n_sims, n_draws + 1), default=None
-            Log of proposal over prior at the truth, then at each draw.
-
-        Returns
-        -------
-        self : JointCalibrationTest
-            The fitted validator.
-        """
-        members = self._fit(
-            X,
-            y,
-            data=data,
-            log_prob=log_prob,
-            log_prob_true=log_prob_true,
-            sample_weight=sample_weight,
-            log_ratio=log_ratio,
-        )
-        self._warn(members)
-        return self
-
     def score(
         self,
         X: Any,
@@ -195,7 +132,7 @@ class JointCalibrationTest(Validator):
             min_sims=1,
         )
         names, pool, _, reduced, _ = self._gather(members, data, rng)
-        tally, _, _ = tally_battery(pool, reduced, names, 0, rng)
+        tally, _, _ = compute_statistics(pool, reduced, names, 0, rng)
         return -tally.largest / float(np.sqrt(len(pool.values)))
 
     def plot(self, *, max_panels: int = 6, figure: Any = None) -> ReportDisplay:
@@ -226,9 +163,7 @@ class JointCalibrationTest(Validator):
                 "as X[..., :500] and y[:, :500], or use SBCValidator."
             )
         quantities = check_quantities(self.quantities, members.names)
-        names = [*members.names, *quantities] + [LOG_DENSITY] * (
-            members.log_prob is not None
-        )
+        names = column_names(members, quantities)
         rows = members.prior_rows(rng)
         pool, picks, sd = gather(members, quantities, rng, self.n_jobs)
         kept = members.data
@@ -245,7 +180,7 @@ class JointCalibrationTest(Validator):
         members = self._prepare(X, y, **metadata)
         names, pool, picks, reduced, sd = self._gather(members, metadata["data"], rng)
         constant = members.note_constant(pool.low, pool.high, names)
-        verdict = judge(
+        verdict = run_test(
             pool, reduced, names, alpha=self.alpha, n_resamples=n_resamples, rng=rng
         )
         self._store_verdict(members, verdict.pvalue)
@@ -253,17 +188,18 @@ class JointCalibrationTest(Validator):
             verdict, pool, picks, reduced, names, self.alpha, rng
         ).findings()
         if self.findings_ and members.probability is not None:
-            members.notes.append(
+            text = (
                 "The findings describe the draws reweighted by log_ratio, in which a "
                 "wrong width can show as a bias, and a large bias as data_dependent."
             )
+            members.notes.append(Note(text, "proposal"))
 
         n_tested = len(pool.values)
         level, covered = central_coverage(pool)
-        variance = _sharpness.prior_variance(members.theta, members.weight)
-        contraction = _sharpness.contraction(sd, variance)
+        variance = prior_variance(members.theta, members.weight)
+        contracted = contraction(sd, variance)
         ranks = random_ranks(pool.low[:, 0], pool.high[:, 0], pool.n_members, rng)
-        energy, prior_energy = _sharpness.energy_beside_prior(members, rng)
+        energy, prior_energy = energy_beside_prior(members, rng)
         self.report_ = Report(
             pvalue=self.pvalue_,
             alpha=self.alpha,
@@ -274,7 +210,7 @@ class JointCalibrationTest(Validator):
             level=level,
             coverage=covered.mean(axis=0),
             coverage_interval=wilson_interval(covered.mean(axis=0), n_tested, 0.05),
-            contraction=np.average(contraction, axis=0, weights=members.weight),
+            contraction=np.average(contracted, axis=0, weights=members.weight),
             energy_score=energy,
             prior_energy_score=prior_energy,
             _shape=members.given.shape,

@@ -1,7 +1,7 @@
 """Simulation-based calibration."""
 
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -9,21 +9,28 @@ from sklearn.utils.validation import check_is_fitted
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.ranks import ecdf_difference, random_ranks, rank_counts
 from skcalib._core.settings import check_count, check_option
-from skcalib._core.typing import Array, RandomState
-from skcalib.diagnostics import _sharpness
-from skcalib.diagnostics._members import Members
-from skcalib.diagnostics._quantities import Quantities, check_quantities, evaluate
-from skcalib.diagnostics._rank_plots import ecdf_display, histogram_display
-from skcalib.diagnostics._uniformity import (
-    N_CANDIDATES,
-    max_test,
-    uniformity_statistics,
+from skcalib._core.typing import Array
+from skcalib.diagnostics._measure.pool import N_CANDIDATES
+from skcalib.diagnostics._measure.sharpness import (
+    contraction,
+    draw_moments,
+    prior_variance,
+    z_scores,
 )
-from skcalib.diagnostics._validator import Validator
+from skcalib.diagnostics._prepare.members import Members
+from skcalib.diagnostics._prepare.quantities import (
+    Quantities,
+    check_quantities,
+    column_names,
+    column_spans,
+)
+from skcalib.diagnostics._report.rank_plots import ecdf_display, histogram_display
+from skcalib.diagnostics._test.uniformity import max_test, uniformity_statistics
+from skcalib.diagnostics._validator import RankValidator
 from skcalib.plot import ECDFDifferenceDisplay, RankHistogramDisplay, SharpnessDisplay
 
 
-class SBCValidator(Validator):
+class SBCValidator(RankValidator):
     """Test whether true parameters rank uniformly among their posterior draws.
 
     This is simulation-based calibration [1]_, with the test quantities of [2]_. The
@@ -59,7 +66,7 @@ class SBCValidator(Validator):
     passed_ : bool
         Whether ``pvalue_ > alpha``.
     names_ : list of str
-        The n_columns things tested: parameters, then quantities.
+        The n_columns things tested: parameters, quantities, then any log density.
     ranks_ : ndarray of shape (n_sims, n_columns)
         Number of draws below each truth, 0 to ``n_draws_``. With ``log_ratio`` the
         draws are weighted, so that exact ones still give uniform ranks.
@@ -102,61 +109,10 @@ class SBCValidator(Validator):
     False
     """
 
-    def __init__(
-        self,
-        *,
-        quantities: Any = None,
-        thin: str | int = "auto",
-        alpha: float = 0.05,
-        n_resamples: str | int = "auto",
-        parameter_names: Any = None,
-        n_draws: int = 200,
-        n_jobs: int | None = None,
-        random_state: RandomState = None,
-    ) -> None:
-        self.quantities = quantities
-        self.thin = thin
-        self.alpha = alpha
-        self.n_resamples = n_resamples
-        self.parameter_names = parameter_names
-        self.n_draws = n_draws
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        *,
-        data: Any = None,
-        sample_weight: Any = None,
-        log_ratio: Any = None,
-    ) -> Self:
-        """Rank the truths and test the ranks.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_sims, n_draws, n_params)
-            Posterior draws for each simulated data set.
-        y : array-like of shape (n_sims, n_params)
-            The parameters that generated it.
-        data : array-like of shape (n_sims, ...), default=None
-            The simulated data, for ``quantities``.
-        sample_weight : array-like of shape (n_sims,), default=None
-            Prior over proposal density at ``y``; alone, it gives a weaker test.
-        log_ratio : array-like of shape (n_sims, n_draws + 1), default=None
-            Log of proposal over prior at the truth, then at each draw.
-
-        Returns
-        -------
-        self : SBCValidator
-            The fitted validator.
-        """
+    def _fit(self, X: Any, y: Any, **metadata: Any) -> Members:
         n_resamples = self._n_resamples()
         rng = make_rng(self.random_state, "sbc")
-        members = self._prepare(
-            X, y, data=data, sample_weight=sample_weight, log_ratio=log_ratio
-        )
+        members = self._prepare(X, y, **metadata)
         self.names_, self.constant_, ranks, error, sd = self._rank(
             members, N_CANDIDATES, rng
         )
@@ -174,11 +130,10 @@ class SBCValidator(Validator):
         self.effect_ = np.where(self.constant_, 0, gaps)
         margin = np.sqrt(np.log(2 / self.alpha) / (2 * len(tested)))
         self.effect_interval_ = np.clip(self.effect_[:, None] + [-margin, margin], 0, 1)
-        variance = _sharpness.prior_variance(members.theta, members.weight)
-        self.contraction_ = _sharpness.contraction(sd, variance)
-        self.z_scores_ = _sharpness.z_scores(error, sd)
-        self._warn(members)
-        return self
+        variance = prior_variance(members.theta, members.weight)
+        self.contraction_ = contraction(sd, variance)
+        self.z_scores_ = z_scores(error, sd)
+        return members
 
     def score(
         self,
@@ -186,6 +141,8 @@ class SBCValidator(Validator):
         y: Any,
         *,
         data: Any = None,
+        log_prob: Any = None,
+        log_prob_true: Any = None,
         sample_weight: Any = None,
         log_ratio: Any = None,
     ) -> float:
@@ -202,6 +159,8 @@ class SBCValidator(Validator):
             X,
             y,
             data=data,
+            log_prob=log_prob,
+            log_prob_true=log_prob_true,
             sample_weight=sample_weight,
             log_ratio=log_ratio,
             min_sims=1,
@@ -260,7 +219,7 @@ class SBCValidator(Validator):
         self, members: Members, n_candidates: int, rng: np.random.Generator
     ) -> tuple[list[str], Array, Array, Array, Array]:
         quantities = check_quantities(self.quantities, members.names)
-        names = members.names + list(quantities)
+        names = column_names(members, quantities)
         picks = members.candidates(n_candidates, rng)
         low, high, error, sd = members.map_blocks(
             partial(_rank_block, quantities), picks, n_jobs=self.n_jobs
@@ -279,8 +238,5 @@ def _rank_block(
     quantities: Quantities, block: Members, picks: Array
 ) -> tuple[Array, ...]:
     values = block.values()
-    low, high = block.spans(values, picks)
-    if quantities:
-        more = block.spans(evaluate(quantities, values, block), picks)
-        low, high = np.dstack([low, more[0]]), np.dstack([high, more[1]])
-    return low, high, *_sharpness.draw_moments(block, values)
+    low, high = column_spans(block, values, quantities, picks)
+    return low, high, *draw_moments(block, values)

@@ -1,19 +1,17 @@
 """What the three validators share."""
 
-import warnings
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import softmax
 
+from skcalib._core.notes import warn_of
 from skcalib._core.settings import check_alpha, check_n_resamples
-from skcalib._core.typing import Array
+from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import as_floats
-from skcalib.diagnostics._members import Members, prepare
+from skcalib.diagnostics._prepare.inputs import prepare
+from skcalib.diagnostics._prepare.members import Members
 from skcalib.interop import Scorer
-
-# Notes that start so tell of something that the user did not ask for.
-SURPRISES = ("The draws are autocorrelated", "With sample_weight", "By log_ratio")
 
 
 class Validator(Scorer):
@@ -91,12 +89,82 @@ class Validator(Scorer):
         self.notes_ = members.notes
         self.n_features_in_ = members.given.shape[1]
 
-    def _warn(self, members: Members) -> None:
-        for note in members.notes:
-            if note.startswith(SURPRISES):
-                warnings.warn(note, stacklevel=3)
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.requires_fit = False  # Only plot needs a fit; score does not.
         return tags
+
+
+class RankValidator(Validator):
+    """A validator that ranks parameters, quantities and the log density."""
+
+    def __init__(
+        self,
+        *,
+        quantities: Any = None,
+        thin: str | int = "auto",
+        alpha: float = 0.05,
+        n_resamples: str | int = "auto",
+        parameter_names: Any = None,
+        n_draws: int = 200,
+        n_jobs: int | None = None,
+        random_state: RandomState = None,
+    ) -> None:
+        self.quantities = quantities
+        self.thin = thin
+        self.alpha = alpha
+        self.n_resamples = n_resamples
+        self.parameter_names = parameter_names
+        self.n_draws = n_draws
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        data: Any = None,
+        log_prob: Any = None,
+        log_prob_true: Any = None,
+        sample_weight: Any = None,
+        log_ratio: Any = None,
+    ) -> Self:
+        """Test the draws.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_sims, n_draws, n_params)
+            Posterior draws for each simulated data set.
+        y : array-like of shape (n_sims, n_params)
+            The parameters that generated it.
+        data : array-like of shape (n_sims, ...), default=None
+            The simulated data. Without them, a posterior that ignores data passes.
+        log_prob : array-like of shape (n_sims, n_draws), default=None
+            The approximation's log density at X, which is then ranked too.
+        log_prob_true : array-like of shape (n_sims,), default=None
+            The same log density at y.
+        sample_weight : array-like of shape (n_sims,), default=None
+            Prior over proposal density at ``y``; alone, it gives a weaker test.
+        log_ratio : array-like of shape (n_sims, n_draws + 1), default=None
+            Log of proposal over prior at the truth, then at each draw.
+
+        Returns
+        -------
+        self : validator
+            The fitted validator.
+        """
+        members = self._fit(
+            X,
+            y,
+            data=data,
+            log_prob=log_prob,
+            log_prob_true=log_prob_true,
+            sample_weight=sample_weight,
+            log_ratio=log_ratio,
+        )
+        warn_of(members.notes)
+        return self
+
+    def _fit(self, X: Any, y: Any, **metadata: Any) -> Members:
+        raise NotImplementedError

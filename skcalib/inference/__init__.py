@@ -6,7 +6,7 @@ from skcalib.inference._neural import NLE, NPE, NRE
 from skcalib.inference._rejection import RejectionABC
 from skcalib.inference._sampler import PosteriorSampler
 from skcalib.inference._sequential import SNLE, SNPE, SNRE
-from skcalib.inference._simulator import CountedSimulator, check_observed
+from skcalib.inference._simulator import CountedSimulator
 from skcalib.inference._smc import SMCABC
 from skcalib.inference._synthetic import SyntheticLikelihood
 
@@ -29,7 +29,6 @@ _INTERNAL = [
     Algorithm,
     CountedSimulator,
     DRAWS_PER_ROW,
-    check_observed,
     count_or,
     drop_failed,
 ]

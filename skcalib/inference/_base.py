@@ -24,8 +24,8 @@ from skcalib._core.validation import (
     given_names,
     match_columns,
 )
-from skcalib.inference._simulator import CountedSimulator, check_observed, flatten
-from skcalib.interop import Prior, as_prior
+from skcalib.inference._simulator import CountedSimulator, flatten
+from skcalib.interop import Prior, as_prior, read_observation
 
 DEFAULT_BUDGET = 1000
 DRAWS_PER_ROW = 200
@@ -265,7 +265,7 @@ class AmortizedAlgorithm(Algorithm, PosteriorEstimator):
         theta = prior.sample(budget, rng)
         # A wrong shape should not cost the whole budget.
         first = simulator(theta[:1], rng)
-        row = check_observed(observed, first.shape[1:])
+        row = read_observation(observed, first.shape[1:]).ravel()
         data = np.concatenate([first, simulator(theta[1:], rng)])
         data, theta = drop_failed(data, theta)
         fitted = clone(self).set_params(n_simulations=None)._fit(data, theta, prior)

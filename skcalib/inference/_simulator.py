@@ -7,7 +7,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from skcalib._core.typing import Array
-from skcalib._core.validation import as_floats, check_finite
+from skcalib._core.validation import as_floats
 
 
 class CountedSimulator:
@@ -86,16 +86,3 @@ def flatten(data: Array) -> Array:
     """Return data (n, ...) as float64 rows (n, n_features)."""
     width = int(np.prod(data.shape[1:]))
     return np.ascontiguousarray(data, dtype=np.float64).reshape(len(data), width)
-
-
-def check_observed(observed: Any, shape: tuple[int, ...]) -> Array:
-    """Return the observed data as one flat row, given the shape of one simulation."""
-    values = as_floats(observed, "observed")
-    if np.squeeze(values).shape != tuple(n for n in shape if n != 1):
-        raise ValueError(
-            f"observed must be one data set of the simulator's shape {shape}; got "
-            f"shape {values.shape}."
-        )
-    row = values.astype(np.float64).ravel()
-    check_finite(row, "observed", row="entry")
-    return row

@@ -17,8 +17,8 @@ from skcalib.inference._base import (
     likelihood_weights,
     need_density,
 )
-from skcalib.inference._simulator import CountedSimulator, check_observed, flatten
-from skcalib.interop import Prior
+from skcalib.inference._simulator import CountedSimulator, flatten
+from skcalib.interop import Prior, read_observation
 
 _MAX_RHAT = 1.1
 
@@ -114,7 +114,7 @@ class SyntheticLikelihood(Algorithm):
         thin = check_count(self.thin, "thin")
         candidates = prior.sample(check_count(self.n_candidates, "n_candidates"), rng)
         pilot, _ = drop_failed(simulator(candidates[:100], rng), candidates[:100])
-        row = check_observed(observed, pilot.shape[1:])
+        row = read_observation(observed, pilot.shape[1:]).ravel()
         n_repeats = check_count(self.n_repeats, "n_repeats", minimum=len(row) + 1)
         jitter = self._jitter(flatten(pilot))
 

@@ -1,24 +1,26 @@
 """Adapters for the containers, priors and estimators of other libraries."""
 
-from skcalib.interop._containers import is_from
-from skcalib.interop._draws import as_draws, read_fits, read_truth
+from skcalib.interop._containers.draws import as_draws, read_fits, read_truth
+from skcalib.interop._containers.lengths import stack_fits
+from skcalib.interop._containers.libraries import is_from
+from skcalib.interop._containers.sampler_output import as_posterior, layout_of
+from skcalib.interop._containers.variables import check_same_order, to_floats
 from skcalib.interop._estimators import (
     draws_from,
     gaussian_from,
     is_gaussian,
     log_prob_from,
 )
-from skcalib.interop._lengths import stack_fits
+from skcalib.interop._observations import DataForm, read_observation
 from skcalib.interop._priors import Prior, as_prior, with_names
-from skcalib.interop._samplers import as_posterior, layout_of
 from skcalib.interop._scorer import Scorer
 from skcalib.interop._torch import seeded_torch
-from skcalib.interop._variables import check_same_order, to_floats
 
 __all__ = ["as_draws"]
 
 # Offered to the folders below this one, and not public.
 _INTERNAL = [
+    DataForm,
     Prior,
     Scorer,
     as_posterior,
@@ -31,6 +33,7 @@ _INTERNAL = [
     layout_of,
     log_prob_from,
     read_fits,
+    read_observation,
     read_truth,
     seeded_torch,
     stack_fits,

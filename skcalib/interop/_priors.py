@@ -13,14 +13,14 @@ from scipy import stats
 from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
 from skcalib._core.validation import check_names, given_names
-from skcalib.interop._containers import is_from
-from skcalib.interop._torch import seeded_torch
-from skcalib.interop._variables import (
+from skcalib.interop._containers.libraries import is_from
+from skcalib.interop._containers.variables import (
     Elements,
     check_same_order,
     element_names,
     to_floats,
 )
+from skcalib.interop._torch import seeded_torch
 
 # Pickle and deepcopy call Normal.__new__ with no arguments, which SciPy answers with a
 # standard normal. Left so, a prior would silently lose its mean and sd on a worker. The

@@ -12,9 +12,9 @@ from sklearn.utils.parallel import Parallel, delayed
 from skcalib._core.random import draw_seed
 from skcalib._core.settings import check_option
 from skcalib._core.typing import Array
-from skcalib.metrics._c2st import c2st
+from skcalib.metrics._c2st.accuracy import c2st
 from skcalib.metrics._kl import kl_divergence
-from skcalib.metrics._mmd import mmd
+from skcalib.metrics._mmd.distance import mmd
 from skcalib.metrics._wasserstein import wasserstein
 
 _METRICS: dict[str, Callable[..., float]] = {

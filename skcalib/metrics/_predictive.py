@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from skcalib._core.validation import as_floats, check_finite, match_columns
+from skcalib._core.validation import as_floats, check_finite
+from skcalib.interop import DataForm
 from skcalib.metrics._inputs import has_names
 
 
@@ -32,19 +33,10 @@ def median_distance(simulated: Any, observed: Any) -> float:
     5.0
     """
     data = as_floats(simulated, "simulated")
-    if hasattr(observed, "to_frame") and has_names(simulated):  # A row of a DataFrame.
-        observed = observed.to_frame().T
-    target = as_floats([observed] if np.ndim(observed) == 0 else observed, "observed")
-    if not data.size or target.squeeze().shape != data[0].squeeze().shape:
-        raise ValueError(
-            "simulated must hold one data set for each draw, each shaped like "
-            f"observed; got shapes {data.shape} and {target.shape}."
-        )
-    if has_names(simulated) and has_names(observed):
-        columns = [str(column) for column in observed.columns]
-        data = data[:, match_columns(simulated, columns, "simulated")]
+    if not data.size:
+        raise ValueError("simulated must hold one data set for each draw; it is empty.")
     check_finite(data, "simulated")
-    if not np.isfinite(target).all():
-        raise ValueError("observed contains NaN or infinity.")
-    errors = data.reshape(len(data), -1) - target.astype(np.float64).ravel()
+    labelled = simulated if has_names(simulated) else None
+    form = DataForm.of(labelled, data)._replace(dtype=np.float64)
+    errors = (data - form.exactly(1, observed)).reshape(len(data), -1)
     return float(np.median(np.linalg.norm(errors, axis=1)))

@@ -4,18 +4,21 @@ from collections.abc import Callable
 from typing import Any
 
 from skcalib._core.settings import check_option
-from skcalib.tasks._bernoulli_glm import bernoulli_glm, bernoulli_glm_raw
-from skcalib.tasks._bivariate_ou import bivariate_ou
-from skcalib.tasks._gaussian_linear import gaussian_linear, gaussian_linear_uniform
-from skcalib.tasks._gaussian_mixture import gaussian_mixture
-from skcalib.tasks._lotka_volterra import lotka_volterra
-from skcalib.tasks._lotka_volterra_sde import lotka_volterra_sde
-from skcalib.tasks._mapk import mapk
-from skcalib.tasks._ou import ou
-from skcalib.tasks._sir import sir
-from skcalib.tasks._slcp import slcp, slcp_distractors
+from skcalib.tasks._models.bernoulli_glm import bernoulli_glm, bernoulli_glm_raw
+from skcalib.tasks._models.bivariate_ou import bivariate_ou
+from skcalib.tasks._models.gaussian_linear import (
+    gaussian_linear,
+    gaussian_linear_uniform,
+)
+from skcalib.tasks._models.gaussian_mixture import gaussian_mixture
+from skcalib.tasks._models.lotka_volterra import lotka_volterra
+from skcalib.tasks._models.lotka_volterra_sde import lotka_volterra_sde
+from skcalib.tasks._models.mapk import mapk
+from skcalib.tasks._models.ou import ou
+from skcalib.tasks._models.sir import sir
+from skcalib.tasks._models.slcp import slcp, slcp_distractors
+from skcalib.tasks._models.two_moons import two_moons
 from skcalib.tasks._task import Task
-from skcalib.tasks._two_moons import two_moons
 
 _TASKS: dict[str, Callable[..., Task]] = {
     "gaussian_linear": gaussian_linear,

@@ -11,10 +11,10 @@ from skcalib._core.random import make_rng
 from skcalib._core.settings import check_count
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import as_floats, check_finite, check_names, match_columns
-from skcalib.interop import as_prior, with_names
-from skcalib.tasks._derivative import differences
-from skcalib.tasks._reference import general_reference
-from skcalib.tasks._tempering import Target
+from skcalib.interop import as_prior, read_observation, with_names
+from skcalib.tasks._models.derivative import differences
+from skcalib.tasks._reference.general import general_reference
+from skcalib.tasks._reference.tempering import Target
 
 _N_OBSERVATIONS = 10
 
@@ -318,16 +318,7 @@ class Task:
     def _check_observation(self, x: Any) -> Array:
         if self.data_shape is None:
             return np.array(as_floats(x, "x") if hasattr(x, "detach") else x)
-        shape = tuple(self.data_shape)
-        values = as_floats(x, "x").astype(float)
-        if values.shape not in (shape, (1, *shape)):
-            raise ValueError(
-                f"x must be one observation of shape {shape} for task {self.name!r}, "
-                f"such as task.observations[0]; got shape {values.shape}."
-            )
-        if not np.isfinite(values).all():
-            raise ValueError("x must be finite; it holds NaN or infinity.")
-        return values.reshape(shape)
+        return read_observation(x, tuple(self.data_shape), "x")
 
     def _require_likelihood(self) -> Callable[..., Any]:
         if self._log_likelihood is None:

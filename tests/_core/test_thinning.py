@@ -1,7 +1,12 @@
 import numpy as np
 import pytest
 
-from skcalib._core.thinning import Thinning, find_thinning, stuck_note, thinning_note
+from skcalib._core.draws.thinning import (
+    Thinning,
+    find_thinning,
+    stuck_note,
+    thinning_note,
+)
 from tests.posteriors import autoregressive
 
 

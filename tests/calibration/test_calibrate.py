@@ -12,6 +12,7 @@ from sklearn.base import clone
 
 from skcalib import CoverageCalibrator, ScoringRuleCalibrator, calibrate, tasks
 from tests.calibration.normal_model import NormalModel
+from tests.calibration.test_custom import ShiftAndScale
 
 FAULTY = NormalModel(bias=3, width=0.5)
 PAIR = NormalModel(n_params=2, bias=3, width=0.5)
@@ -76,7 +77,7 @@ def test_a_bias_that_changes_quickly_is_corrected_at_the_observation():
         n_rounds=3,
     )
     assert result.draws.mean() == pytest.approx(5, abs=0.1)
-    assert result.draws.std() == pytest.approx(1 / 6, rel=0.4)
+    assert 0.13 < result.draws.std() < 0.22  # The sampler's own is 0.1.
 
 
 def test_the_result_holds_all_simulations_and_the_map_that_made_its_draws():
@@ -88,6 +89,7 @@ def test_the_result_holds_all_simulations_and_the_map_that_made_its_draws():
     assert result.parameter_names == sims.parameter_names == ["a", "b"]
     refitted = clone(result.calibrator).fit(sims.draws, sims.theta, sims.sample_weight)
     assert_array_equal(refitted.transform(result.observed_draws), result.draws)
+    assert np.all(np.abs(PAIR.errors(result)[0]) < 0.6)
 
 
 @pytest.mark.parametrize("parameters", ["b", ["b"], [1], -1])
@@ -175,7 +177,7 @@ def test_inputs_and_global_random_state_are_left_alone():
 
 def test_draws_stay_within_the_bounds_of_the_prior():
     def laplace(counts, rng):  # Some of its draws are negative.
-        return rng.normal(counts + 1, np.sqrt(counts + 1), (200, 1))
+        return rng.normal(counts + 4, np.sqrt(counts + 7), (200, 1))
 
     with pytest.warns(UserWarning, match="outside the prior's support"):
         result = NormalModel().calibrate(
@@ -185,6 +187,7 @@ def test_draws_stay_within_the_bounds_of_the_prior():
             sampler=laplace,
         )
     assert min(result.draws.min(), result.simulations.theta.min()) > 0
+    assert result.observed_draws.mean() > 5.5
     assert result.draws.mean() == pytest.approx(3 / 1.1, abs=1)
 
 
@@ -209,7 +212,7 @@ def test_a_constant_parameter_is_left_alone():
     ],
 )
 def test_other_calibrators(settings):
-    model = NormalModel(bias=1, width=0.7)
+    model = NormalModel(bias=1.5, width=0.4)
     error, spread = model.errors(model.calibrate(n_simulations=200, **settings))
     assert abs(error) < 0.5
     assert spread == pytest.approx(1, abs=0.35)
@@ -313,3 +316,18 @@ def test_a_breakdown_far_from_the_observation_does_not_spoil_it():
     error, spread = model.errors(result)
     assert abs(error) < 0.35
     assert spread == pytest.approx(1, abs=0.25)
+
+
+class FollowsData:
+    def n_coefficients(self, n_params):
+        return n_params
+
+    def apply(self, coef, draws, centre, data):
+        return draws + coef * data[:, None]
+
+
+def test_only_a_family_that_uses_the_data_is_refused_equal_weights():
+    with pytest.raises(ValueError, match="family=FollowsData sees the data"):
+        FAULTY.calibrate(family=FollowsData(), weights="unit")
+    result = FAULTY.calibrate(family=ShiftAndScale(), weights="unit")
+    assert abs(FAULTY.errors(result)[0][0]) < 0.6

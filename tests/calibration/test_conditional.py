@@ -12,7 +12,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from skcalib import EnergyScorer, ScoringRuleCalibrator
-from skcalib.calibration._growth import best_subset
+from skcalib.calibration._score.conditional.projection_pursuit import best_subset
 from tests.calibration.helpers import coverage, distorted, gain, within_correlation
 from tests.posteriors import gaussian
 
@@ -169,8 +169,8 @@ def test_data_may_be_scalars_or_matrices_and_parameters_constant():
     [
         (None, "fitted with data="),
         (DATA[:9], r"shape \(200, 2\)"),
-        (DATA[:, :1], r"shape \(200, 2\)"),
-        (np.where(np.arange(200)[:, None] == 7, np.nan, DATA), "simulation 7"),
+        (DATA[:, :1], r"shape \(2,\); got shape \(200, 1\)"),
+        (np.where(np.arange(200)[:, None] == 7, np.nan, DATA), "data set 7"),
     ],
 )
 def test_wrong_data_are_named(fitted, data, message):

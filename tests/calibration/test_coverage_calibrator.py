@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from skcalib import CoverageCalibrator
-from skcalib.calibration._quantiles import anderson_darling
+from skcalib.calibration._coverage.quantiles import anderson_darling
 from tests.calibration.helpers import coverage, gain
 from tests.posteriors import gaussian
 

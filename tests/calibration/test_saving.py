@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 from skcalib import CoverageCalibrator, ScoringRuleCalibrator
 from skcalib._core.storage import VERSION, read_archive, write_archive
-from skcalib.calibration._families import FAMILIES
+from skcalib.calibration._score.families import FAMILIES
 from tests.calibration.test_custom import ShiftAndScale, dawid_sebastiani
 
 FILES = Path(__file__).with_name("files")

@@ -10,10 +10,10 @@ from scipy.optimize import minimize
 
 from skcalib import ScoringRuleCalibrator
 from skcalib._core.energy import energy_scores
-from skcalib.calibration._families import AffineFamily, Terms
-from skcalib.calibration._objectives import EnergyObjective, EnergyTerms
-from skcalib.calibration._sample import take_sample
-from skcalib.calibration._shrinkage import squared_t, trust
+from skcalib.calibration._score.maps import AffineFamily, Terms
+from skcalib.calibration._score.objectives import EnergyObjective, EnergyTerms
+from skcalib.calibration._score.sample import take_sample
+from skcalib.calibration._score.shrinkage import squared_t, trust
 from tests.calibration.helpers import coverage, distorted, gain, within_correlation
 from tests.posteriors import gaussian
 
@@ -224,8 +224,11 @@ def test_widening_a_logarithm_does_not_throw_draws_far_out():
 
 
 def test_noise_that_is_dear_on_the_natural_scale_is_not_kept():
-    # These rows show a shift by chance; kept, it costs 4% of the score.
+    # These rows show a shift by chance; kept, it costs over 2% of the score.
     X, y = sparse_counts(0, 200, 0.2)
+    new_X, new_y = sparse_counts(1, 4000, 0.2)
+    unshrunk = fit(X, y, bounds=[(0, None)], penalty=0)
+    assert gain(unshrunk.transform(new_X), new_X, new_y) < -0.02
     assert_array_equal(fit(X, y, bounds=[(0, None)]).shift_, 0)
 
 

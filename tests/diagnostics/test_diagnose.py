@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from skcalib import JointCalibrationTest, diagnose
-from skcalib.diagnostics import _verdict
+from skcalib.diagnostics._test import verdict as _verdict
 from tests.diagnostics.cases import exact, from_proposal, log_densities
 from tests.posteriors import gaussian
 from tests.rates import assert_level
@@ -40,7 +40,8 @@ def test_false_alarms_with_every_kind_of_input():
 
 @pytest.mark.slow
 def test_the_learned_statistic_holds_its_level_and_finds_a_fault(monkeypatch):
-    monkeypatch.setattr(_verdict, "run_battery", lambda *arguments: None)
+    for family in ("marginals", "neighbours", "dependence", "data_dependence"):
+        monkeypatch.setattr(_verdict, f"add_{family}", lambda *arguments: None)
     monkeypatch.setattr(_verdict, "_LEARNED_SHARE", 0.999)
     monkeypatch.setattr(_verdict, "_MIN_RESAMPLES", 0)
     monkeypatch.setattr(_verdict, "calibrate_maximum", lambda *arguments: [0])
@@ -86,11 +87,11 @@ def test_the_first_finding_names_the_cause(fault, kind, parameters):
 )
 def test_the_echoes_of_a_gross_fault_are_not_reported(fault, kind):
     reports = []
-    for seed in range(3):
+    for seed in range(8):
         X, y, data = gaussian(seed, 300, **fault)
         reports.append(diagnose(X, y, data=data, random_state=0))
     assert all(kinds(report)[0] == kind for report in reports)
-    assert min(len(report.findings) for report in reports) == 1
+    assert sum(len(report.findings) > 1 for report in reports) <= 1
 
 
 def test_resampled_draws_pass_and_a_coarse_grid_does_not():

@@ -69,3 +69,13 @@ def test_plots_put_the_worst_parameter_first(kind):
     display = SBCValidator().fit(X, y).plot(kind, max_panels=2)
     assert [axes.get_title() for axes in display.ax_][:1] == ["theta[21]"]
     assert len(display.ax_) == 2
+
+
+def test_the_log_density_is_ranked_and_shows_a_missing_correlation():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=(300, 1)) * np.ones(4)
+    X = rng.normal(size=(300, 50, 4))
+    densities = {"log_prob": -np.sum(X**2, 2), "log_prob_true": -np.sum(y**2, 1)}
+    sbc = SBCValidator(random_state=0).fit(X, y, **densities)
+    assert sbc.names_[-1] == "log density"
+    assert sbc.pvalues_[-1] <= 0.002 < sbc.pvalues_[:-1].min()

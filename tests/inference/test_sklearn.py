@@ -43,7 +43,7 @@ def test_a_search_over_the_budget_passes_over_one_that_is_too_small(routing):
         search.fit(*simulations(600))
 
     assert search.best_params_ == {budget: 400}
-    assert_near_posterior(search.transform([OBSERVED] * 20).reshape(-1, 2), 0.6)
+    assert_near_posterior(search.transform([OBSERVED] * 20).reshape(-1, 2), 0.3)
 
 
 def test_a_learning_curve_rises():

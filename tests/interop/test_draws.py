@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from scipy.stats import chisquare, norm
 
 from skcalib import Simulations, as_draws, simulate
-from skcalib.interop._samplers import as_posterior
+from skcalib.interop._containers.sampler_output import as_posterior
 
 # (sim, chain, draw, param); every value is distinct, and exact in float32.
 CHAINS = np.arange(4 * 2 * 5 * 10.0).reshape(4, 2, 5, 10)

@@ -52,7 +52,9 @@ def weighted(seed):
 @pytest.fixture
 def pvalue_only(monkeypatch):
     """Skip the accuracy, which takes half the time and plays no part in a p-value."""
-    monkeypatch.setattr("skcalib.metrics._c2st._accuracy", lambda *_: (0.5, 0.0))
+    monkeypatch.setattr(
+        "skcalib.metrics._c2st.accuracy._accuracy", lambda *_: (0.5, 0.0)
+    )
 
 
 @pytest.mark.slow
@@ -168,3 +170,12 @@ def test_verdicts_on_real_posteriors(name, wrong, shared):
     result = c2st_test(file["samples"], file["theta"], data=file["x"], random_state=0)
 
     assert (result.pvalue < 0.01) == wrong
+
+
+def test_the_verdict_follows_alpha_and_the_result_still_unpacks():
+    first, second = np.random.default_rng(0).normal(size=(2, 200, 1))
+    accuracy, _, pvalue = result = c2st_test(first + 0.6, second, random_state=0)
+    assert (result.accuracy, result.passed) == (accuracy, False)
+    strict = c2st_test(first + 0.6, second, alpha=pvalue / 2, random_state=0)
+    assert strict.passed
+    assert c2st_test(first + 0.6, second, n_resamples="auto", random_state=0) == result

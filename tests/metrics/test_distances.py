@@ -82,7 +82,7 @@ def test_median_distance_matches_names_and_refuses_other_shapes():
     simulated = pd.DataFrame({"a": [3, 3], "b": [14, 14]})
 
     assert median_distance(simulated, pd.Series({"b": 10, "a": 0})) == 5
-    with pytest.raises(ValueError, match=r"\(2, 2\) and \(3,\)"):
+    with pytest.raises(ValueError, match=r"\(2,\); got shape \(3,\)"):
         median_distance(simulated, [0, 0, 0])
     with pytest.raises(ValueError, match="observed contains NaN"):
         median_distance(simulated, [0, np.nan])

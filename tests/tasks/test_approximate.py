@@ -10,8 +10,11 @@ from scipy.integrate import solve_ivp
 from scipy.optimize import minimize
 from scipy.special import expit, softmax
 
-from skcalib.tasks import _bivariate_ou, _lotka_volterra_sde, _mapk, _ou
-from skcalib.tasks._approximate import independence_metropolis
+from skcalib.tasks._models import bivariate_ou as _bivariate_ou
+from skcalib.tasks._models import lotka_volterra_sde as _lotka_volterra_sde
+from skcalib.tasks._models import mapk as _mapk
+from skcalib.tasks._models import ou as _ou
+from skcalib.tasks._models.approximate import independence_metropolis
 
 MODELS = [
     (_ou.ou, {}),

@@ -7,10 +7,10 @@ from scipy.special import logsumexp
 from scipy.stats import norm
 
 from skcalib.tasks import Task
-from skcalib.tasks._mixture import Mixture
-from skcalib.tasks._reference import general_reference
-from skcalib.tasks._rejection import accept
-from skcalib.tasks._tempering import Particles, Target
+from skcalib.tasks._reference.general import general_reference
+from skcalib.tasks._reference.mixture import Mixture
+from skcalib.tasks._reference.rejection import accept
+from skcalib.tasks._reference.tempering import Particles, Target
 
 BOX = stats.uniform(-10, 20)
 

@@ -8,13 +8,13 @@ from scipy import integrate, stats
 
 from skcalib.interop._priors import as_prior
 from skcalib.tasks import (
-    _bernoulli_glm,
-    _lotka_volterra,
-    _sir,
-    _slcp,
     get_task,
     list_tasks,
 )
+from skcalib.tasks._models import bernoulli_glm as _bernoulli_glm
+from skcalib.tasks._models import lotka_volterra as _lotka_volterra
+from skcalib.tasks._models import sir as _sir
+from skcalib.tasks._models import slcp as _slcp
 
 NAMES = list_tasks()[:10]
 SIZES = [

@@ -1,0 +1,1 @@
+"""What is inferred about draws: their repeats, order and dependence."""

@@ -1,0 +1,1 @@
+"""`calibrate`: propose, simulate in rounds, weight, fit, judge and report."""

@@ -1,0 +1,111 @@
+"""The calibrator of ``calibrate``: check it, fit it, and correct the observed draws."""
+
+import warnings
+from copy import copy
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+
+from skcalib._core.typing import Array
+from skcalib.calibration._calibrate.observation import as_numbers, refuse_labels
+from skcalib.calibration._calibrate.rounds import Rounds, data_for
+from skcalib.calibration._calibrate.space import Space
+from skcalib.calibration._calibrate.weights import Weighting, Weights
+from skcalib.calibration._score.custom import UserFamily, name_of, responds_to_data
+from skcalib.calibration._score.estimator import ScoringRuleCalibrator
+from skcalib.calibration._score.families import find_family
+
+
+class Outcome(NamedTuple):
+    """The corrected draws, and how they came about."""
+
+    rounds: Rounds  # With their weights and ratios.
+    weights: Weights
+    calibrator: Any
+    draws: Array
+
+
+def check_calibrator(
+    space: Space,
+    family: Any,
+    calibrator: Any,
+    weighting: Weighting,
+    observed: Any,
+    *,
+    hides_data: bool,
+) -> Any:
+    """Return an unfitted calibrator, tried on stand-ins so that mistakes are free."""
+    is_default = family is None and calibrator is None
+    calibrator = _prepare(space, family, calibrator)
+    if is_default:
+        return calibrator
+    family, numbers = getattr(calibrator, "family", None), as_numbers(observed)
+    row = None if numbers is None or hides_data else np.atleast_1d(numbers)
+    if isinstance(family, UserFamily) and not isinstance(family, type):
+        name = name_of(family)
+        uses_data = row is not None and responds_to_data(family, len(space.chosen), row)
+    else:
+        name = f'"{family}"'
+        uses_data = (
+            isinstance(calibrator, ScoringRuleCalibrator)
+            and find_family(family).uses_data
+        )
+    if uses_data and weighting.biased:
+        raise ValueError(
+            f"family={name} sees the data, so without importance weights it "
+            "would learn the proposal's posterior and not the prior's. Keep "
+            'weights="auto" and a proposal with a density, or use the "prior".'
+        )
+    if uses_data and hides_data:
+        raise ValueError(
+            f"With nuisance parameters, family={name} would learn the "
+            "proposal's posterior. Correct all parameters, or pass a distribution "
+            'or "prior" as the proposal.'
+        )
+    if uses_data:
+        refuse_labels(observed, f"family={name}")
+    members = space.pool[: 20 * 21, space.chosen].reshape(20, 21, -1)
+    data = data_for(calibrator, None if row is None else np.stack([row] * 20))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        clone(calibrator).fit(
+            members[:, 1:], members[:, 0], sample_weight=np.ones(20), **data
+        )
+    return calibrator
+
+
+def fit_and_correct(
+    rounds: Rounds, weights: Weights, calibrator: Any, row: Array | None, seed: int
+) -> Outcome:
+    """Correct the observed draws; ``row`` is the observation, if a fit may see data."""
+    sims = copy(rounds.sims)
+    sims.sample_weight = weights.values
+    if all(proposal.exact for proposal in rounds.proposals):
+        sims.log_ratio = rounds.log_ratio(sims.draws, joint=True)
+    rounds = replace(rounds, sims=sims, observed=row)
+    if calibrator.get_params().get("random_state", 0) is None:
+        calibrator = clone(calibrator).set_params(random_state=seed)
+    calibrator = rounds.fit(calibrator, weights.values)
+    data = None if row is None else row[None]
+    draws = rounds.correct(calibrator, rounds.observed_draws[None], data)[0]
+    return Outcome(rounds, weights, calibrator, draws)
+
+
+def _prepare(space: Space, family: Any, calibrator: Any) -> Any:
+    """Return an unfitted calibrator that knows the chosen parameters."""
+    if calibrator is None:
+        calibrator = ScoringRuleCalibrator(family=family or "affine")
+    elif family is not None:
+        raise ValueError("Pass family or calibrator, not both.")
+    calibrator = clone(calibrator)
+    known = {
+        "bounds": [tuple(pair) for pair in space.bounds[space.chosen].tolist()],
+        "parameter_names": [space.names[j] for j in space.chosen],
+    }
+    settings = calibrator.get_params(deep=False)
+    if not space.has_bounds:  # Left unset, so that it warns of draws that stray.
+        del known["bounds"]
+    unset = [key for key in known if settings.get(key, 0) is None]
+    return calibrator.set_params(**{key: known[key] for key in unset})

@@ -1,0 +1,104 @@
+"""Judge the correction of ``calibrate`` on simulations that did not fit it."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from skcalib._core.energy import energy_scores, truth_scale
+from skcalib._core.typing import Array
+from skcalib._core.weights import effective_size
+from skcalib.calibration._calibrate.fit import Outcome
+from skcalib.calibration._calibrate.report import CalibrationReport
+from skcalib.calibration._calibrate.rounds import Rounds
+from skcalib.diagnostics import MIN_SIMS, covered, diagnose, side_by_side
+
+_N_FOLDS = 5
+_LEVELS = np.arange(2, 20) / 20
+
+
+def out_of_fold(rounds: Rounds, calibrator: Any, weight: Array) -> Array:
+    """Return every row's draws, corrected by a map fitted without that row."""
+    sims = rounds.sims
+    # Dealt out by weight, so that no fold takes all the rows that count.
+    folds = np.argsort(np.argsort(-weight, kind="stable")) % _N_FOLDS
+    corrected = np.empty_like(sims.draws)
+    for fold in np.unique(folds):
+        held = folds == fold
+        if np.count_nonzero(weight[~held]) < 2:  # Nothing to learn from.
+            corrected[held] = sims.draws[held]
+            continue
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # The fit to all rows has given them.
+            fitted = rounds.fit(calibrator, weight, ~held)
+            corrected[held] = rounds.correct(fitted, sims.draws[held], sims.data[held])
+    return corrected
+
+
+def central_coverage(draws: Array, theta: Array, weight: Array) -> Array:
+    """Return the weighted share (n_levels, n_params) of truths in central intervals."""
+    members = side_by_side(theta, draws.swapaxes(1, 2))
+    low = np.sum(members < members[..., :1], axis=2, dtype=float)
+    high = np.sum(members <= members[..., :1], axis=2, dtype=float)
+    inside = covered("central", _LEVELS, members.shape[2], low, high)
+    return np.average(inside, axis=0, weights=weight)
+
+
+def build_report(
+    outcome: Outcome, notes: list[str], alpha: float, seed: int
+) -> CalibrationReport:
+    """Compare the draws before with the draws corrected out of fold."""
+    rounds, weight = outcome.rounds, outcome.weights.values
+    space, sims = rounds.space, rounds.sims
+    stages = [sims.draws, out_of_fold(rounds, outcome.calibrator, weight)]
+    theta, share = sims.theta[:, space.chosen], weight / weight.sum()
+    chosen = [draws[..., space.chosen] for draws in stages]
+    coverage = [central_coverage(draws, theta, weight) for draws in chosen]
+    scores = [
+        -energy_scores(draws, theta, scale=truth_scale(theta)) for draws in chosen
+    ]
+    gain, size = scores[1] - scores[0], float(effective_size(weight))
+    variance = share**2 @ (gain - share @ gain) ** 2 * size / max(size - 1, 1e-9)
+    before, after = (_diagnose(rounds, draws, alpha, seed) for draws in stages)
+    change = np.abs(outcome.draws - rounds.observed_draws)
+    return CalibrationReport(
+        parameter_names=[space.names[j] for j in space.chosen],
+        levels=_LEVELS.copy(),
+        coverage_before=coverage[0],
+        coverage_after=coverage[1],
+        score_before=float(share @ scores[0]),
+        score_after=float(share @ scores[1]),
+        gain_stderr=float(np.sqrt(variance)),
+        changed=bool(
+            np.any(change > 1e-4 * rounds.observed_draws.std(axis=0) + 1e-300)
+        ),
+        diagnosis_before=before,
+        exact=sims.log_ratio is not None and len(space.target) == space.free.sum(),
+        diagnosis_after=after,
+        weights=outcome.weights.kind,
+        effective_size=size,
+        pareto_k=outcome.weights.pareto_k,
+        n_simulations=len(sims),
+        alpha=alpha,
+        notes=notes,
+    )
+
+
+def _diagnose(rounds: Rounds, draws: Array, alpha: float, seed: int) -> Any:
+    """Test the last round, the only one that no later proposal has learned from."""
+    space, sims, rows = rounds.space, rounds.sims, rounds.last
+    if rounds.sizes[-1] < 2 * MIN_SIMS:
+        return None
+    # Given the data, a nuisance's narrow proposal would pass for a fault.
+    whole_model = len(space.target) == space.free.sum()
+    return diagnose(
+        draws[rows][..., space.chosen],
+        sims.theta[rows][:, space.chosen],
+        data=sims.data[rows]
+        if whole_model and sims.data.dtype.kind in "biuf"
+        else None,
+        log_ratio=rounds.log_ratio(draws, joint=False)[rows],
+        parameter_names=[space.names[j] for j in space.chosen],
+        alpha=alpha,
+        random_state=seed,
+    )

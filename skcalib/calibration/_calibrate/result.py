@@ -1,0 +1,105 @@
+"""What ``calibrate`` returns."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from skcalib.calibration._calibrate.fit import Outcome
+from skcalib.calibration._calibrate.held_out import build_report
+from skcalib.calibration._calibrate.report import CalibrationReport
+from skcalib.interop import as_posterior
+from skcalib.plot import PosteriorDisplay
+
+
+class CalibrationResult:
+    """The corrected posterior that `calibrate` returns, and the evidence for it.
+
+    Attributes
+    ----------
+    draws : ndarray of shape (n_draws, n_params)
+        The corrected draws at the observed data, in the order of the prior.
+    observed_draws : ndarray of shape (n_draws, n_params)
+        The same draws before the correction.
+    parameter_names : list of str
+        One name for each column.
+    calibrator : calibrator
+        The fitted map. It takes the columns of the corrected parameters alone.
+    simulations : Simulations
+        All rounds, in order. ``sample_weight`` holds the weights of the fit, and
+        ``log_ratio`` each row's ratio under its own proposal, if that is known exactly.
+    proposal : distribution
+        The law of the last round, which `simulate` takes as a prior or a proposal, for
+        fresh simulations. Pickling leaves it out, since it holds the prior.
+    round_sizes : list of int
+        The number of rows from each round.
+    report : CalibrationReport
+        The checks on held-out simulations. It is computed when first read.
+    """
+
+    def __init__(
+        self, outcome: Outcome, notes: list[str], alpha: float, seed: int
+    ) -> None:
+        rounds = outcome.rounds
+        self.draws = outcome.draws
+        self.observed_draws = rounds.observed_draws
+        self.parameter_names = rounds.space.names
+        self.calibrator = outcome.calibrator
+        self.simulations = rounds.sims
+        self.proposal = rounds.proposals[-1]
+        self.round_sizes = rounds.sizes
+        self._chosen = rounds.space.chosen
+        self._evidence = (outcome, notes, alpha, seed)
+
+    @cached_property
+    def report(self) -> CalibrationReport:
+        """The checks on held-out simulations."""
+        return build_report(*self._evidence)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The proposals hold the user's prior, which need not survive pickling.
+        return {
+            **vars(self),
+            "report": self.report,
+            "proposal": None,
+            "_evidence": None,
+        }
+
+    def __repr__(self) -> str:
+        return (
+            f"<CalibrationResult draws: {self.draws.shape}, simulations: "
+            f"{len(self.simulations)}; print its report>"
+        )
+
+    def plot(
+        self, *, reference: Any = None, truth: Any = None, ax: Any = None
+    ) -> PosteriorDisplay:
+        """Draw each corrected parameter's posterior, before and after.
+
+        Parameters
+        ----------
+        reference : array-like of shape (n_draws, n_params), default=None
+            Draws from the exact posterior, to compare with.
+        truth : array-like of shape (n_params,) or dict, default=None
+            The true parameters, to mark.
+        ax : array-like of Axes, default=None
+            One for each corrected parameter; by default, a new figure.
+
+        Returns
+        -------
+        display : PosteriorDisplay
+            Holds ``figure_`` and ``ax_``.
+        """
+        names, chosen = self.parameter_names, self._chosen
+        samples = {"approximate": self.observed_draws, "corrected": self.draws}
+        if reference is not None:
+            samples["reference"] = as_posterior(reference, names)
+        if truth is not None:
+            if hasattr(truth, "keys"):
+                truth = {name: [value] for name, value in truth.items()}
+            else:
+                truth = np.reshape(truth, (1, -1))
+            truth = as_posterior(truth, names)[0, chosen]
+        samples = {label: draws[:, chosen] for label, draws in samples.items()}
+        names = [names[j] for j in chosen]
+        return PosteriorDisplay(samples, names=names, truth=truth).plot(ax=ax)

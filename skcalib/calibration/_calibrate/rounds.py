@@ -1,0 +1,215 @@
+"""The simulations of ``calibrate``, round by round, and the fit to them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import ceil
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
+
+from skcalib._core.random import draw_seed, make_rng
+from skcalib._core.settings import check_count
+from skcalib._core.typing import Array
+from skcalib._core.weights import raw_weights, tempering_power
+from skcalib.calibration._calibrate.default_weights import (
+    localized,
+    pooling,
+    stabilized,
+)
+from skcalib.calibration._calibrate.moment_match import (
+    Trend,
+    fit_drift,
+    fit_trend,
+    widening,
+)
+from skcalib.calibration._calibrate.proposals import Proposal
+from skcalib.calibration._calibrate.space import Space
+from skcalib.simulation import Checkpoint, Simulations
+
+_EARLY_ROUND = 20
+_MIN_EFFECTIVE = 20
+_MIN_ROUND = 5
+_MAX_MEMBERS = 200  # More draws would hardly improve a row's total weight.
+
+
+def round_sizes(n_simulations: int, n_rounds: int, n_params: int) -> list[int]:
+    """Share out the simulations; every round but the last only has to find the centre.
+
+    Those rounds do not grow with ``n_simulations``, so a checkpoint can be extended.
+    """
+    name = f"n_simulations, with {n_rounds} round(s),"
+    n_simulations = check_count(n_simulations, name, minimum=_MIN_ROUND * n_rounds)
+    early = min(max(_EARLY_ROUND, 3 * n_params), n_simulations // n_rounds)
+    return [early] * (n_rounds - 1) + [n_simulations - early * (n_rounds - 1)]
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """The simulations so far, and the proposal that each came from."""
+
+    space: Space
+    observed_draws: Array
+    proposals: list[Proposal]
+    sizes: list[int]
+    sims: Simulations
+    observed: Array | None = None  # Shaped like one row of the data, if it can be.
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def last(self) -> slice:
+        """The rows of the last round."""
+        return slice(len(self.sims) - self.sizes[-1], None)
+
+    def log_ratio(self, draws: Array, *, joint: bool) -> Array:
+        """Return each row's ratio at its truth and at ``draws``, under its proposal."""
+        members = np.hstack([self.sims.theta[:, None], draws])
+        parts = np.split(members, np.cumsum(self.sizes)[:-1])
+        ratios = [
+            proposal.log_ratio(part.reshape(-1, part.shape[2]), joint=joint)
+            for proposal, part in zip(self.proposals, parts, strict=True)
+        ]
+        return np.concatenate(ratios).reshape(members.shape[:2])
+
+    def fit(self, calibrator: Any, weight: Array, rows: Any = slice(None)) -> Any:
+        """Fit a copy of ``calibrator`` to the chosen parameters of some rows."""
+        chosen, sims = self.space.chosen, self.sims
+        return clone(calibrator).fit(
+            sims.draws[rows][..., chosen],
+            sims.theta[rows][:, chosen],
+            sample_weight=weight[rows],
+            **data_for(calibrator, None if self.observed is None else sims.data[rows]),
+        )
+
+    def correct(self, calibrator: Any, draws: Array, data: Any = None) -> Array:
+        """Return draws (n_sims, n_draws, n_params) with the chosen ones corrected."""
+        corrected, chosen = draws.copy(), self.space.chosen
+        corrected[..., chosen] = calibrator.transform(
+            draws[..., chosen], **data_for(calibrator, data)
+        )
+        return corrected
+
+
+class Steering:
+    """The default weights, and the centre of the next round, from the rounds so far.
+
+    Neither depends on the settings of the final fit, so those can change without new
+    simulations.
+    """
+
+    def __init__(self, rounds: Rounds) -> None:
+        self.rounds, space, sims = rounds, rounds.space, rounds.sims
+        self.draws = sims.draws[:, :: ceil(sims.draws.shape[1] / _MAX_MEMBERS)]
+        means = self._target(sims.draws).mean(axis=1)
+        self.origin = self._target(rounds.observed_draws).mean(axis=0)
+        self.offsets = means - self.origin
+        self.errors = space.unconstrain(sims.theta)[:, space.target] - means
+        rows = rounds.last
+        self.trend = fit_trend(
+            self.offsets[rows], self.errors[rows], np.ones(rounds.sizes[-1])
+        )
+        self.matrix = widening(self._target(self.draws[rows]), self.trend.residuals)
+
+    def _target(self, theta: Array) -> Array:
+        space = self.rounds.space
+        return space.unconstrain(theta)[..., space.target]
+
+    def _correct(self, draws: Array, trend: Trend) -> Array:
+        space, z = self.rounds.space, self._target(draws)
+        mean = z.mean(axis=-2, keepdims=True)
+        shift = trend.intercept + trend.slope * (mean - self.origin)
+        z = (z - mean) @ self.matrix.T + mean + shift
+        return space.constrain(z, space.target, draws)
+
+    def _stabilized(self) -> Array:
+        rounds = self.rounds
+        draws = self._correct(self.draws, self.trend)
+        log_weight = stabilized(rounds.log_ratio(draws, joint=False))
+        regions = [p.region for p in rounds.proposals if p.region is not None]
+        if regions:
+            centres = self._target(draws).mean(axis=1)
+            log_weight += pooling(centres, regions, rounds.sizes)
+        # Weights on a handful of rows do more harm than the bias of flatter ones.
+        floor = min(_MIN_EFFECTIVE, rounds.sizes[-1] / 4)
+        return log_weight * tempering_power(log_weight, floor)
+
+    def log_weight(self) -> Array:
+        """Return the default weights, which fall with distance from the observation."""
+        proposal = self.rounds.proposals[-1]
+        if type(proposal) is Proposal:
+            return np.zeros(len(self.errors))
+        log_weight = self._stabilized()
+        if proposal.region is None:
+            return log_weight
+        sd = self._target(self.rounds.observed_draws).std(axis=0)
+        drift = fit_drift(self.offsets, self.errors, raw_weights(log_weight), sd)
+        return localized(log_weight, self.offsets, drift)
+
+    def centre(self) -> Array:
+        """Return the draws at the observed data, roughly corrected."""
+        trend = fit_trend(self.offsets, self.errors, raw_weights(self._stabilized()))
+        return self._correct(self.rounds.observed_draws, trend)
+
+
+def run_rounds(
+    space: Space,
+    observed_draws: Array,
+    sizes: list[int],
+    proposal: Proposal | Callable[[Array], Proposal],
+    simulate: Callable[..., Simulations],
+    pieces: Checkpoint,
+) -> Rounds:
+    """Run each round from a fixed ``proposal``, or from one made from draws."""
+    if "early rounds" not in pieces:
+        pieces["early rounds"] = np.array(sizes[:-1], dtype=int)
+    early = pieces["early rounds"].tolist()
+    if sum(sizes) < sum(early) + _MIN_ROUND:
+        raise pieces.mismatch("n_simulations, of which it must keep the early rounds")
+    sizes = [*early, sum(sizes) - sum(early)]
+    centre = observed_draws = observed_draws.copy()
+    n_outside = space.confine(observed_draws[None])
+    proposals, tables = [], []
+    for number, size in enumerate(sizes, start=1):
+        name = f"round-{number}"
+        rng = make_rng(pieces.seed, name)
+        proposals.append(proposal(centre) if callable(proposal) else proposal)
+        tables.append(
+            simulate(
+                proposals[-1],
+                n_simulations=size,
+                checkpoint=pieces.folder and pieces.folder / name,
+                random_state=draw_seed(rng),
+            )
+        )
+        n_outside += space.confine(tables[-1].draws)
+        _check_enough(tables[-1], number)
+        sims = Simulations.concatenate(tables)
+        rounds = Rounds(space, observed_draws, proposals, list(map(len, tables)), sims)
+        if number == len(sizes):
+            break
+        # Stored, so that a resumed run continues from the same proposal to the bit.
+        if name not in pieces:
+            pieces[name] = Steering(rounds).centre()
+        centre = pieces[name]
+    if n_outside:
+        n_draws = len(observed_draws) + sims.draws[..., 0].size
+        rounds.notes.append(
+            f"{100 * n_outside / n_draws:.2g}% of the sampler's draws lay outside the "
+            "prior's support, and were replaced by others from the same posterior."
+        )
+    return rounds
+
+
+def _check_enough(table: Simulations, number: int) -> None:
+    if len(table) < 2 or table.draws.shape[1] < 2:
+        raise ValueError(
+            "A correction needs at least 2 simulations with at least 2 draws each; "
+            f"round {number} gave draws of shape {table.draws.shape}."
+        )
+
+
+def data_for(calibrator: Any, data: Array | None) -> dict[str, Any]:
+    """Return ``data`` as a keyword, if they are a table and the calibrator takes it."""
+    usable = data is not None and data.dtype.kind in "biuf"
+    return {"data": data} if usable and has_fit_parameter(calibrator, "data") else {}

@@ -1,0 +1,251 @@
+"""Bayesian score calibration in one call."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from skcalib._core.random import draw_seed, make_rng
+from skcalib._core.settings import check_alpha, check_count, check_number, check_option
+from skcalib._core.storage import FilePath
+from skcalib._core.typing import RandomState
+from skcalib.calibration._calibrate.fit import check_calibrator, fit_and_correct
+from skcalib.calibration._calibrate.observation import (
+    as_numbers,
+    comparable_data,
+    find_extrapolation,
+    sample_observed,
+)
+from skcalib.calibration._calibrate.proposals import (
+    GivenProposal,
+    Proposal,
+    around_posterior,
+)
+from skcalib.calibration._calibrate.result import CalibrationResult
+from skcalib.calibration._calibrate.rounds import round_sizes, run_rounds
+from skcalib.calibration._calibrate.space import Space
+from skcalib.calibration._calibrate.weights import check_weighting, weigh
+from skcalib.interop import as_posterior, as_prior
+from skcalib.simulation import (
+    ON_ERROR,
+    Checkpoint,
+    check_function,
+    fingerprint,
+    simulate,
+)
+
+
+def calibrate(
+    observed: Any,
+    prior: Any,
+    simulator: Callable[..., Any],
+    sampler: Callable[..., Any],
+    *,
+    n_simulations: int = 100,
+    inflate: float = 4.0,
+    n_rounds: int = 2,
+    proposal: Any = "normal",
+    parameters: Any = None,
+    weights: str = "auto",
+    clip: float | None = None,
+    stabilizer: Callable[[Any], float] | None = None,
+    family: Any = None,
+    calibrator: Any = None,
+    observed_draws: Any = None,
+    bounds: Any = None,
+    parameter_names: Sequence[str] | None = None,
+    alpha: float = 0.05,
+    vectorized: bool = False,
+    vectorized_sampler: bool = False,
+    batch_size: int = 100,
+    on_error: str = "raise",
+    checkpoint: FilePath | None = None,
+    tag: str | None = None,
+    n_jobs: int | None = None,
+    progress: bool = True,
+    random_state: RandomState = None,
+) -> CalibrationResult:
+    """Correct the approximate posterior of one data set, by simulating near it.
+
+    This samples the posterior at ``observed``, draws parameters from a wider version
+    of it, simulates data, samples each of their posteriors, and fits the map that best
+    moves those towards their true parameters. The map then corrects the first draws.
+
+    Parameters
+    ----------
+    observed : array-like or any object that the sampler takes
+        The data, in the form that the simulator returns.
+    prior, simulator, sampler
+        As for `simulate`: ``simulator(theta, rng) -> data`` is the true model, and
+        ``sampler(data, rng) -> draws`` the approximate inference. The draws may be an
+        MCMC chain in its order.
+    n_simulations : int, default=100
+        The number of simulations, over all rounds.
+    inflate : float, default=4.0
+        The proposal's sd over the posterior's, on the unconstrained scale. The normal
+        proposal is never wider than the prior.
+    n_rounds : int, default=2
+        Each round after the first is centred on the posterior as corrected so far.
+        All but the last have 20 simulations, or 3 for each corrected parameter.
+    proposal : {"normal", "draws", "prior"} or distribution, default="normal"
+        ``"normal"`` is a normal law fitted to the posterior on the unconstrained
+        scale. ``"draws"`` inflates the draws themselves, as published; it has no
+        density, so its weights are approximate. The prior and a distribution do not
+        move, so they take one round and ignore ``inflate``.
+    parameters : list of str or int, default=None
+        The parameters to correct; by default, all. The others are nuisance: they are
+        simulated from their posterior, and their draws are returned as they came.
+    weights : {"auto", "unit", "raw", "clipped", "truncated", "smoothed"}
+        ``"auto"``, the default, is prior over proposal, times a function of the data
+        that evens the weights and centres them on the observation. The others use the
+        last round alone: equal weights, prior over proposal, and that ratio clipped,
+        truncated (Ionides, 2008) or Pareto-smoothed (Vehtari et al., 2024).
+    clip : float in [0, 1], default=None
+        The share of the weights to clip, 0.5 if not given; it implies ``"clipped"``.
+        0 gives raw weights and 1 gives equal ones.
+    stabilizer : callable, default=None
+        ``stabilizer(data) -> float``, at least 0, multiplies each weight before any
+        clipping.
+    family : str or family, default=None
+        The family of the `ScoringRuleCalibrator`; by default ``"affine"``.
+    calibrator : calibrator, default=None
+        An unfitted calibrator to use instead. A copy gets the bounds and the names.
+    observed_draws : array-like of shape (n_draws, n_params), default=None
+        The sampler's output at ``observed``, in any container, if you have it already.
+    bounds : list or dict of (low, high), default=None
+        The support of a prior that is a function, which cannot tell its own.
+    parameter_names : sequence of str, default=None
+        One name for each parameter, in place of those of the prior.
+    alpha : float, default=0.05
+        The significance level of the report.
+    vectorized, vectorized_sampler, batch_size, on_error, tag, n_jobs, progress
+        As for `simulate`.
+    checkpoint : str or path-like, default=None
+        A folder that receives each fit as it finishes. The same call resumes from it,
+        a larger ``n_simulations`` extends it, and other weights or another calibrator
+        reuse its simulations.
+    random_state : int, Generator or RandomState, default=None
+        Seeds the run. The result does not depend on ``n_jobs`` or the backend.
+
+    Returns
+    -------
+    result : CalibrationResult
+        ``draws`` (n_draws, n_params), ``calibrator``, ``simulations`` and ``report``.
+
+    Warns
+    -----
+    UserWarning
+        If the weights have collapsed, or the observation lies outside the simulations.
+
+    References
+    ----------
+    Bon, Warne, Nott and Drovandi (2022). Bayesian score calibration for approximate
+    models. arXiv:2211.05357.
+
+    Examples
+    --------
+    >>> from scipy.stats import norm
+    >>> result = calibrate(
+    ...     [1.0],
+    ...     {"mu": norm(0, 100)},
+    ...     lambda theta, rng: rng.normal(theta),
+    ...     lambda data, rng: rng.normal(data + 3, 0.5, size=(500, 1)),
+    ...     progress=False,
+    ...     random_state=0,
+    ... )
+    >>> round(result.draws.mean()), round(result.draws.std())
+    (1, 1)
+    >>> result.report.helped
+    True
+    """
+    n_rounds = check_count(n_rounds, "n_rounds")
+    inflate = check_number(inflate, "inflate", 0)
+    alpha = check_alpha(alpha)
+    check_count(batch_size, "batch_size")
+    check_option(on_error, "on_error", ON_ERROR)
+    check_function(simulator, "simulator", "theta")
+    check_function(sampler, "sampler", "data")
+    proposal = "prior" if proposal is prior else proposal
+    space = Space(as_prior(prior), parameter_names, bounds, parameters)
+    fixed = _fixed_proposal(space, proposal)
+    sizes = round_sizes(n_simulations, 1 if fixed else n_rounds, len(space.target))
+    weighting = check_weighting(weights, clip, stabilizer, fixed, observed)
+    # Weights do not undo a nuisance's narrow proposal, which the data would reveal.
+    hides_data = fixed is None and len(space.target) < space.free.sum()
+    calibrator = check_calibrator(
+        space, family, calibrator, weighting, observed, hides_data=hides_data
+    )
+    if observed_draws is not None:
+        observed_draws = as_posterior(observed_draws, space.names)
+        space.check_observed_draws(observed_draws)
+
+    batching: dict[str, Any] = {
+        "vectorized": vectorized,
+        "vectorized_sampler": vectorized_sampler,
+    }
+    identity: dict[str, Any] = {}
+    if checkpoint is not None:
+        identity = {
+            "function": "calibrate",
+            "tag": tag,
+            "prior": fingerprint(space.prior),
+            "observed": as_numbers(observed),
+            "observed_draws": observed_draws,
+            "bounds": space.bounds,
+            "proposal": proposal if isinstance(proposal, str) else fingerprint(fixed),
+            "inflate": None if fixed else inflate,
+            "n_rounds": len(sizes),
+            "parameters": None if fixed else space.chosen,
+        }
+    with Checkpoint(checkpoint, identity, random_state=random_state) as pieces:
+        if observed_draws is None and "observed draws" in pieces:
+            observed_draws = np.array(pieces["observed draws"])
+        elif observed_draws is None:
+            rng = make_rng(pieces.seed, "observed draws")
+            observed_draws = sample_observed(
+                sampler, observed, space.names, rng, **batching
+            )
+            space.check_observed_draws(observed_draws)
+            pieces["observed draws"] = observed_draws
+        rounds = run_rounds(
+            space,
+            observed_draws,
+            sizes,
+            fixed or partial(around_posterior, space, inflate=inflate, kind=proposal),
+            partial(
+                simulate,
+                simulator=simulator,
+                sampler=sampler,
+                parameter_names=space.names,
+                batch_size=batch_size,
+                on_error=on_error,
+                tag=tag,
+                n_jobs=n_jobs,
+                progress=progress,
+                **batching,
+            ),
+            pieces,
+        )
+    seed = draw_seed(make_rng(pieces.seed, "final fit"))
+    row = None if hides_data else comparable_data(observed, rounds.sims.data)
+    outcome = fit_and_correct(rounds, weigh(rounds, weighting), calibrator, row, seed)
+    excluded = space.exclusion_notes(rounds.observed_draws, outcome.draws)
+    notes = [*rounds.notes, *excluded, *outcome.weights.notes]
+    if reason := find_extrapolation(rounds, observed, seed):
+        notes.append(
+            "The observation lies outside the simulations, so the correction is an "
+            f"extrapolation: {reason}."
+        )
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return CalibrationResult(outcome, notes, alpha, seed)
+
+
+def _fixed_proposal(space: Space, proposal: Any) -> Proposal | None:
+    """Return the proposal, unless it is one that follows the posterior."""
+    if not isinstance(proposal, str):
+        return GivenProposal(space, proposal)
+    check_option(proposal, "proposal", ["normal", "draws", "prior"])
+    return Proposal(space) if proposal == "prior" else None

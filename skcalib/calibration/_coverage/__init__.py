@@ -1,0 +1,1 @@
+"""`CoverageCalibrator` and its maps of quantile levels."""

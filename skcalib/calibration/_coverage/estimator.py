@@ -1,0 +1,283 @@
+"""Repair each marginal's coverage by a monotone map of its quantile levels."""
+
+import warnings
+from math import ceil
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.parallel import Parallel, delayed
+
+from skcalib._core.blocks import row_blocks
+from skcalib._core.random import make_rng
+from skcalib._core.settings import check_number
+from skcalib._core.typing import Array, RandomState
+from skcalib.calibration._base import BaseCalibrator, Training
+from skcalib.calibration._coverage.quantiles import (
+    LevelMap,
+    Marginals,
+    conformal_positions,
+    draw_positions,
+    fit_level_map,
+)
+from skcalib.calibration._guard import safe_level_fractions
+from skcalib.calibration._saving import Group, Reader
+
+_LEVELS = Group("levels", knots=("f", "knots"), values=("f", "knots", "params"))
+_TRUTHS = Group(
+    "truths",
+    positions=("f", "sims", "params"),
+    weights=("f", "sims", "params"),
+    fallback=("f", "params"),
+)
+
+
+class CoverageCalibrator(BaseCalibrator):
+    """Correct draws so that each parameter's intervals cover as often as they claim.
+
+    If the truth lies below the 5% quantile in 20% of the simulations, that quantile
+    becomes the 20% quantile, and so on for every level. This repairs the bias, width,
+    skew and tails of each marginal, on average over the data. Draws keep their order
+    in every parameter, so their dependence is neither harmed nor repaired. Past the
+    range of the draws, a marginal goes on like a normal on the unconstrained scale.
+    A marginal that the simulations do not show to be wrong is left as it is. One whose
+    repair would clearly worsen its score is repaired only in part, with a warning.
+
+    Parameters
+    ----------
+    bounds : list or dict of (low, high), default=None
+        The prior's support, in order or by name; ``None`` is no limit. No draw and no
+        interval leaves it.
+    parameter_names : list of str, default=None
+        By default the columns of a DataFrame ``y``.
+    n_jobs : int, default=None
+        The number of parallel jobs.
+    random_state : int, Generator or None, default=None
+        Seeds the breaking of ties in the truths' ranks.
+
+    Attributes
+    ----------
+    parameter_names_ : list of str
+        The names of the parameters.
+    n_features_in_ : int
+        The number of draws in ``fit``.
+
+    See Also
+    --------
+    ScoringRuleCalibrator : Repairs correlations too, and needs fewer simulations.
+
+    References
+    ----------
+    Kuleshov, Fenner and Ermon (2018). Accurate uncertainties for deep learning using
+    calibrated regression.
+
+    Chernozhukov, Wüthrich and Zhu (2021). Distributional conformal prediction.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> theta = rng.normal(size=(4000, 1))
+    >>> draws = 0.3 * rng.normal(size=(4000, 100, 1))
+    >>> calibrator = CoverageCalibrator(random_state=0).fit(draws, theta)
+    >>> print(calibrator.transform(draws).std().round(1))
+    1.0
+    >>> calibrator.predict_interval(draws[0], level=0.95).round()
+    array([[-2.,  2.]])
+    """
+
+    def __init__(
+        self,
+        *,
+        bounds: Any = None,
+        parameter_names: Any = None,
+        n_jobs: int | None = None,
+        random_state: RandomState = None,
+    ) -> None:
+        self.bounds = bounds
+        self.parameter_names = parameter_names
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn where the truths fall among the draws.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_sims, n_draws, n_params) or (n_sims, n_draws)
+            Draws from the approximate posterior of each simulated data set.
+        y : array-like of shape (n_sims, n_params) or (n_sims,)
+            The parameters that generated the data sets.
+        sample_weight : array-like of shape (n_sims,), default=None
+            Importance weights, if ``y`` came from a proposal and not from the prior.
+
+        Returns
+        -------
+        self : CoverageCalibrator
+            The fitted calibrator.
+        """
+        rng = make_rng(self.random_state, "coverage calibration")
+        with self._fitting(X, y, sample_weight) as training:
+            draws, kept, theta, weight = training
+            theta, uniform = theta.astype(np.float64), rng.random(theta.shape)
+            z, z_draw = map(self._support.unconstrain, (theta, draws[kept, 0]))
+            typical = weight @ np.abs(z - z_draw)
+            self._fallback = np.where(typical > 0, typical, 1)
+            marginals = Marginals(self._support, self._fallback)
+
+            def locate(rows: slice) -> Array:
+                return marginals.locate(draws[kept[rows]], theta[rows], uniform[rows])
+
+            parts = Parallel(n_jobs=self.n_jobs, require="sharedmem")(
+                delayed(locate)(rows)
+                for rows in row_blocks(len(kept), draws[0].size, max_size=2**17)
+            )
+            exact, untied, by_rank = np.concatenate(parts, axis=1)
+            level_map = fit_level_map(untied, by_rank, weight)
+            self._level_map = self._hold_back(level_map, marginals, training)
+            order = np.argsort(exact, axis=0)
+            self._positions = np.take_along_axis(exact, order, axis=0)
+            self._weights = weight[order]
+        return self
+
+    def _hold_back(
+        self, level_map: LevelMap, marginals: Marginals, training: Training
+    ) -> LevelMap:
+        fractions = safe_level_fractions(training, marginals, level_map)
+        held = [
+            f"{fraction:.0%} for {name}"
+            for name, fraction in zip(self.parameter_names_, fractions, strict=True)
+            if fraction < 1
+        ]
+        if held:
+            warnings.warn(
+                "The fault differs between data sets, and a full repair of the average "
+                "coverage would worsen the score, so the draws get a part of it "
+                f"({', '.join(held)}) and a fault remains. predict_interval keeps its "
+                'guarantee. Try ScoringRuleCalibrator(family="conditional").',
+                stacklevel=3,
+            )
+        return level_map.part(fractions)
+
+    def transform(self, X: Any) -> Any:
+        """Correct draws.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_sims, n_draws, n_params) or (n_draws, n_params)
+            Many posteriors, or one. ``n_draws`` may differ from that in ``fit``. After
+            a fit on (n_sims, n_draws), that shape again or one posterior (n_draws,).
+
+        Returns
+        -------
+        draws : ndarray or DataFrame
+            The corrected draws, in the form and the precision of ``X``.
+        """
+        reading = self._read(X)
+        draws, support = reading.draws, self._support
+        marginals = Marginals(support, self._fallback)
+        positions = self._level_map.evaluate(draw_positions(draws.shape[1]))
+        # Ties broken by place would make the parameters depend on each other.
+        shuffle = np.argsort(make_rng(0, "ties").random((1, *draws.shape[1:])), axis=1)
+
+        def correct(rows: slice) -> Array:
+            block = draws[rows]
+            order = np.argsort(np.take_along_axis(block, shuffle, 1), 1, kind="stable")
+            order = np.take_along_axis(shuffle, order, axis=1)
+            ordered = np.take_along_axis(block, order, axis=1)
+            values = marginals.quantiles(ordered, positions)
+            # Only a draw that was on a bound may end on one.
+            unmoved = (values == ordered[:, :1]) | (values == ordered[:, -1:])
+            values = np.where(unmoved, values, support.snap(values, block.dtype))
+            np.put_along_axis(ordered, order, values, axis=1)
+            return np.where(support.known, block, ordered)
+
+        return reading.restore(self._correct(draws, correct), X)
+
+    def predict_interval(self, X: Any, *, level: float = 0.9) -> Any:
+        """Return a conformal interval for each parameter.
+
+        For a new simulation made like those in ``fit``, with as many draws, the truth
+        lies below the interval with probability at most ``(1 - level) / 2``, and
+        likewise above it, however wrong the draws and however few the simulations.
+        That is an average over data sets and over fits, for one parameter at a time.
+        With ``sample_weight`` it holds if no new weight exceeds the largest in ``fit``.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_sims, n_draws, n_params) or (n_draws, n_params)
+            Uncorrected draws, in any form that `transform` takes.
+        level : float, default=0.9
+            The coverage. With fewer than ``2 / (1 - level) - 1`` simulations in
+            ``fit``, only the whole support has it, and a warning says so.
+
+        Returns
+        -------
+        intervals : ndarray of shape (n_sims, n_params, 2), or DataFrame
+            The lower and upper ends, less any axis that ``X`` lacks. One posterior in
+            a DataFrame gives a row for each column, with "low" and "high".
+        """
+        level = check_number(level, "level", 0, 1)
+        reading = self._read(X)
+        draws, support = reading.draws, self._support
+        positions = conformal_positions(self._positions, self._weights, level)
+        self._warn_of_limits(level, draws.shape[1])
+        marginals = Marginals(support, self._fallback)
+        ends = np.concatenate(
+            [
+                marginals.quantiles(np.sort(draws[rows], axis=1), positions)
+                for rows in row_blocks(len(draws), draws[0].size)
+            ]
+        )
+        ends = np.where(support.whole, support.snap(ends, ends.dtype), ends)
+        intervals = reading.squeeze(ends.swapaxes(1, 2), 1)
+        if reading.columns is not None:
+            intervals = intervals[np.argsort(reading.columns)]
+        if hasattr(X, "iloc") and reading.single and not reading.scalar:
+            return type(X)(intervals, index=X.columns, columns=["low", "high"])
+        return intervals
+
+    def _warn_of_limits(self, level: float, n_draws: int) -> None:
+        needed, n_rows = ceil(2 / (1 - level) - 1 - 1e-9), 1 / self._weights.max()
+        if n_rows + 1e-6 < 2 / (1 - level) - 1:
+            warnings.warn(
+                f"Intervals of level {level:g} need at least {needed} simulations, and "
+                f"those in fit are worth {n_rows:.3g}, so these span the whole "
+                "support. Fit on more simulations, or lower the level.",
+                stacklevel=3,
+            )
+        elif n_draws < self.n_features_in_:
+            warnings.warn(
+                f"X has {n_draws} draws and fit saw {self.n_features_in_}. Fewer draws "
+                "give noisier intervals, which may cover less often than stated. Fit "
+                f"on {n_draws} draws of each simulation to keep the guarantee.",
+                stacklevel=3,
+            )
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return minus the mean energy score of the corrected draws.
+
+        The score has an exponent of 1 and is on the natural scale, with each parameter
+        divided by the standard deviation of ``y``.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_sims, n_draws, n_params) or (n_sims, n_draws)
+            Uncorrected draws, of simulations that ``fit`` did not see.
+        y : array-like of shape (n_sims, n_params) or (n_sims,)
+            Their true parameters.
+        sample_weight : array-like of shape (n_sims,), default=None
+            Importance weights.
+
+        Returns
+        -------
+        score : float
+            Greater is better.
+        """
+        return self._score(X, y, sample_weight)
+
+    def _pack(self) -> dict[str, Any]:
+        truths = self._positions, self._weights, self._fallback
+        return _LEVELS.pack(self._level_map) | _TRUTHS.pack(truths)
+
+    def _unpack(self, read: Reader) -> None:
+        self._level_map = LevelMap(*read(_LEVELS))
+        self._positions, self._weights, self._fallback = read(_TRUTHS)

@@ -1,0 +1,1 @@
+"""`ScoringRuleCalibrator` and its families of maps."""

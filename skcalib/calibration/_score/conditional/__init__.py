@@ -1,0 +1,1 @@
+"""The conditional family: shifts and scales that vary from row to row."""

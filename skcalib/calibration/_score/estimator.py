@@ -1,0 +1,295 @@
+"""Bayesian score calibration as a scikit-learn transformer."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+
+from skcalib._core.random import make_rng
+from skcalib._core.typing import Array, RandomState
+from skcalib._core.validation import check_data, given_names
+from skcalib.calibration._base import BaseCalibrator
+from skcalib.calibration._saving import Reader
+from skcalib.calibration._score.affine import AffineCorrection
+from skcalib.calibration._score.conditional.correction import ConditionalCorrection
+from skcalib.calibration._score.correction import Correction, Problem
+from skcalib.calibration._score.custom import cannot_save, check_criterion
+from skcalib.calibration._score.families import FAMILIES, find_family
+from skcalib.interop import DataForm
+
+
+class ScoringRuleCalibrator(BaseCalibrator):
+    """Correct draws by the map that gives the best score on simulations.
+
+    Each posterior's draws z become ``matrix_ @ (z - mean) + mean + shift_``, where
+    ``mean`` is their own mean. This repairs bias, width and correlation, and keeps
+    the shape. The map minimises a proper score, so the exact posterior is left alone.
+
+    Parameters
+    ----------
+    family : str or object, default="affine"
+        The maps to choose from.
+
+        - ``"shift"``: the matrix is the identity.
+        - ``"diagonal"``: a shift and a scale for each parameter.
+        - ``"affine"``: the matrix is symmetric positive definite on the standardised
+          scale, so the order of the parameters does not matter.
+        - ``"cholesky"``: the matrix is lower triangular, with a positive diagonal.
+        - ``"conditional"``: ``"affine"``, with shifts and scales that are functions
+          of each posterior's means and standard deviations, and of ``data`` if given.
+          Simulations from a proposal must come with their importance weights, or it
+          learns the posterior under the proposal.
+        - An object with ``n_coefficients(n_params)`` and
+          ``apply(coef, draws, centre, data)``, the identity at ``coef = 0``.
+    scoring_rule : "energy" or callable, default="energy"
+        The score to minimise. A function ``rule(draws, theta)`` returns one score for
+        each simulation, and gets values on the standardised scale.
+    beta : float, default=1.0
+        The exponent of the energy score, between 0 and 2.
+    bounds : list or dict of (low, high), default=None
+        The prior's support, in order or by name; ``None`` is no limit. The map acts
+        on the logarithm or the logit of a bounded parameter, so no draw leaves it.
+    penalty : "auto" or float, default="auto"
+        ``"auto"`` keeps each part of the correction as far as the simulations show
+        that it is needed. A number weighs the sum of squared coefficients against the
+        mean score, and 0 is the published, unshrunk fit.
+    parameter_names : list of str, default=None
+        By default the columns of a DataFrame ``y``.
+    n_jobs : int, default=None
+        The number of parallel jobs.
+    random_state : int, Generator or None, default=None
+        Seeds the choice and pairing of draws, and the folds of ``"conditional"``.
+
+    Attributes
+    ----------
+    shift_ : ndarray of shape (n_params,)
+        The shift on the unconstrained scale; for ``"conditional"``, its average.
+    matrix_ : ndarray of shape (n_params, n_params)
+        The matrix on that scale; for ``"conditional"``, the part that all rows share.
+    coef_ : ndarray of shape (n_coefficients,)
+        The coefficients of a user's family, in place of ``shift_`` and ``matrix_``.
+    parameter_names_ : list of str
+        The names of the parameters.
+    n_features_in_ : int
+        The number of draws in ``fit``.
+
+    See Also
+    --------
+    CoverageCalibrator : Repairs the shape of each marginal, and gives intervals.
+
+    References
+    ----------
+    Bon, Warne, Nott and Drovandi (2022). Bayesian score calibration for approximate
+    models. arXiv:2211.05357.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> centre = rng.normal(size=(2000, 1, 2))
+    >>> theta = centre[:, 0] + rng.normal(size=(2000, 2))
+    >>> draws = centre + 3 + 0.5 * rng.normal(size=(2000, 50, 2))
+    >>> calibrator = ScoringRuleCalibrator(random_state=0).fit(draws, theta)
+    >>> calibrator.shift_.round(), calibrator.matrix_.diagonal().round()
+    (array([-3., -3.]), array([2., 2.]))
+    >>> calibrator.transform(draws[0]).shape
+    (50, 2)
+    """
+
+    __metadata_request__fit = {"data": True, "sample_weight": True}
+    __metadata_request__transform = {"data": True}
+    __metadata_request__score = {"data": True, "sample_weight": True}
+
+    _correction: Correction
+    _data_form: DataForm | None
+
+    def __init__(
+        self,
+        *,
+        family: Any = "affine",
+        scoring_rule: Any = "energy",
+        beta: float = 1.0,
+        bounds: Any = None,
+        penalty: float | str = "auto",
+        parameter_names: Any = None,
+        n_jobs: int | None = None,
+        random_state: RandomState = None,
+    ) -> None:
+        self.family = family
+        self.scoring_rule = scoring_rule
+        self.beta = beta
+        self.bounds = bounds
+        self.penalty = penalty
+        self.parameter_names = parameter_names
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, data: Any = None
+    ) -> Self:
+        """Learn the map from simulations.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_sims, n_draws, n_params) or (n_sims, n_draws)
+            Draws from the approximate posterior of each simulated data set.
+        y : array-like of shape (n_sims, n_params) or (n_sims,)
+            The parameters that generated the data sets.
+        sample_weight : array-like of shape (n_sims,), default=None
+            Importance weights, if ``y`` came from a proposal and not from the prior.
+        data : array-like of shape (n_sims, ...), default=None
+            The data sets, for ``"conditional"`` (at most 2,000 numbers each) or a
+            user's family. The other families ignore them.
+
+        Returns
+        -------
+        self : ScoringRuleCalibrator
+            The fitted calibrator.
+        """
+        family = find_family(self.family)
+        criterion = check_criterion(self.scoring_rule, self.beta, self.penalty)
+        rng = make_rng(self.random_state, "score calibration")
+        with self._fitting(X, y, sample_weight) as training:
+            self._data_form = rows = None
+            if data is not None and family.uses_data:
+                rows = check_data(data, len(training.draws))
+                self._data_form = DataForm(
+                    rows.shape[1:],
+                    given_names(data) if hasattr(data, "columns") else None,
+                )
+                rows = rows[training.kept]
+            problem = Problem(training, self._support, rows, criterion, self.n_jobs)
+            active = ~self._support.known
+            nothing = AffineCorrection(np.zeros(0), np.eye(0), active)
+            self._adopt(family.fit(problem, rng) if active.any() else nothing)
+        return self
+
+    def _adopt(self, correction: Correction) -> None:
+        self._correction = correction
+        self.__dict__.update(correction.attributes())
+
+    def transform(self, X: Any, *, data: Any = None) -> Any:
+        """Correct draws.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_sims, n_draws, n_params) or (n_draws, n_params)
+            Many posteriors, or one. ``n_draws`` may differ from that in ``fit``. After
+            a fit on (n_sims, n_draws), that shape again or one posterior (n_draws,).
+        data : array-like of shape (n_sims, ...), default=None
+            The data behind each posterior, or the one data set behind one. Needed
+            only if ``fit`` used data.
+
+        Returns
+        -------
+        draws : ndarray or DataFrame
+            The corrected draws, in the form and the precision of ``X``.
+        """
+        reading = self._read(X)
+        draws, active = reading.draws, ~self._support.known
+        form = self._data_form
+        if form is not None and data is None:
+            raise ValueError(
+                "This calibrator was fitted with data=, so it needs the data of these "
+                "draws too: pass data=. In a pipeline or a search, call "
+                "sklearn.set_config(enable_metadata_routing=True) first."
+            )
+        data = None if form is None else form.exactly(len(draws), data, "data")
+        far = np.zeros(len(draws), dtype=bool)
+
+        def correct(rows: slice) -> Array:
+            # Every row gets the same noise, so that its result is its own affair.
+            z = self._support.dither(
+                draws[rows], make_rng(0, "dither"), draws.shape[1:]
+            )
+            z = self._support.unconstrain(z)
+            given = None if data is None else data[rows]
+            z[..., active], far[rows] = self._correction.apply(z[..., active], given)
+            return self._support.constrain(z, draws[rows])
+
+        corrected = self._correct(draws, correct)
+        if far.mean() > 0.1:
+            warnings.warn(
+                f"{far.sum()} of {len(far)} posteriors, or their data, lie far outside "
+                "the range seen in fit, where the conditional map is only a guess. "
+                "Check the units of data, or fit on simulations more like these.",
+                stacklevel=2,
+            )
+        return reading.restore(corrected, X)
+
+    def fit_transform(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, data: Any = None
+    ) -> Any:
+        """Learn the map and correct the same draws, which flatters it in any check.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_sims, n_draws, n_params) or (n_sims, n_draws)
+            Draws from the approximate posterior of each simulated data set.
+        y : array-like of shape (n_sims, n_params) or (n_sims,)
+            The parameters that generated the data sets.
+        sample_weight : array-like of shape (n_sims,), default=None
+            Importance weights.
+        data : array-like of shape (n_sims, ...), default=None
+            The data sets, for a family that uses them.
+
+        Returns
+        -------
+        draws : ndarray
+            The corrected draws, in the form of ``X``.
+        """
+        return self.fit(X, y, sample_weight, data=data).transform(X, data=data)
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, data: Any = None
+    ) -> float:
+        """Return minus the mean energy score of the corrected draws.
+
+        The score has an exponent of 1 and is on the natural scale, with each parameter
+        divided by the standard deviation of ``y``, whatever the settings.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_sims, n_draws, n_params) or (n_sims, n_draws)
+            Uncorrected draws, of simulations that ``fit`` did not see.
+        y : array-like of shape (n_sims, n_params) or (n_sims,)
+            Their true parameters.
+        sample_weight : array-like of shape (n_sims,), default=None
+            Importance weights.
+        data : array-like of shape (n_sims, ...), default=None
+            The data sets, if ``fit`` used data.
+
+        Returns
+        -------
+        score : float
+            Greater is better.
+        """
+        return self._score(X, y, sample_weight, data=data)
+
+    def _pack(self) -> dict[str, Any]:
+        content = self._correction.content()
+        if callable(self.scoring_rule):
+            raise cannot_save("scoring_rule", self.scoring_rule)
+        shape, columns, _ = self._data_form or (None, None, None)
+        return {**content, "data_shape": shape, "data_columns": columns}
+
+    def _unpack(self, read: Reader) -> None:
+        content = read.content
+        load: Any = FAMILIES[
+            "conditional" if content.get("conditional") else self.family
+        ].load
+        self._adopt(load(read, ~self._support.known))
+        shape, columns = content["data_shape"], content["data_columns"]
+        self._data_form = None if shape is None else DataForm(shape, columns)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The first release pickled the correction in parts.
+        if "_local" in state:
+            state = dict(state)
+            local, correction = state.pop("_local"), state.pop("_custom")
+            if correction is None:
+                parts = state["shift_"], state["matrix_"], ~state["_support"].known
+                correction = AffineCorrection.from_full(*parts)
+            state["_correction"] = (
+                ConditionalCorrection(correction, local) if local else correction
+            )
+        super().__setstate__(state)

@@ -1,0 +1,1 @@
+"""Step 2: measure where each truth and draw lies, and describe each simulation."""

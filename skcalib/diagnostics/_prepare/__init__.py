@@ -1,0 +1,1 @@
+"""Step 1: check the input, thin it, and put each truth beside its draws."""

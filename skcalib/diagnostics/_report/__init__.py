@@ -1,0 +1,1 @@
+"""Step 5: show the results as text, tables, plots and a page."""

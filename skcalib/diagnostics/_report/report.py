@@ -1,0 +1,253 @@
+"""The report of `diagnose`."""
+
+import base64
+import io
+import os
+from dataclasses import asdict, dataclass, field, fields
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from skcalib._core.extras import import_extra
+from skcalib._core.notes import Note
+from skcalib._core.ranks import ecdf_difference
+from skcalib._core.result import CheckResult, listing
+from skcalib._core.settings import check_count, check_option
+from skcalib._core.typing import Array
+from skcalib.diagnostics._explain.findings import Finding
+from skcalib.diagnostics._report.rank_plots import ecdf_display
+from skcalib.diagnostics._report.render import Section, as_html, as_page, as_text
+from skcalib.plot import ReportDisplay
+
+_MAX_ROWS = 12
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Report:
+    """Whether a posterior is wrong, how, and what to do; `diagnose` makes it.
+
+    Attributes
+    ----------
+    pvalue : float
+        One p-value for every statistic of calibration together.
+    alpha : float
+        The significance level.
+    findings : list of Finding
+        Causes with their effect sizes, the likeliest first; empty after a pass.
+    notes : list of str
+        What was thinned or left out. Each also has a ``kind``, such as "thinning".
+    limits : list of str
+        What a pass does not prove.
+    parameter_names : list of str
+        Names of the parameters.
+    level : float
+        The credible level of ``coverage``: 0.9, or 0.5 with fewer than 19 draws.
+    coverage : ndarray of shape (n_params,)
+        Share of truths inside the central interval.
+    coverage_interval : ndarray of shape (n_params, 2)
+        Its 95% confidence interval.
+    contraction : ndarray of shape (n_params,)
+        One minus mean posterior over prior variance: 0 if nothing was learned.
+    energy_score, prior_energy_score : float
+        Mean energy scores of the draws and of the prior, in prior sds. Lower is better.
+    observed : dict of str to CheckResult
+        Checks at the observed data, "misspecification" and "local". They have their
+        own p-values, and no part in ``pvalue``.
+    """
+
+    pvalue: float
+    alpha: float
+    findings: list[Finding]
+    notes: list[Note]
+    limits: list[str]
+    parameter_names: list[str]
+    level: float
+    coverage: Array
+    coverage_interval: Array
+    contraction: Array
+    energy_score: float
+    prior_energy_score: float
+    observed: dict[str, CheckResult] = field(default_factory=dict)
+    _shape: tuple[int, ...]
+    _smallest_pvalue: float
+    _aspects: dict[str, float]
+    _columns: list[str]
+    _counts: Array
+    _band_seed: int
+
+    @property
+    def passed(self) -> bool:
+        """Whether the p-value is above ``alpha``."""
+        return bool(self.pvalue > self.alpha)
+
+    def to_frame(self, rows: str = "findings") -> Any:
+        """Return the findings, or the parameters' figures, as a table.
+
+        Parameters
+        ----------
+        rows : {"findings", "parameters"}, default="findings"
+            What each row is.
+
+        Returns
+        -------
+        table : DataFrame
+            The fields of `Finding`; or coverage, its interval and contraction.
+        """
+        check_option(rows, "rows", ["findings", "parameters"])
+        pandas = import_extra("pandas", extra="pandas")
+        if rows == "findings":
+            columns = [column.name for column in fields(Finding)]
+            return pandas.DataFrame(list(map(asdict, self.findings)), columns=columns)
+        table = {
+            "level": self.level,
+            "coverage": self.coverage,
+            "coverage_low": self.coverage_interval[:, 0],
+            "coverage_high": self.coverage_interval[:, 1],
+            "contraction": self.contraction,
+        }
+        return pandas.DataFrame(
+            table, pandas.Index(self.parameter_names, name="parameter")
+        )
+
+    def plot(self, *, max_panels: int = 6, figure: Any = None) -> ReportDisplay:
+        """Draw the evidence, the coverage, and the ranks of the worst parameters.
+
+        Parameters
+        ----------
+        max_panels : int, default=6
+            Largest number of panels of ranks.
+        figure : Figure or SubFigure, default=None
+            Where to draw; by default a new figure.
+
+        Returns
+        -------
+        display : ReportDisplay
+            The values drawn, with ``figure_`` and ``ax_``.
+        """
+        return self._display(max_panels).plot(figure=figure)
+
+    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
+        """Write the report as one page that needs no other file and runs no script.
+
+        The page includes the plots if Matplotlib is installed.
+
+        Parameters
+        ----------
+        path : str or path-like, default=None
+            The file to write, if any.
+
+        Returns
+        -------
+        page : str
+            The page.
+        """
+        sections = self._sections(max_rows=len(self.parameter_names))
+        if find_spec("matplotlib"):
+            sections.insert(
+                1 + bool(self.findings), Section("Plots", image=self._png())
+            )
+        else:
+            sections.append(Section("Plots", ['They need skcalib\'s "plot" extra.']))
+        page = as_page(sections)
+        if path is not None:
+            Path(path).write_text(page, encoding="utf-8")
+        return page
+
+    def __repr__(self) -> str:
+        return as_text(self._sections(_MAX_ROWS))
+
+    def _repr_html_(self) -> str:
+        return as_html(self._sections(_MAX_ROWS))
+
+    def _headline(self) -> str:
+        outcome = (
+            "PASSED: no miscalibration found"
+            if self.passed
+            else "FAILED: the posterior is miscalibrated"
+        )
+        return f"{outcome} ({self._p(self.pvalue)}, alpha = {self.alpha:g})"
+
+    def _p(self, pvalue: float) -> str:
+        return f"p {'<=' if pvalue <= self._smallest_pvalue else '='} {pvalue:.2g}"
+
+    def _worst_first(self) -> Array:
+        return np.argsort(-np.abs(self.coverage - self.level), kind="stable")
+
+    def _sections(self, max_rows: int) -> list[Section]:
+        sizes = "Simulations: {:,}; draws: {:,}; parameters: {:,}".format(*self._shape)
+        sections = [Section(self._headline(), [sizes, *self.notes], good=self.passed)]
+        if self.findings:
+            items = [
+                (
+                    f"{finding.kind}: {listing(finding.parameters)} "
+                    f"({self._p(finding.pvalue)})",
+                    [*finding.effect.split(";\n"), f"Advice: {finding.advice}"],
+                )
+                for finding in self.findings
+            ]
+            sections.append(Section("Findings, the likeliest cause first", items=items))
+        order = self._worst_first()
+        shown = np.sort(order) if len(order) <= _MAX_ROWS else order[:max_rows]
+        table = [
+            ["parameter", f"{self.level:.0%} coverage (95% CI)", "contraction"]
+        ] + [
+            [
+                self.parameter_names[j],
+                "{:.0%} ({:.0%} to {:.0%})".format(
+                    float(self.coverage[j]), *self.coverage_interval[j]
+                ),
+                f"{self.contraction[j]:z.2f}",
+            ]
+            for j in shown
+        ]
+        hidden = len(order) - len(shown)
+        lines = [
+            f"Energy score {self.energy_score:.3g}, against "
+            f"{self.prior_energy_score:.3g} for the prior (lower is better). "
+            "Contraction is 0 for the prior and 1 for a point."
+        ] + [f'to_frame("parameters") has the other {hidden} parameters.'] * (
+            hidden > 0
+        )
+        sections.append(Section("Coverage and sharpness", lines, table=table))
+        if self.passed:
+            sections.append(Section("What this pass does not prove", self.limits))
+        if self.observed:
+            texts = [str(result).splitlines() for result in self.observed.values()]
+            items = [(first, rest) for first, *rest in texts]
+            sections.append(
+                Section("At the observed data, apart from the verdict", items=items)
+            )
+        return sections
+
+    def _display(self, max_panels: int) -> ReportDisplay:
+        gaps = np.abs(ecdf_difference(self._counts)).max(axis=0)
+        columns = np.argsort(-gaps, kind="stable")[
+            : check_count(max_panels, "max_panels")
+        ]
+        names = [self._columns[j] for j in columns]
+        shown = self._worst_first()[:_MAX_ROWS]
+        return ReportDisplay(
+            ecdf_display(self._counts[:, columns], names, self.alpha, self._band_seed),
+            pvalues=self._aspects,
+            alpha=self.alpha,
+            names=[self.parameter_names[j] for j in shown],
+            level=self.level,
+            coverage=self.coverage[shown],
+            interval=self.coverage_interval[shown],
+            contraction=self.contraction[shown],
+            title=self._headline(),
+        )
+
+    def _png(self) -> str:
+        # A figure that pyplot does not know opens no window and no notebook cell.
+        figure = import_extra("matplotlib.figure", extra="plot").Figure(
+            layout="constrained"
+        )
+        display = self._display(6)
+        figure.set_size_inches(display._size())
+        display.plot(figure=figure)
+        image = io.BytesIO()
+        figure.savefig(image, format="png", dpi=130, metadata={"Software": None})
+        return base64.b64encode(image.getvalue()).decode("ascii")

@@ -1,0 +1,143 @@
+"""Pool related statistics into pieces of evidence, and those into one p-value."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from skcalib._core.blocks import row_blocks
+from skcalib._core.resampling import Resampler, pvalues, tail_scale
+from skcalib._core.typing import Array
+from skcalib.diagnostics._test.aspects import Aspect
+
+# Given a cell's columns: words for a feature, and its values (n_sims, n_candidates).
+Witness = Callable[[list[int]], tuple[str, Array]]
+# The owner of a cell that concerns all parameters together.
+ALL = np.array([-1])
+
+
+def column_witness(words: str, names: list[str], feature: Array) -> Witness:
+    """Describe a cell by its parameter's column of ``feature``."""
+    return lambda js: (words.format(names[js[0]]), feature[..., js[0]])
+
+
+@dataclass
+class Evidence:
+    """One pooled statistic, about minus a log p-value, for truths and resamples."""
+
+    aspect: Aspect
+    strength: Array
+    # Observed strength of each cell, and the columns it concerns; -1 means all.
+    cells: Array
+    owners: Array
+    witness: Witness | None = None
+    pvalue: float = 1.0
+    # The statistic is origin + unit * strength.
+    origin: float = 0.0
+    unit: float = 1.0
+
+    def statistic_at(self, strength: float) -> float:
+        return max(self.origin + self.unit * strength, 0.0)
+
+
+class Weights(NamedTuple):
+    """The share of the error rate that each way of pooling z-scores may spend.
+
+    A *cell* is what a finding can name, such as a parameter; it has several *terms*.
+    """
+
+    # The largest z-score; the best cell by its first four terms, and by all.
+    single: float = 0
+    head: float = 0
+    cell: float = 0
+    # The sum of all squares; the best term, summed over cells with its sign.
+    total: float = 0
+    signed: float = 0
+
+
+class Tally:
+    """Collects evidence from sums over simulations."""
+
+    def __init__(self, engine: Resampler) -> None:
+        self.engine = engine
+        self.evidence: list[Evidence] = []
+        # Without resamples, only the largest standardised statistic is kept.
+        self.largest = 0.0
+
+    def sums(self, feature: Array) -> Array:
+        """Sum a feature (n_sims, n_candidates, ...) within the engine's groups."""
+        return self.engine.sums(lambda rows: feature[rows])
+
+    def add(
+        self,
+        aspect: Aspect,
+        sums: Array | Iterable[Array],
+        owners: Array,
+        weights: Weights,
+        witness: Witness | None = None,
+    ) -> None:
+        """Pool sums (n_groups, n_candidates, n_cells[, n_terms]), or their chunks."""
+        n_rows = self.engine.n_resamples + 1
+        pooled = {way: np.zeros(n_rows, np.float32) for way in Weights._fields}
+        observed, signed = [], np.zeros((n_rows, 1), np.float32)
+        for z in self._z_scores([sums] if isinstance(sums, np.ndarray) else sums):
+            if weights.signed:
+                signed = signed + z.sum(axis=1)
+            z *= z
+            observed.append(z[0].copy())
+            if weights.single:
+                np.maximum(pooled["single"], z.max(axis=(1, 2)), out=pooled["single"])
+            for way, n_terms in (("head", 4), ("cell", z.shape[2])):
+                if getattr(weights, way):
+                    in_cell = z @ (np.arange(z.shape[2]) < n_terms).astype(np.float32)
+                    np.maximum(pooled[way], in_cell.max(axis=1), out=pooled[way])
+            if weights.total:
+                pooled["total"] += z.sum(axis=(1, 2))
+        if not observed:
+            return
+        squares = np.vstack(observed)
+        pooled["signed"] = np.max(
+            signed**2 / (np.mean(signed**2, axis=0) + 1e-9), axis=1
+        )
+        by_cell = {"head": squares[:, :4].sum(axis=1), "cell": squares.sum(axis=1)}
+        for way, weight in weights._asdict().items():
+            if not weight or not pooled[way].any():
+                continue
+            origin, unit = tail_scale(pooled[way])
+            origin -= unit * np.log(weight)
+            strength = (pooled[way] - origin) / unit
+            if way in ("total", "signed"):
+                # The cells that stand out share a pooled statistic's strength.
+                cells = squares.mean(axis=1)
+                cells = np.where(
+                    cells >= cells.max() / 4, strength[0], -np.inf
+                ) - 1e-3 / (cells + 1)
+            else:
+                cells = (by_cell.get(way, squares.max(axis=1)) - origin) / unit
+            owners = owners.reshape(len(cells), -1)
+            self.evidence.append(
+                Evidence(aspect, strength, cells, owners, witness, 1.0, origin, unit)
+            )
+
+    def _z_scores(self, chunks: Iterable[Array]) -> Iterable[Array]:
+        for chunk in chunks:
+            if not chunk.size:
+                continue
+            sums = chunk.reshape(*chunk.shape[:3], -1)
+            if not self.engine.n_resamples:
+                effect = np.abs(self.engine.effects(sums)).max()
+                self.largest = max(self.largest, float(effect))
+                continue
+            size = sums.shape[3] * max(self.engine.n_resamples, 1024)
+            for cells in row_blocks(sums.shape[2], size):
+                yield self.engine.z_scores(sums[:, :, cells])
+
+
+def calibrate_maximum(evidence: list[Evidence], n_resamples: int) -> Array:
+    """Give each piece its adjusted p-value; return the null sample of the maximum."""
+    floor = np.full(n_resamples + 1, -1e9)
+    largest = np.max([floor, *(piece.strength for piece in evidence)], axis=0)
+    for piece in evidence:
+        piece.pvalue = float(pvalues(piece.strength[0], largest))
+    return largest

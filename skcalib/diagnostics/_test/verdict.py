@@ -1,0 +1,92 @@
+"""Compute every statistic on a pool, and give them one p-value."""
+
+from dataclasses import dataclass
+from math import ceil
+
+import numpy as np
+
+from skcalib._core.resampling import Resampler
+from skcalib.diagnostics._measure.covariates import Covariates, Reduced, covariates
+from skcalib.diagnostics._measure.features import Features, measure
+from skcalib.diagnostics._measure.pool import Pool
+from skcalib.diagnostics._test.aspects import Aspect
+from skcalib.diagnostics._test.data_dependence import add_data_dependence
+from skcalib.diagnostics._test.dependence import add_dependence
+from skcalib.diagnostics._test.evidence import Evidence, Tally, calibrate_maximum
+from skcalib.diagnostics._test.learned import learned_evidence
+from skcalib.diagnostics._test.marginals import add_marginals, add_neighbours
+
+# The learned statistic's part of the error rate, by Bonferroni's inequality.
+_LEARNED_SHARE = 0.04
+# Fewer resamples would put the statistics on their common scale too roughly.
+_MIN_RESAMPLES = 299
+
+
+@dataclass
+class Verdict:
+    """Evidence with adjusted p-values, and the strength that rejects."""
+
+    evidence: list[Evidence]
+    critical: float
+
+    @property
+    def pvalue(self) -> float:
+        return min((piece.pvalue for piece in self.evidence), default=1.0)
+
+    def by_aspect(self) -> dict[str, float]:
+        """Return the smallest p-value in each group of statistics that was run."""
+        groups = dict.fromkeys(aspect.group for aspect in Aspect)
+        return {
+            group: min(found)
+            for group in groups
+            if (found := [e.pvalue for e in self.evidence if e.aspect.group == group])
+        }
+
+
+def compute_statistics(
+    pool: Pool,
+    reduced: Reduced,
+    names: list[str],
+    n_resamples: int,
+    rng: np.random.Generator,
+) -> tuple[Tally, Features, Covariates]:
+    """Compute every statistic but the learned one."""
+    features = measure(pool)
+    n_sims, _, n_params = pool.values.shape
+    found = covariates(reduced, features.mean, features.sd, names[:n_params])
+    tally = Tally(Resampler(n_sims, pool.n_candidates, n_resamples, rng))
+    add_marginals(tally, pool, features, names)
+    # Even a thinned chain repeats a few draws, which these would take for a fault.
+    if not pool.repeats:
+        add_neighbours(tally, pool, features, names)
+    if n_params > 1:
+        add_dependence(tally, features, names)
+    add_data_dependence(tally, features, found)
+    return tally, features, found
+
+
+def run_test(
+    pool: Pool,
+    reduced: Reduced,
+    names: list[str],
+    *,
+    alpha: float,
+    n_resamples: int,
+    rng: np.random.Generator,
+    learn: bool = True,
+) -> Verdict:
+    """Test a pool; no p-value falls below 1 / (n_resamples + 1)."""
+    share = 1 - _LEARNED_SHARE * learn
+    # Each part takes enough resamples to reach that floor within its share.
+    n_null = max(ceil((n_resamples + 1) / share) - 1, _MIN_RESAMPLES)
+    tally, features, found = compute_statistics(pool, reduced, names, n_null, rng)
+    largest = calibrate_maximum(tally.evidence, n_null)
+    for piece in tally.evidence:
+        piece.pvalue /= share
+    n_learned = ceil((n_resamples + 1) / _LEARNED_SHARE) - 1
+    if learn and (learned := learned_evidence(features, found, n_learned, rng)):
+        learned.pvalue /= _LEARNED_SHARE
+        tally.evidence.append(learned)
+    for piece in tally.evidence:
+        piece.pvalue = min(max(piece.pvalue, 1 / (n_resamples + 1)), 1.0)
+    return Verdict(tally.evidence, float(np.quantile(largest, 1 - alpha * share)))

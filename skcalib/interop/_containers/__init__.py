@@ -1,0 +1,1 @@
+"""Read draws from other libraries' containers."""

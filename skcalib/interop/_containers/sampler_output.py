@@ -1,0 +1,91 @@
+"""Read what a user's sampler returns."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from skcalib._core.typing import Array
+from skcalib.interop._containers.libraries import read_variables
+from skcalib.interop._containers.variables import Layout, to_floats
+
+_HINT = (
+    "A sampler returns (n_draws, n_params), or a dict of (n_draws, ...). Join chains "
+    "one after another; for emcee, get_chain().swapaxes(0, 1).reshape(-1, n_params)."
+)
+
+
+def as_posterior(output: Any, names: Sequence[str] | None) -> Array:
+    """Return one fit, in any container, as a new array (n_draws, n_params).
+
+    Named variables are put in the order of ``names``, and others are left out. An
+    array is taken to be in that order already. The values may be NaN.
+    """
+    if names is not None and (columns := _plain_columns(output, names)) is not None:
+        return columns
+    if output is None:
+        raise ValueError(f"The sampler returned None. {_HINT}")
+    return _read(output, layout_of(None if names is None else tuple(names))).copy()
+
+
+def _read(output: Any, layout: Layout) -> Array:
+    found = read_variables(output, ("draw", "param"), layout.wanted)
+    return layout.gather(found, hint=_HINT)
+
+
+def _plain_columns(output: Any, names: Sequence[str]) -> Array | None:
+    """Read the commonest outputs in a few microseconds; return None for others."""
+    if _is_floats(output):
+        if output.shape[1:] == (len(names),) or output.ndim == len(names) == 1:
+            return output.reshape(-1, len(names)).copy()
+    elif type(output) is dict and output and all(map(_is_numbers, output.values())):
+        shapes = tuple([(key, values.shape[1:]) for key, values in output.items()])
+        keys, columns = _find_columns(tuple(names), shapes)
+        parts = [output[key] for key in keys]
+        if len({len(part) for part in parts}) == 1 and (n_draws := len(parts[0])):
+            parts = [to_floats(part, "draws").reshape(n_draws, -1) for part in parts]
+            return np.concatenate(parts, axis=1).take(columns, axis=1)
+    return None
+
+
+@lru_cache(maxsize=8)
+def _find_columns(
+    names: tuple[str, ...], shapes: tuple[tuple[Any, tuple[int, ...]], ...]
+) -> tuple[list[Any], Array]:
+    """Return the keys that hold the names, and their columns when side by side.
+
+    They are found by reading a single draw in which each number is its own position.
+    """
+    sizes = [prod(shape) for _, shape in shapes]
+    owners = np.repeat(np.arange(len(shapes)), sizes)
+    parts = np.split(np.arange(len(owners)), np.cumsum(sizes)[:-1])
+    draw = {
+        k: p.reshape(1, *shape) for (k, shape), p in zip(shapes, parts, strict=True)
+    }
+    positions = _read(draw, layout_of(names))[0].astype(int)
+    used = np.unique(owners[positions])
+    columns = np.flatnonzero(np.isin(owners, used)).searchsorted(positions)
+    return [shapes[j][0] for j in used], columns
+
+
+def _is_numbers(values: Any) -> bool:
+    return (
+        type(values) is np.ndarray and values.dtype.kind in "biuf" and values.ndim > 0
+    )
+
+
+def _is_floats(values: Any) -> bool:
+    return type(values) is np.ndarray and values.dtype.char in "df" and values.ndim > 0
+
+
+@lru_cache(maxsize=8)
+def layout_of(names: tuple[str, ...] | None) -> Layout:
+    """Return the layout of some names; the default ``theta[j]`` only give a size."""
+    if names is None:
+        return Layout({})
+    layout = Layout.from_names(names)
+    if names == tuple(f"theta[{j}]" for j in range(len(names))):
+        return Layout(layout.variables)
+    return layout

@@ -1,0 +1,1 @@
+"""One module for each model, and the numerics that they share."""
