@@ -1,5 +1,6 @@
 """Correct approximate posteriors."""
 
+from skcalib.calibration._acceptance import CorrectionReport, CorrectionWarning
 from skcalib.calibration._calibrate.report import CalibrationReport
 from skcalib.calibration._calibrate.result import CalibrationResult
 from skcalib.calibration._calibrate.run import calibrate
@@ -9,6 +10,8 @@ from skcalib.calibration._score.estimator import ScoringRuleCalibrator
 __all__ = [
     "CalibrationReport",
     "CalibrationResult",
+    "CorrectionReport",
+    "CorrectionWarning",
     "CoverageCalibrator",
     "ScoringRuleCalibrator",
     "calibrate",

@@ -23,7 +23,7 @@ class Support(NamedTuple):
     """
 
     bounds: Array
-    known: Array  # Every draw equals its truth, so there is nothing to correct.
+    known: Array  # Every draw equals its truth up to rounding: nothing to correct.
     whole: Array  # Only whole numbers were seen.
     seen: Array  # The range of all draws and truths; infinite if bounds were stated.
     walls: Array  # Whether each end of that range looks like a limit of the prior.
@@ -127,7 +127,12 @@ def learn_support(
 
     extremes, theta = extremes[kept], theta[kept]
     coarser = min(draws.dtype, theta.dtype, key=lambda dtype: dtype.itemsize)
-    known = np.all(extremes.astype(coarser) == theta[:, None].astype(coarser), (0, 1))
+    rounding = 8 * np.finfo(coarser).eps * np.abs(theta[:, None])
+    known = np.all(
+        np.abs(extremes - theta[:, None])
+        <= np.minimum(rounding, np.where(whole, 0.5, np.inf)),
+        axis=(0, 1),
+    )
     lows = np.minimum(extremes[:, 0], theta).astype(np.float64)
     highs = np.maximum(extremes[:, 1], theta).astype(np.float64)
     seen = np.column_stack([lows.min(axis=0), highs.max(axis=0)])

@@ -1,6 +1,7 @@
 """Repair each marginal's coverage by a monotone map of its quantile levels."""
 
 import warnings
+from itertools import compress
 from math import ceil
 from typing import Any, Self
 
@@ -11,7 +12,14 @@ from skcalib._core.blocks import row_blocks
 from skcalib._core.random import make_rng
 from skcalib._core.settings import check_number
 from skcalib._core.typing import Array, RandomState
-from skcalib.calibration._base import BaseCalibrator, Training
+from skcalib.calibration._acceptance import (
+    N_FOLDS,
+    CorrectionReport,
+    Trial,
+    accept,
+    take_trial,
+)
+from skcalib.calibration._base import BaseCalibrator
 from skcalib.calibration._coverage.quantiles import (
     LevelMap,
     Marginals,
@@ -19,7 +27,7 @@ from skcalib.calibration._coverage.quantiles import (
     draw_positions,
     fit_level_map,
 )
-from skcalib.calibration._guard import safe_level_fractions
+from skcalib.calibration._coverage.steps import FRACTIONS, level_steps
 from skcalib.calibration._saving import Group, Reader
 
 _LEVELS = Group("levels", knots=("f", "knots"), values=("f", "knots", "params"))
@@ -131,31 +139,31 @@ class CoverageCalibrator(BaseCalibrator):
                 for rows in row_blocks(len(kept), draws[0].size, max_size=2**17)
             )
             exact, untied, by_rank = np.concatenate(parts, axis=1)
-            level_map = fit_level_map(untied, by_rank, weight)
-            self._level_map = self._hold_back(level_map, marginals, training)
+            trial = take_trial(training, self._support, rng)
+            folds = [
+                trial.fold != k for k in range(-1, N_FOLDS if len(kept) > 2 else 0)
+            ]
+            maps = [
+                fit_level_map(untied[rows], by_rank[rows], weight[rows], draws.shape[1])
+                for rows in folds
+            ]
+            self._level_map = self._keep(maps, trial)
             order = np.argsort(exact, axis=0)
             self._positions = np.take_along_axis(exact, order, axis=0)
             self._weights = weight[order]
+        self.report_._warn(stacklevel=2)
         return self
 
-    def _hold_back(
-        self, level_map: LevelMap, marginals: Marginals, training: Training
-    ) -> LevelMap:
-        fractions = safe_level_fractions(training, marginals, level_map)
-        held = [
-            f"{fraction:.0%} for {name}"
-            for name, fraction in zip(self.parameter_names_, fractions, strict=True)
-            if fraction < 1
-        ]
-        if held:
-            warnings.warn(
-                "The fault differs between data sets, and a full repair of the average "
-                "coverage would worsen the score, so the draws get a part of it "
-                f"({', '.join(held)}) and a fault remains. predict_interval keeps its "
-                'guarantee. Try ScoringRuleCalibrator(family="conditional").',
-                stacklevel=3,
-            )
-        return level_map.part(fractions)
+    def _keep(self, maps: list[LevelMap], trial: Trial) -> LevelMap:
+        """Return as much of the first map as the others show to help out of fold."""
+        active, self.report_ = ~self._support.known, CorrectionReport()
+        fractions = np.zeros(len(active))
+        if active.any():
+            steps = level_steps(maps, trial, self._fallback)
+            names = list(compress(self.parameter_names_, active))
+            chosen, self.report_ = accept(trial, steps, names, trade_shape=True)
+            fractions[active] = np.r_[list(FRACTIONS.values()), 0][chosen]
+        return maps[0].part(fractions)
 
     def transform(self, X: Any) -> Any:
         """Correct draws.

@@ -12,6 +12,7 @@ from scipy.special import ndtr, ndtri
 from skcalib._core.bounds import to_constrained, to_unconstrained
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
+from skcalib.calibration._acceptance import failed_fits
 from skcalib.calibration._score.sample import moments
 from skcalib.calibration._support import Support
 
@@ -105,34 +106,65 @@ class LevelMap(NamedTuple):
         return self._replace(values=self.values - (1 - fraction) * changes)
 
 
-def fit_level_map(positions: Array, by_rank: Array, weight: Array) -> LevelMap:
+def fit_level_map(
+    positions: Array, by_rank: Array, weight: Array, n_draws: int
+) -> LevelMap:
     """Return maps that make the truths' positions normal, as far as they are not.
 
-    Each is shrunk towards the identity by the Anderson-Darling statistic of the ranks,
-    which is the squared size of the correction over what noise alone would give.
+    Each parameter's map is shrunk towards the one that all share, and that towards the
+    identity, by the Anderson-Darling statistic: the squared size of a change over
+    what noise alone would give. Fits that failed outright are left out.
     """
-    n_rows = effective_size(weight)
+    n_rows, n_params = effective_size(weight / weight.sum()), positions.shape[1]
     reach = -ndtri(min(2 / (n_rows + 1), 0.3))
     knots = np.linspace(-reach, reach, 1 + 2 * int(np.ceil(reach * n_rows**0.2 / 1.2)))
+    # A truth on a bound is infinitely far out; the nearest finite place must do.
+    finite = np.vstack([np.where(np.isfinite(positions), positions, by_rank), by_rank])
+    positions = np.clip(positions, finite.min(axis=0), finite.max(axis=0))
+    weights = weight[:, None] * ~_failed(positions, n_draws)
+    weights /= weights.sum(axis=0)
+    found = np.column_stack(
+        [
+            _quantiles(knots, *pair, n_rows)
+            for pair in zip(positions.T, weights.T, strict=True)
+        ]
+    )
+
     # False alarms cost more when the rows are few, and come with every parameter.
-    multiplicity = np.log(positions.shape[1])
-    noise = 1.3 + (70 + 45 * multiplicity) / n_rows
-    sizes = np.array([anderson_darling(ndtr(column), weight) for column in by_rank.T])
-    # With several parameters, a lone rejection must pass a stricter threshold.
-    if np.sum(sizes > noise) == 1:
-        noise += np.clip(1 - n_rows / 80, 0, 0.5) * multiplicity
-    kept = 1 - (noise / np.maximum(sizes, noise)) ** 3
-    values = np.empty((len(knots), positions.shape[1]))
-    for j, column in enumerate(positions.T):
-        # A truth on a bound is infinitely far out; the nearest finite place must do.
-        finite = np.r_[column[np.isfinite(column)], by_rank[:, j]]
-        order = np.argsort(column)
-        shares = np.cumsum(weight[order]) - weight[order] / 2
-        levels = (shares * n_rows + 0.5) / (n_rows + 1)
-        ordered = np.clip(column[order], finite.min(), finite.max())
-        found = np.interp(knots, ndtri(levels), ordered)
-        values[:, j] = knots + kept[j] * (found - knots)
-    return LevelMap(knots, values)
+    noise = 1.3 + (70 + 45 * np.log(n_params)) / n_rows
+    levels = ndtr(by_rank.T)
+    sizes = np.array(
+        [anderson_darling(*pair) for pair in zip(levels, weights.T, strict=True)]
+    )
+    own = 1 - (noise / np.maximum(sizes, noise)) ** 3
+    changes = found - knots[:, None]
+    if n_params < 3:
+        return LevelMap(knots, knots[:, None] + own * changes)
+    # What most parameters share has the evidence of all, and a fraction of the noise.
+    shared = np.median(changes, axis=1, keepdims=True)
+    precision = n_rows * np.exp(-(knots**2)) / (2 * np.pi * ndtr(knots) * ndtr(-knots))
+    precision *= np.exp(-(knots**2) / 2) / np.exp(-(knots**2) / 2).sum()
+    alone, apart = precision @ changes**2, precision @ (changes - shared) ** 2
+    is_shared = n_params * precision @ shared**2 > 4 * noise
+    follows = is_shared & (apart < alone) & (apart < 3 * noise)
+    departs = 1 - (noise / np.maximum(apart, noise)) ** 3
+    changes = np.where(follows, shared + departs * (changes - shared), own * changes)
+    return LevelMap(knots, np.maximum.accumulate(knots[:, None] + changes))
+
+
+def _failed(positions: Array, n_draws: int) -> Array:
+    width = np.quantile(np.abs(positions - np.median(positions, axis=0)), 0.68, axis=0)
+    ends = draw_positions(n_draws)[-1] * width
+    return failed_fits(positions, ends[None, None])
+
+
+def _quantiles(knots: Array, positions: Array, weight: Array, n_rows: float) -> Array:
+    """Return the weighted quantiles of positions at the levels of the knots."""
+    order = np.argsort(positions)
+    order = order[weight[order] > 0]
+    shares = np.cumsum(weight[order]) - weight[order] / 2
+    levels = (shares * n_rows + 0.5) / (n_rows + 1)
+    return np.interp(knots, ndtri(levels), positions[order])
 
 
 def anderson_darling(levels: Array, weight: Array) -> float:

@@ -1,25 +1,16 @@
 """The families with one shift and one matrix for all rows."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from skcalib._core.typing import Array
-from skcalib.calibration._guard import safe_fraction
+from skcalib.calibration._acceptance import CorrectionReport
 from skcalib.calibration._saving import Group, Reader
-from skcalib.calibration._score.correction import Criterion, Problem
-from skcalib.calibration._score.fitting import fit_coefficients
-from skcalib.calibration._score.maps import AffineFamily, Map
-from skcalib.calibration._score.objectives import (
-    EnergyObjective,
-    EnergyTerms,
-    NumericObjective,
-    Objective,
-    plan_search,
-)
-from skcalib.calibration._score.sample import Sample, moments
+from skcalib.calibration._score.correction import Problem
+from skcalib.calibration._score.maps import Map
+from skcalib.calibration._score.sample import moments
+from skcalib.calibration._score.stages import Suggested, fit_stages, keep_stages
 
 _MAP = Group("map", shift=("f", "params"), matrix=("f", "params", "params"))
 
@@ -63,51 +54,11 @@ class AffineCorrection(NamedTuple):
 
 def fit_affine(
     name: str, problem: Problem, rng: np.random.Generator
-) -> AffineCorrection:
+) -> tuple[AffineCorrection, CorrectionReport]:
     """Fit one map of the family ``name`` for all rows."""
-    take, criterion = partial(problem.sample, rng=rng.spawn(1)[0]), problem.criterion
-    sample = take(apart=criterion.rule is not None)
-    family = AffineFamily(name, *sample.theta.shape)
-    coef = fit_family(family, sample, criterion)
-    if criterion.guards(sample) and coef.any():
-        rows = sample if sample.apart else take(apart=True).in_units(sample.scale)
-        coef *= safe_fraction(rows, path_between(family, 0 * coef, coef, rows))
-    return in_own_units(family, coef, sample)
-
-
-def fit_family(family: AffineFamily, sample: Sample, criterion: Criterion) -> Array:
-    """Return the best coefficients."""
-    search, rule = plan_search(family, sample), criterion.rule
-    objective: Objective
-    if rule is None:
-        objective = EnergyObjective(EnergyTerms(sample, criterion.beta), family)
-    else:
-
-        def scores(coef: Array) -> Array:
-            return rule(family.map(coef).apply(sample.draws, sample.mean), sample.theta)
-
-        objective = NumericObjective(scores, sample.weight, search)
-    return fit_coefficients(objective, search, criterion.penalty)
-
-
-def path_between(
-    family: AffineFamily, start: Array, end: Array, sample: Sample
-) -> Callable[[float, Array], Array]:
-    """Return the function that `safe_fraction` takes, between two coefficients."""
-
-    def move(fraction: float, centre: Array) -> Array:
-        return family.map(start + fraction * (end - start)).apply(sample.draws, centre)
-
-    return move
-
-
-def in_own_units(family: AffineFamily, coef: Array, sample: Sample) -> AffineCorrection:
-    """Return the part of the map that all rows share, no longer standardised."""
-    scale, matrix = sample.scale, family.matrix(coef)
-    if not sample.apart:
-        sd = sample.weight @ sample.sd
-        matrix = family.for_exact_centre(matrix, sd, sample.n_draws)
-    shift = scale * coef[family.stages["shift"]]
-    return AffineCorrection(
-        shift, matrix * (scale[:, None] / scale), ~sample.support.known
-    )
+    criterion = problem.criterion
+    sample = problem.sample(apart=criterion.rule is not None, rng=rng.spawn(1)[0])
+    nothing = Suggested.nothing(sample)
+    stages = fit_stages(name, sample, nothing, criterion, problem.trial.fold)
+    fit, report = keep_stages(stages, sample.own_means(), nothing, problem)
+    return AffineCorrection(fit.shift, fit.matrix, ~problem.support.known), report

@@ -1,11 +1,12 @@
 """The interface between `ScoringRuleCalibrator` and its families."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from skcalib._core.typing import Array
+from skcalib.calibration._acceptance import CorrectionReport, Step, Trial, accept
 from skcalib.calibration._base import Training
 from skcalib.calibration._saving import Reader
 from skcalib.calibration._score.sample import Sample, take_sample
@@ -19,10 +20,6 @@ class Criterion(NamedTuple):
     beta: float
     penalty: float | None  # None is automatic.
 
-    def guards(self, sample: Sample) -> bool:
-        """Tell whether a fit is to be checked on the natural scale."""
-        return self.penalty is None and not sample.support.is_plain
-
 
 class Problem(NamedTuple):
     """What a family is fitted to."""
@@ -31,6 +28,8 @@ class Problem(NamedTuple):
     support: Support
     data: Array | None  # Of the kept rows.
     criterion: Criterion
+    trial: Trial
+    names: list[str]  # Of the parameters that are not constant.
     n_jobs: int | None
 
     def sample(self, *, apart: bool, rng: np.random.Generator) -> Sample:
@@ -38,6 +37,11 @@ class Problem(NamedTuple):
         return take_sample(
             self.training, self.support, apart=apart, rng=rng, n_jobs=self.n_jobs
         )
+
+    def accept(self, steps: Iterable[Step]) -> tuple[Array, CorrectionReport]:
+        """Choose each parameter's step; a numeric penalty asks for the whole fit."""
+        enforce = self.criterion.penalty is None
+        return accept(self.trial, steps, self.names, enforce=enforce)
 
 
 class Correction(Protocol):
@@ -56,6 +60,6 @@ class Correction(Protocol):
 class Family(NamedTuple):
     """How to fit a kind of correction, and how to read it from a file."""
 
-    fit: Callable[[Problem, np.random.Generator], Correction]
+    fit: Callable[[Problem, np.random.Generator], tuple[Correction, CorrectionReport]]
     load: Callable[[Reader, Array], Correction] | None
     uses_data: bool = False

@@ -8,9 +8,9 @@ import numpy as np
 from skcalib._core.random import make_rng
 from skcalib._core.settings import check_count, check_number
 from skcalib._core.typing import Array
-from skcalib.calibration._guard import safe_fraction
+from skcalib.calibration._acceptance import CorrectionReport, Step
 from skcalib.calibration._score.correction import Criterion, Problem
-from skcalib.calibration._score.fitting import fit_coefficients
+from skcalib.calibration._score.fitting import fit_folds
 from skcalib.calibration._score.objectives import NumericObjective, Search
 from skcalib.calibration._score.sample import moments, paired_energy
 
@@ -79,11 +79,16 @@ class CustomCorrection(NamedTuple):
     location: Array
     scale: Array
     active: Array  # The family also sees the other parameters, as zeros.
+    kept: Array | bool = True  # The parameters that the family may move.
 
     def apply(self, z: Array, data: Array | None) -> tuple[Array, bool]:
         """Correct unconstrained draws."""
-        z, centre = ((v - self.location) / self.scale for v in (z, moments(z)[0]))
-        return self.move(self.coef, z, centre, data) * self.scale + self.location, False
+        return np.where(self.kept, self.about(z, moments(z)[0], data), z), False
+
+    def about(self, z: Array, centre: Array, data: Array | None) -> Array:
+        """Move unconstrained draws about the given centres."""
+        z, centre = ((v - self.location) / self.scale for v in (z, centre))
+        return self.move(self.coef, z, centre, data) * self.scale + self.location
 
     def attributes(self) -> dict[str, Array]:
         """Return the coefficients."""
@@ -125,7 +130,7 @@ def responds_to_data(family: UserFamily, n_params: int, row: Array) -> bool:
 
 def fit_custom(
     family: UserFamily, problem: Problem, rng: np.random.Generator
-) -> CustomCorrection:
+) -> tuple[CustomCorrection, CorrectionReport]:
     """Fit a user's family, from the identity."""
     sample = problem.sample(apart=True, rng=rng.spawn(1)[0])
     data, criterion, active = problem.data, problem.criterion, ~problem.support.known
@@ -154,7 +159,15 @@ def fit_custom(
     needs = np.divmod(np.arange(size**2), size)
     search = Search({"all": np.arange(size)}, needs, start.coef, np.ones(size))
     objective = NumericObjective(scores, sample.weight, search)
-    coef = fit_coefficients(objective, search, criterion.penalty)
-    if criterion.guards(sample) and coef.any():
-        coef *= safe_fraction(sample, lambda part, centre: move(part * coef, centre))
-    return start._replace(coef=coef)
+    trial, means = problem.trial, sample.own_means()
+    coefs = fit_folds(objective, search, criterion.penalty, trial.fold)
+
+    def held_out(coef: Array, draws: Array, rows: Array) -> Array:
+        given = None if data is None else data[rows]
+        return start._replace(coef=coef).about(draws, means[rows], given)
+
+    draws = trial.corrected(coefs, held_out)
+    changes = ~np.isclose(move(coefs[0], sample.mean), sample.draws).all(axis=(0, 1))
+    chosen, report = problem.accept([Step(name, draws, changes)])
+    kept = (chosen == 0) | ~changes
+    return start._replace(coef=coefs[0] * np.any(chosen == 0), kept=kept), report

@@ -1,6 +1,7 @@
 """Bayesian score calibration as a scikit-learn transformer."""
 
 import warnings
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from skcalib._core.random import make_rng
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import check_data, given_names
+from skcalib.calibration._acceptance import CorrectionReport, take_trial
 from skcalib.calibration._base import BaseCalibrator
 from skcalib.calibration._saving import Reader
 from skcalib.calibration._score.affine import AffineCorrection
@@ -157,10 +159,21 @@ class ScoringRuleCalibrator(BaseCalibrator):
                     given_names(data) if hasattr(data, "columns") else None,
                 )
                 rows = rows[training.kept]
-            problem = Problem(training, self._support, rows, criterion, self.n_jobs)
-            active = ~self._support.known
+            support, active = self._support, ~self._support.known
             nothing = AffineCorrection(np.zeros(0), np.eye(0), active)
-            self._adopt(family.fit(problem, rng) if active.any() else nothing)
+            fitted: tuple[Correction, CorrectionReport] = nothing, CorrectionReport()
+            if active.any():
+                trial = take_trial(
+                    training, support, make_rng(self.random_state, "trial")
+                )
+                names = list(compress(self.parameter_names_, active))
+                problem = Problem(
+                    training, support, rows, criterion, trial, names, self.n_jobs
+                )
+                fitted = family.fit(problem, rng)
+            self._adopt(fitted[0])
+            self.report_ = fitted[1]
+        self.report_._warn(stacklevel=2)
         return self
 
     def _adopt(self, correction: Correction) -> None:

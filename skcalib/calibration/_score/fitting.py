@@ -1,7 +1,7 @@
 """Minimise an objective, with a fixed penalty or with shrinkage set by the data."""
 
 import warnings
-from functools import partial
+from copy import copy
 
 import numpy as np
 from scipy.optimize import minimize
@@ -9,55 +9,54 @@ from sklearn.exceptions import ConvergenceWarning
 
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
-from skcalib.calibration._score.objectives import Objective, Search
+from skcalib.calibration._acceptance import N_FOLDS
+from skcalib.calibration._score.objectives import NumericObjective, Objective, Search
 from skcalib.calibration._score.shrinkage import squared_t, trust
 
 _FIRST_STEP = 0.1  # L-BFGS starts with a step of length 1 in its own variables.
 _MAX_ITER = 500
 
 
-def fit_coefficients(
-    objective: Objective, search: Search, penalty: float | None
-) -> Array:
-    """Return the best coefficients under a ridge ``penalty``; None is automatic.
+def fit_coefficients(objective: Objective, search: Search, penalty: float) -> Array:
+    """Return the best coefficients under a ridge ``penalty``."""
+    start, free = search.guess / (1 + penalty), np.arange(len(search.guess))
+    return _minimise(objective, search.step, start, free, penalty, 1e-6)
+
+
+def fit_folds(
+    objective: NumericObjective, search: Search, penalty: float | None, fold: Array
+) -> list[Array]:
+    """Return the best coefficients and, if ``penalty`` is None, those less each fold.
 
     The automatic rule frees one stage at a time, if the rows' gradients at the fit so
     far show that it is needed. It ends by scaling each coefficient by its `trust`.
     """
-    size = len(search.guess)
-    minimise = partial(_minimise, objective, search.step)
     if penalty is not None:
-        return minimise(search.guess / (1 + penalty), np.arange(size), penalty, 1e-6)
-
+        return [fit_coefficients(objective, search, penalty)]
     n_rows = effective_size(objective.weight)
-    coef, share, ridge = np.zeros((3, size))
+    coef, share, ridge = np.zeros((3, len(search.guess)))
     # With fewer rows than parameters, free mixing could collapse the draws.
-    mixing = search.stages.get("mixing", np.empty(0, dtype=int))
-    ridge[mixing] = 0.02 * objective.unit / n_rows
-    stages = [item for item in search.stages.items() if len(item[1])]
+    ridge[search.stages.get("mixing", [])] = 0.02 * objective.unit / n_rows
     first, second = search.needs
-    for stage, index in stages:
+    for stage, index in search.stages.items():
         was_fixed = share == 0
         if stage.startswith("local"):  # Each of these terms has passed its own test.
             share[index] = 1
-        else:
-            t2 = squared_t(objective.slopes(coef, stage), objective.weight)
-            t2 = t2.reshape(-1, len(index))
+        elif len(index):
+            slopes = objective.slopes(coef, index) / objective.unit
+            t2 = squared_t(slopes, objective.weight)
             share[index] = np.maximum(share[index], trust(t2, n_rows))
         np.maximum.at(share, second, share[first])
-        freed = was_fixed & (share > 0)
-        coef[freed] = search.guess[freed]
-        if freed.any() and stage != stages[-1][0]:
-            # A rough fit is enough to test the next stage.
-            coef = minimise(coef, np.flatnonzero(share), ridge, 1e-3)
-    if share.any():
-        coef = minimise(coef, np.flatnonzero(share), ridge, 1e-4)
-    if np.any((share[mixing] > 0) & (share[mixing] < 0.98)):
-        # The scales have made room for all of the mixing, so they are fitted again.
-        coef[mixing] *= share[mixing]
-        coef = minimise(coef, np.setdiff1d(np.flatnonzero(share), mixing), ridge, 1e-4)
-        share[mixing] = 1
-    return coef * share
+        freed, free = was_fixed & (share > 0), np.flatnonzero(share)
+        if freed.any():
+            coef[freed] = search.guess[freed]
+            coef = _minimise(objective, search.step, coef, free, ridge, 1e-4)
+    coefs = [coef]
+    for k in range(N_FOLDS * bool(share.any())):
+        part = copy(objective)
+        part.weight = objective.weight * (fold != k)
+        coefs.append(_minimise(part, search.step, coef, free, ridge, 3e-3))
+    return [share * coef for coef in coefs]
 
 
 def _minimise(

@@ -1,6 +1,6 @@
 """The weighted mean score of corrected draws, as a function of a map's coefficients."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -28,12 +28,6 @@ class Objective(Protocol):
 
     def __call__(self, coef: Array, free: Array) -> tuple[float, Array]:
         """Return the value, and the gradient in the coefficients ``free``."""
-
-    def slopes(self, coef: Array, stage: str) -> Iterator[tuple[slice, Array]]:
-        """Yield blocks of each row's gradient in a stage, up to a factor a column.
-
-        The gradients of a second score may follow, as further columns.
-        """
 
 
 class EnergyTerms:
@@ -89,24 +83,6 @@ class EnergyTerms:
         vectors[..., : self.n_scored] += map_.shift[rows].T[..., None]
         return vectors, moved
 
-    def scores(self, map_: Map) -> Array:
-        """Return each row's score."""
-        scores = np.empty(len(self.weight))
-        for rows in self.blocks:
-            vectors, _ = self._vectors(map_, rows)
-            squares = np.einsum("jik,jik->ik", vectors, vectors)
-            scores[rows] = squares ** (self.beta / 2) @ self.share
-        return scores
-
-    def marginal_slopes(self, map_: Map, rows: slice) -> Array:
-        """Return the gradients in log stretch of each marginal's own score.
-
-        They are in units of each row's width, so that wide rows do not drown the rest.
-        """
-        vectors, moved = self._vectors(map_, rows)
-        widths = np.abs(moved).mean(axis=2) + 1e-12
-        return ((np.sign(vectors) * moved) @ self.share / widths).T
-
     def derivatives(self, map_: Map, rows: slice) -> tuple[Array, Array, Array, Array]:
         """Return rows' scores and their gradients in shift, log stretch and vectors."""
         vectors, moved = self._vectors(map_, rows)
@@ -127,10 +103,6 @@ class EnergyObjective:
     def __init__(self, terms: EnergyTerms, family: AffineFamily) -> None:
         self.terms, self.family, self.weight = terms, family, terms.weight
 
-    def scores(self, coef: Array) -> Array:
-        """Return each row's score."""
-        return self.terms.scores(self.family.map(coef))
-
     def __call__(self, coef: Array, free: Array) -> tuple[float, Array]:
         map_, n_params = self.family.map(coef), self.family.n_params
         in_shift, in_stretch = np.empty((2, *map_.shift.shape))
@@ -149,24 +121,6 @@ class EnergyObjective:
             coef, weight * in_shift, weight * in_stretch, in_matrix
         )
         return value, gradient[free]
-
-    def slopes(self, coef: Array, stage: str) -> Iterator[tuple[slice, Array]]:
-        """Yield blocks of each row's gradient in "shift", "scale" or "mixing"."""
-        map_ = self.family.map(coef)
-        for rows in self.terms.blocks:
-            _, in_shift, in_stretch, pulls = self.terms.derivatives(map_, rows)
-            if stage == "shift":
-                yield rows, in_shift
-            elif stage == "scale":
-                # Among many parameters, the joint score sees one's width only dimly.
-                marginal = self.terms.marginal_slopes(map_, rows)
-                yield rows, np.hstack([in_stretch, marginal])
-            else:
-                moved = self.terms.moved[:, rows].transpose(1, 2, 0)
-                outer = pulls.swapaxes(0, 1) @ moved
-                if self.family.symmetric:
-                    outer = outer + outer.swapaxes(1, 2)
-                yield rows, outer[:, *self.family.below]
 
 
 def plan_search(family: AffineFamily, sample: Sample) -> Search:
@@ -195,18 +149,15 @@ class NumericObjective:
     def __init__(
         self, scores: Callable[[Array], Array], weight: Array, search: Search
     ) -> None:
-        self.scores, self.weight, self.stages = scores, weight, search.stages
+        self.scores, self.weight = scores, weight
         self.unit = float(spread(scores(search.guess), weight)) or 1.0
 
     def __call__(self, coef: Array, free: Array) -> tuple[float, Array]:
         value = float(self.weight @ self.scores(coef))
-        return value, self.weight @ self._jacobian(coef, free)
+        return value, self.weight @ self.slopes(coef, free)
 
-    def slopes(self, coef: Array, stage: str) -> Iterator[tuple[slice, Array]]:
-        """Yield each row's gradient in a stage."""
-        yield slice(None), self._jacobian(coef, self.stages[stage]) / self.unit
-
-    def _jacobian(self, coef: Array, free: Array) -> Array:
+    def slopes(self, coef: Array, free: Array) -> Array:
+        """Return each row's gradient in the coefficients ``free``."""
         nudges = self._DELTA * (free[:, None] == np.arange(len(coef)))
         changes = [self.scores(coef + d) - self.scores(coef - d) for d in nudges]
         return np.column_stack(changes) / (2 * self._DELTA)

@@ -30,6 +30,12 @@ class Sample(NamedTuple):
     scale: Array
     support: Support
 
+    def own_means(self) -> Array:
+        """Return the mean of all of each row's draws, on the unconstrained scale."""
+        share = self.apart * self.draws.shape[1] / self.n_draws
+        mean = self.mean + share * (self.draws.mean(axis=1) - self.mean)
+        return mean * self.scale + self.location
+
     def centres(self) -> tuple[Array, Array]:
         """Return the means, and others as far from them as a second run's would be.
 

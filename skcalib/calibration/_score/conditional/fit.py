@@ -6,13 +6,8 @@ import numpy as np
 
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
-from skcalib.calibration._guard import safe_fraction
-from skcalib.calibration._score.affine import (
-    fit_affine,
-    fit_family,
-    in_own_units,
-    path_between,
-)
+from skcalib.calibration._acceptance import CorrectionReport
+from skcalib.calibration._score.affine import AffineCorrection, fit_affine
 from skcalib.calibration._score.conditional.correction import (
     ConditionalCorrection,
     Local,
@@ -25,15 +20,17 @@ from skcalib.calibration._score.conditional.features import (
 )
 from skcalib.calibration._score.conditional.network import add_networks
 from skcalib.calibration._score.conditional.regressions import Suggester, Suggestion
-from skcalib.calibration._score.correction import Correction, Criterion, Problem
-from skcalib.calibration._score.maps import AffineFamily, Terms
+from skcalib.calibration._score.correction import Correction, Problem
 from skcalib.calibration._score.sample import Sample
+from skcalib.calibration._score.stages import Stage, Suggested, fit_stages, keep_stages
 
 MAX_DATA_SIZE = 2000
 _MIN_LOCAL_ROWS = 30
 
 
-def fit_conditional(problem: Problem, rng: np.random.Generator) -> Correction:
+def fit_conditional(
+    problem: Problem, rng: np.random.Generator
+) -> tuple[Correction, CorrectionReport]:
     """Fit a map that varies by row, or a shared one if the rows show no need."""
     data = problem.data
     if data is not None and data[0].size > MAX_DATA_SIZE:
@@ -43,17 +40,15 @@ def fit_conditional(problem: Problem, rng: np.random.Generator) -> Correction:
         )
     local_rng = deepcopy(rng).spawn(2)[1]
     sample = problem.sample(apart=True, rng=local_rng)
-    found = _fit_local(sample, data, problem.criterion, local_rng, problem.n_jobs)
+    found = _fit_local(sample, problem, local_rng)
     return found or fit_affine("affine", problem, rng)
 
 
 def _fit_local(
     sample: Sample,
-    data: Array | None,
-    criterion: Criterion,
+    problem: Problem,
     rng: np.random.Generator,
-    n_jobs: int | None,
-) -> ConditionalCorrection | None:
+) -> tuple[Correction, CorrectionReport] | None:
     """Fit a map that varies by row, or return None if the rows show no need of one.
 
     Regressions suggest how the shift and the scale vary, and the score then weighs
@@ -61,9 +56,10 @@ def _fit_local(
     flatter the shifts, and so make the corrected posteriors too narrow.
     """
     weight, (n_sims, n_params) = sample.weight, sample.theta.shape
+    data, criterion, fold = problem.data, problem.criterion, problem.trial.fold
     if effective_size(weight) < _MIN_LOCAL_ROWS:
         return None
-    first_scale = sample.scale
+    first, first_scale = sample, sample.scale
     mean = sample.mean * first_scale + sample.location
     pooling = learn_pooling(data)
     table = describe(mean, sample.sd * first_scale, data, pooling)
@@ -74,58 +70,56 @@ def _fit_local(
     indirect = np.zeros(1 + len(features.column), dtype=bool)
     if data is not None:
         indirect[1:] = ~np.isin(features.column - 2 * n_params, range(data[0].size))
-    suggester = Suggester(features.evaluate(table), indirect, weight, rng, n_jobs)
+    suggester = Suggester(
+        features.evaluate(table), indirect, weight, fold, problem.n_jobs
+    )
 
     # A user's penalty must pull towards the draws as they came.
     shifts, narrowing = suggester.shifts(sample, narrow=not criterion.penalty)
     sample = sample.narrowed(narrowing)
     moves = _columns(shifts, (n_sims, n_params))
     sample = sample.in_units_of(sample.theta - sample.mean - moves)
-    shift_terms = Terms.from_columns(moves * first_scale / sample.scale, weight)
+    suggested = Suggested(moves * first_scale, np.zeros_like(moves))
     # The unscored draws have given the features; centres come best from the others.
     scored = sample if criterion.rule is not None else sample.alone()
-    scale_terms = Terms.from_columns(np.zeros_like(moves), weight)
-    family = AffineFamily("affine", n_sims, n_params, (shift_terms, scale_terms))
-    coef = fit_family(family, scored, criterion)
+    stages = fit_stages("affine", scored, suggested, criterion, fold)
 
-    map_ = family.map(coef)
-    centre = sample.mean + map_.shift
-    scales = suggester.log_scales(
-        map_.apply(sample.draws, sample.mean) - centre[:, None], sample.theta - centre
-    )
+    map_, unit = stages[-1].fits[0].map(suggested, slice(None)), sample.scale
+    residuals = (sample.draws - sample.mean[:, None]) * unit @ map_.matrix.T / unit
+    errors = sample.theta - sample.mean - map_.shift / unit
+    scales = suggester.log_scales(residuals, errors)
     if scales:
-        scale_terms = Terms.from_columns(_columns(scales, moves.shape), weight)
-        family = AffineFamily("affine", n_sims, n_params, (shift_terms, scale_terms))
-        coef = fit_family(family, scored, criterion)
+        suggested = suggested._replace(logs=_columns(scales, moves.shape))
+        stages = fit_stages("affine", scored, suggested, criterion, fold)
     elif not shifts:
         return None
-    if criterion.guards(sample):
-        # The map to beat is the global one.
-        shared = AffineFamily("affine", n_sims, n_params)
-        start = np.zeros(family.size)
-        index = np.r_[*(family.stages[name] for name in ("shift", "scale", "mixing"))]
-        start[index] = fit_family(shared, scored, criterion)
-        start *= safe_fraction(
-            sample, path_between(family, 0 * start, start, sample), warn=False
-        )
-        fraction = safe_fraction(
-            sample, path_between(family, start, coef, sample), warn=False
-        )
-        if not fraction:
-            return None
-        coef = start + fraction * (coef - start)
 
+    # The map to beat is the one that all rows share.
+    shared = first if criterion.rule is not None else first.alone()
+    ladder = fit_stages("diagonal", shared, Suggested.nothing(first), criterion, fold)
+    varies = np.isin(range(n_params), [*shifts, *scales])
+    for stage in stages[len(stages) > 1 :]:
+        fits = [fit._replace(matrix=fit.matrix * narrowing) for fit in stage.fits]
+        if stage.name == "mixing":
+            ladder.append(stage._replace(fits=fits))
+        else:
+            changes = varies if stage.name == "scale" else varies | stage.changes
+            ladder.append(Stage("a map that varies by row", fits, changes))
+    fit, report = keep_stages(ladder, first.own_means(), suggested, problem)
+
+    found = AffineCorrection(fit.shift, fit.matrix, ~problem.support.known)
     parts, places = [], np.eye(3 * n_params).reshape(3, n_params, -1)
-    for j, factor in _factors(shift_terms, coef[family.stages["local_shift"]]):
-        outputs = places[:2, j] * [[factor * first_scale[j]], [factor]]
+    for j in np.flatnonzero(fit.on_moves):
+        outputs = places[:2, j] * [[first_scale[j]], [1]] * fit.on_moves[j]
         parts.append(shifts[j].network.times(outputs))
-    for j, factor in _factors(scale_terms, coef[family.stages["local_scale"]]):
-        parts.append(scales[j].network.times(places[2, j] * [[factor], [0]]))
-    logs = scale_terms.total(coef[family.stages["local_scale"]], n_params)
+    for j in np.flatnonzero(fit.on_logs):
+        parts.append(scales[j].network.times(places[2, j] * [[fit.on_logs[j]], [0]]))
+    if not parts:
+        return found, report
+    logs = fit.on_logs * suggested.logs
     log_range = np.column_stack([logs.min(axis=0), logs.max(axis=0)])
     local = _without_unused(Local(pooling, features, add_networks(parts), log_range))
-    found = in_own_units(family, coef, scored)
-    return ConditionalCorrection(found._replace(matrix=found.matrix * narrowing), local)
+    return ConditionalCorrection(found, local), report
 
 
 def _columns(suggestions: dict[int, Suggestion], shape: tuple[int, int]) -> Array:
@@ -133,11 +127,6 @@ def _columns(suggestions: dict[int, Suggestion], shape: tuple[int, int]) -> Arra
     for j, suggestion in suggestions.items():
         columns[:, j] = suggestion.values
     return columns
-
-
-def _factors(terms: Terms, coef: Array) -> list[tuple[int, float]]:
-    """Return each term's parameter, and the fitted factor on its suggestion."""
-    return list(zip(terms.parameter, coef / terms.guess, strict=True))
 
 
 def _without_unused(local: Local) -> Local:

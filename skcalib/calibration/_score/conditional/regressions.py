@@ -8,6 +8,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
+from skcalib.calibration._acceptance import N_FOLDS
 from skcalib.calibration._score.conditional.network import Network, add_networks
 from skcalib.calibration._score.conditional.projection_pursuit import (
     Response,
@@ -16,7 +17,6 @@ from skcalib.calibration._score.conditional.projection_pursuit import (
 from skcalib.calibration._score.sample import Sample, spread
 from skcalib.calibration._score.shrinkage import critical_t2, squared_t
 
-N_FOLDS = 5
 _LEVEL = 0.04  # Two-sided, over all parameters; only agreement counts.
 
 
@@ -35,11 +35,11 @@ class Suggester:
         x: Array,
         indirect: Array,
         weight: Array,
-        rng: np.random.Generator,
+        fold: Array,
         n_jobs: int | None,
     ) -> None:
         self.x, self.indirect, self.weight, self.n_jobs = x, indirect, weight, n_jobs
-        self.fold = rng.permutation(len(x)) % N_FOLDS
+        self.fold = fold
         self.training = [np.flatnonzero(self.fold != k) for k in range(N_FOLDS)]
 
     def shifts(
@@ -160,6 +160,6 @@ def _winner(
     if np.abs(varying).max() < 1e-9:
         return None
     agreement = (centred(np.zeros(len(weight)))[1] * gain * varying)[:, None]
-    t2 = squared_t([(slice(None), agreement)], weight)[0]
+    t2 = squared_t(agreement, weight)[0]
     sure = t2 > critical_t2(_LEVEL / n_tests, effective_size(weight))
     return best if sure and weight @ agreement > 0 else None

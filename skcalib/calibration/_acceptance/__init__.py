@@ -1,0 +1,18 @@
+"""Judge a correction on rows that its fit did not see, and keep what helps."""
+
+from skcalib.calibration._acceptance.choice import Step, accept
+from skcalib.calibration._acceptance.criteria import estimate, failed_fits
+from skcalib.calibration._acceptance.report import CorrectionReport, CorrectionWarning
+from skcalib.calibration._acceptance.trial import N_FOLDS, Trial, take_trial
+
+__all__ = [
+    "N_FOLDS",
+    "CorrectionReport",
+    "CorrectionWarning",
+    "Step",
+    "Trial",
+    "accept",
+    "estimate",
+    "failed_fits",
+    "take_trial",
+]

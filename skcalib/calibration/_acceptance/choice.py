@@ -1,0 +1,150 @@
+"""Choose for each parameter the last step of a correction that does no harm."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from skcalib._core.typing import Array
+from skcalib.calibration._acceptance.criteria import (
+    LEVEL,
+    Judge,
+    Marks,
+    Overlap,
+    estimate,
+)
+from skcalib.calibration._acceptance.remaining import remaining_faults
+from skcalib.calibration._acceptance.report import (
+    NO_GAIN,
+    WORSE_COVERAGE,
+    WORSE_SCORE,
+    WORSE_SHAPE,
+    CorrectionReport,
+)
+from skcalib.calibration._acceptance.trial import Trial
+
+# Harm counts if it is beyond noise and beyond these sizes.
+_ALPHA = 0.05
+_COVERAGE_LOSS, _SCORE_LOSS, _SHAPE_LOSS = 0.02, 0.005, 0.02
+
+
+class Step(NamedTuple):
+    """A candidate correction, which includes the steps before it."""
+
+    name: str
+    draws: Array  # The trial's draws, each row moved by a fit that did not see it.
+    changes: Array  # (n_params,): where the fit on all rows adds to the step before.
+    proven: bool = False  # Its fit has shown a gain out of fold, which margins miss.
+
+
+def accept(
+    trial: Trial,
+    steps: Iterable[Step],
+    names: Sequence[str],
+    *,
+    enforce: bool = True,
+    trade_shape: bool = False,
+) -> tuple[Array, CorrectionReport]:
+    """Return each parameter's step, or -1 for none, and an account of the choice.
+
+    Each step is compared with the best so far, at first the draws as they came.
+    Unless ``enforce``, all are applied. With ``trade_shape``, a worse shape is only
+    reported.
+    """
+    judge, draws, weight = Judge(trial), trial.draws, trial.weight
+    marks = first_marks = judge.marks(draws)
+    chosen, pending = np.full(len(names), -1), np.zeros(len(names), dtype=bool)
+    parts: list[dict[int, str]] = [{} for _ in names]
+    why = np.full(len(names), "", dtype=object)
+    traded = np.zeros(len(names), dtype=bool)
+    for k, step in enumerate(steps):
+        for j in np.flatnonzero(step.changes):
+            parts[j][k] = step.name
+        # A step that failed alone gets another chance with the next.
+        pending |= step.changes
+        if not step.changes.any():
+            continue
+        reasons, new_marks = np.full(len(names), "", object), judge.marks(step.draws)
+        if enforce:
+            reasons = _marginal_harm(new_marks, marks, weight, pending.sum())
+            good = pending & (reasons == "")
+            reasons[good & _bends(judge, step.draws, draws, good)] = WORSE_SHAPE
+        is_traded = trade_shape & (reasons == WORSE_SHAPE)
+        reasons[is_traded], traded = "", traded | is_traded
+        good = pending & (reasons == "")
+        gain = _score_gain(new_marks, marks, weight)[:, good]
+        if enforce and not step.proven and weight @ gain.sum(axis=1) <= 0:
+            reasons[good], good[:] = NO_GAIN, False
+        why[pending] = reasons[pending]
+        chosen[good], pending[good] = k, False
+        draws = np.where(good, step.draws, draws)
+        marks = _merged(good, new_marks, marks)
+
+    applied, held = {}, {}
+    for j, name in enumerate(names):
+        if chosen[j] >= 0:
+            applied[name] = tuple(s for k, s in parts[j].items() if k <= chosen[j])
+        if pending[j]:
+            held[name] = tuple(s for k, s in parts[j].items() if k > chosen[j]), why[j]
+    before, after = weight @ first_marks.covered, weight @ marks.covered
+    return chosen, CorrectionReport(
+        applied=applied,
+        held_back=held,
+        coverage={n: (float(before[j]), float(after[j])) for j, n in enumerate(names)},
+        remaining=remaining_faults(trial, draws, marks.covered, names),
+        worse_shape=tuple(np.array(names)[traded & (chosen >= 0)].tolist()),
+        held_out=enforce,
+    )
+
+
+def _merged(mask: Array, new: Marks, old: Marks) -> Marks:
+    covered, score, *overlap = (
+        np.where(mask, a, b)
+        for a, b in zip((*new[:2], *new.overlap), (*old[:2], *old.overlap), strict=True)
+    )
+    return Marks(covered, score, Overlap(*overlap))
+
+
+def _score_gain(new: Marks, old: Marks, weight: Array) -> Array:
+    return (old.score - new.score) / np.maximum(weight @ np.abs(old.score), 1e-100)
+
+
+def _marginal_harm(new: Marks, old: Marks, weight: Array, n_tests: int) -> Array:
+    """Return for each parameter the way in which it has become worse, or ""."""
+    z = -ndtri(_ALPHA / n_tests)
+    sides = [np.sign(weight @ marks.covered - LEVEL) for marks in (new, old)]
+    nearer = sides[1] * (old.covered - LEVEL) - sides[0] * (new.covered - LEVEL)
+    gain = estimate(_score_gain(new, old, weight), weight)
+    shape = new.overlap.gain_over(old.overlap, weight)
+    reasons = np.full(len(gain.value), "", dtype=object)
+    reasons[shape.is_below(-_SHAPE_LOSS, z).any(axis=0)] = WORSE_SHAPE
+    reasons[gain.is_below(-_SCORE_LOSS, z)] = WORSE_SCORE
+    reasons[estimate(nearer, weight).is_below(-_COVERAGE_LOSS, z)] = WORSE_COVERAGE
+    return reasons
+
+
+def _bends(judge: Judge, new: Array, old: Array, wanted: Array) -> Array:
+    """Tell which of the ``wanted`` changes spoil the joint shape.
+
+    If all together do, those stay that each improve it, provided that they pass
+    together.
+    """
+    none, weight = np.zeros_like(wanted), judge.trial.weight
+    if len(wanted) == 1 or not wanted.any():
+        return none
+    errors, change = judge.whiten(old - judge.trial.theta[:, None]), new - old
+    before = judge.joint(errors)
+
+    def harms(mask: Array) -> bool:
+        after = judge.joint(errors + judge.whiten(change * mask))
+        gain = after.gain_over(before, weight)
+        return bool(gain.is_below(-_SHAPE_LOSS, -ndtri(2 * _ALPHA)).any())
+
+    if not harms(wanted):
+        return none
+    helps = none.copy()
+    for j in np.flatnonzero(wanted):
+        after = judge.joint(errors + judge.whiten(change, j))
+        helps[j] = after.gain_over(before, weight).value.mean() > 0
+    return wanted if harms(helps) else wanted & ~helps

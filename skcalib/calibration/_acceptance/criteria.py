@@ -1,0 +1,166 @@
+"""The criteria by which corrected draws are compared with other draws."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from skcalib._core.typing import Array
+from skcalib._core.weights import effective_size
+from skcalib.calibration._acceptance.trial import Trial, usable_widths
+
+LEVEL = 0.9
+# The kernels' widths, as their means between two of a row's uncorrected draws.
+_MARGINAL_KERNELS, _JOINT_KERNELS = (0.4,), (0.03, 0.12, 0.4)
+_MIN_ROWS = 5  # A mean kernel that rests on fewer rows is no evidence.
+
+
+class Estimate(NamedTuple):
+    """Weighted means over the rows, and their standard errors."""
+
+    value: Array
+    error: Array
+
+    def is_below(self, limit: Array | float, z: float) -> Array:
+        """Tell which are under a limit by more than ``z`` standard errors."""
+        return self.value + z * self.error < limit
+
+
+def estimate(values: Array, weight: Array) -> Estimate:
+    """Average over the first axis."""
+    mean = np.tensordot(weight, values, 1)
+    variance = np.tensordot(weight**2, (values - mean) ** 2, 1)
+    return Estimate(mean, np.sqrt(variance / max(1 - 1 / effective_size(weight), 0.1)))
+
+
+def failed_fits(errors: Array, residuals: Array) -> Array:
+    """Tell which (n_rows, n_params) errors are far beyond the others and their draws.
+
+    ``residuals`` (n_rows, n_draws, n_params) are in the units of the errors, and about
+    as wide. No correction that all rows share can reach such truths without spoiling
+    the other rows.
+    """
+    sizes = np.abs(errors - np.median(errors, axis=0))
+    usual = np.quantile(sizes, 0.68, axis=0)
+    return (
+        (sizes > 5 * usual) & (usual > 0) & (sizes > 2 * np.abs(residuals).max(axis=1))
+    )
+
+
+class Overlap(NamedTuple):
+    """Each row's mean kernel of a draw and the truth, and of two draws.
+
+    The mean of the first over the root mean of the second is the spherical score. It
+    is the cosine between the draws' law and the posterior, up to a constant, so unlike
+    the energy score it does not reward a wide cloud around a ridge or between modes.
+    """
+
+    truth: Array  # (n_rows, n_bandwidths, ...)
+    pair: Array
+
+    def gain_over(self, other: "Overlap", weight: Array) -> Estimate:
+        """Return the difference of two spherical scores, as a share of the greater."""
+        (new, new_terms), (old, old_terms) = self._score(weight), other._score(weight)
+        greater = np.maximum(np.maximum(new, old), 1e-100)
+        error = estimate((new_terms - old_terms) / greater, weight).error
+        sums = np.array([other.truth, self.pair]).swapaxes(0, 1).T * weight
+        n_rows = sums.sum(axis=-1) ** 2 / (np.vecdot(sums, sums) + 1e-300)
+        is_firm = n_rows.T.min(axis=0) >= _MIN_ROWS
+        return Estimate((new - old) / greater, np.where(is_firm, error, np.inf))
+
+    def _score(self, weight: Array) -> tuple[Array, Array]:
+        """Return the score, and each row's first-order part in it."""
+        truth, pair = (np.tensordot(weight, values, 1) for values in self)
+        terms = self.truth - truth * self.pair / (2 * pair)
+        return truth / np.sqrt(pair), terms / np.sqrt(pair)
+
+
+class Marks(NamedTuple):
+    """How well each row's draws predict each of its true parameters."""
+
+    covered: Array  # (n_rows, n_params): the chance that the 90% interval does.
+    score: Array  # The continuous ranked probability score; less is better.
+    overlap: Overlap
+
+
+class Judge:
+    """Marks corrections of a trial's draws, in coordinates that they do not change."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
+        others, theta = trial.natural(trial.others), trial.natural(trial.theta)
+        self._centre = np.median(others, axis=1, keepdims=True)
+        errors = np.abs(theta - self._centre[:, 0])
+        self._unit = 3 * usable_widths(np.quantile(errors, [0.75], axis=0), errors)
+        self._truth = self._bounded(trial.theta[:, None])
+
+        self._whitening = trial.whitening()
+        self._widths = usable_widths(
+            trial.others.std(axis=1), trial.theta - trial.draws[:, 0]
+        )[:, None]
+        pairs = _pairs(trial.draws)
+        squares = (pairs / self._widths) ** 2
+        self._marginal_bandwidths = _bandwidths(squares, _MARGINAL_KERNELS)
+        squares = _lengths(self.whiten(pairs))
+        self._joint_bandwidths = _bandwidths(squares, _JOINT_KERNELS)
+
+    def _bounded(self, values: Array) -> Array:
+        """Return natural values with their far tails drawn in."""
+        return np.arcsinh((self.trial.natural(values) - self._centre) / self._unit)
+
+    def marks(self, draws: Array) -> Marks:
+        """Mark each parameter on its own."""
+        errors, n_draws = draws - self.trial.theta[:, None], draws.shape[1]
+        # The truth's level is uniform between those of the draws on either side.
+        low = np.sum(errors < 0, axis=1) / (n_draws + 1)
+        high = (np.sum(errors <= 0, axis=1) + 1) / (n_draws + 1)
+        inside = np.minimum(high, (1 + LEVEL) / 2) - np.maximum(low, (1 - LEVEL) / 2)
+        bounded = self._bounded(draws)
+        score = np.abs(bounded - self._truth) - np.abs(_pairs(bounded)) / 2
+        errors /= self._widths
+        return Marks(
+            np.maximum(inside, 0) / (high - low),
+            score.mean(axis=1),
+            _overlap(errors**2, _pairs(errors) ** 2, self._marginal_bandwidths),
+        )
+
+    def whiten(self, errors: Array, column: int | None = None) -> Array:
+        """Return errors in each row's own coordinates, or one parameter's part."""
+        matrix = self._whitening
+        if matrix.shape[1] == 1:
+            keep = True if column is None else np.arange(errors.shape[2]) == column
+            return errors * (matrix * keep)
+        part = slice(None) if column is None else [column]
+        return errors[..., part] @ matrix[:, part]
+
+    def joint(self, whitened: Array) -> Overlap:
+        """Mark all parameters together, given the draws' whitened errors."""
+        squares = _lengths(whitened), _lengths(_pairs(whitened))
+        return _overlap(*squares, self._joint_bandwidths)
+
+
+def _pairs(draws: Array) -> Array:
+    return draws - np.roll(draws, 1, axis=1)
+
+
+def _lengths(vectors: Array) -> Array:
+    return np.einsum("ikj,ikj->ik", vectors, vectors)
+
+
+def _bandwidths(squares: Array, means: tuple[float, ...]) -> Array:
+    """Return the widths that give these mean kernels, among draws that differ."""
+    squares = squares[:, : max(1, 2**11 // len(squares))]
+    squares = np.where(squares > 0, squares, 1).reshape(-1, *squares.shape[2:])
+    widths = np.quantile(squares, means, axis=0)
+    logs = np.log(means).reshape(-1, *[1] * (squares.ndim - 1))
+    for _ in range(8):
+        found = np.exp(-squares / widths[:, None]).mean(axis=1)
+        widths = widths * np.log(found) / logs
+    return widths
+
+
+def _overlap(to_truth: Array, between: Array, bandwidths: Array) -> Overlap:
+    def kernel(squares: Array) -> Array:
+        means = [np.exp(-np.minimum(squares / h, 50)).mean(axis=1) for h in bandwidths]
+        return np.stack(means, axis=1)
+
+    return Overlap(kernel(to_truth), kernel(between))

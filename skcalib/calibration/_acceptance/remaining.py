@@ -1,0 +1,88 @@
+"""Name the clear faults that corrected draws still have."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import betainc, ndtri
+
+from skcalib._core.typing import Array
+from skcalib._core.weights import effective_size
+from skcalib.calibration._acceptance.criteria import LEVEL, estimate
+from skcalib.calibration._acceptance.report import listed
+from skcalib.calibration._acceptance.trial import Trial, usable_widths
+
+# A fault is clear if noise gives it this rarely, and it is at least this large.
+_ALPHA = 0.001
+_COVERAGE_GAP, _BIAS, _CORRELATION = 0.06, 0.5, 0.2
+_MAX_PAIRED = 2000  # Parameters whose correlations are checked.
+
+
+def remaining_faults(
+    trial: Trial, draws: Array, covered: Array, names: Sequence[str]
+) -> tuple[str, ...]:
+    """Return a sentence for each kind of fault in the corrected ``draws``."""
+    weight, n_rows, faults = trial.weight, effective_size(trial.weight), []
+    z = -ndtri(_ALPHA / 2 / len(names))
+    coverage = weight @ covered
+    hits, misses = n_rows * np.clip([coverage, 1 - coverage], 1e-9, None)
+    tail = np.minimum(
+        betainc(hits, misses + 1, LEVEL), betainc(misses, hits + 1, 1 - LEVEL)
+    )
+    gaps = np.abs(coverage - LEVEL)
+    is_off = (tail < _ALPHA / 2 / len(names)) & (gaps > _COVERAGE_GAP)
+    if is_off.any():
+        worst = np.flatnonzero(is_off)[np.argsort(-gaps[is_off])]
+        shares = [f"{coverage[j]:.0%} for {names[j]}" for j in worst]
+        faults.append(f"The 90% intervals hold the truth in {listed(shares)}.")
+
+    mean = draws.mean(axis=1)
+    widths = usable_widths(draws.std(axis=1), trial.theta - mean)
+    errors = (trial.theta - mean) / widths
+    bias = estimate(np.clip(errors, -3, 3), weight)
+    sizes = np.abs(bias.value)
+    is_biased = (sizes > _BIAS) & (sizes > z * np.maximum(bias.error, n_rows**-0.5))
+    if is_biased.any():
+        biased = [names[j] for j in np.flatnonzero(is_biased)]
+        faults.append(f"The draws of {listed(biased)} are biased.")
+    if 1 < len(names) <= _MAX_PAIRED and n_rows > 10:
+        residuals = (draws - mean[:, None]) / widths[:, None]
+        faults += _correlation_fault(errors, residuals, weight, names)
+    return tuple(faults)
+
+
+def _correlation_fault(
+    errors: Array, residuals: Array, weight: Array, names: Sequence[str]
+) -> list[str]:
+    """Compare the correlations of standardised errors with those of the draws."""
+    errors = errors - np.median(errors, axis=0)
+    errors /= usable_widths(np.median(np.abs(errors), axis=0)[None], errors) / 0.6745
+    truths, draws = (
+        _standardised(np.clip(values, -4, 4), weight)
+        for values in (errors[:, None], residuals)
+    )
+    found, claimed = (
+        np.tensordot(v * weight[:, None, None], v, [(0, 1), (0, 1)]) / v.shape[1]
+        for v in (truths, draws)
+    )
+    # The variance of a correlation, from fourth moments, and at least a normal's.
+    u, w = truths[:, 0], weight[:, None] ** 2
+    squares, cubes, fourths = (w * u**2).T @ u**2, (w * u**3).T @ u, weight**2 @ u**4
+    variance = squares - found * (cubes + cubes.T)
+    variance += found**2 / 4 * (fourths + fourths[:, None] + 2 * squares)
+    normal = (1 - np.minimum(found**2, claimed**2)) ** 2 / effective_size(weight)
+    z = -ndtri(_ALPHA / len(names) / (len(names) - 1))
+    gaps = np.triu(np.abs(found - claimed), 1)
+    is_off = (gaps > _CORRELATION) & (gaps**2 > z**2 * np.maximum(variance, normal))
+    if not is_off.any():
+        return []
+    j, k = np.unravel_index(np.argmax(gaps * is_off), gaps.shape)
+    more = f", and {is_off.sum() - 1} more pairs are off" * int(is_off.sum() > 1)
+    return [
+        f"The correlation of {names[j]} and {names[k]} is {claimed[j, k]:.2f} in the "
+        f"draws and {found[j, k]:.2f} in their errors{more}."
+    ]
+
+
+def _standardised(values: Array, weight: Array) -> Array:
+    values = values - weight @ values.mean(axis=1)
+    return values / np.sqrt(weight @ np.mean(values**2, axis=1) + 1e-12)
