@@ -13,6 +13,7 @@ from skcalib.calibration._acceptance.criteria import (
     Marks,
     Overlap,
     estimate,
+    group_rows,
 )
 from skcalib.calibration._acceptance.remaining import remaining_faults
 from skcalib.calibration._acceptance.report import (
@@ -25,7 +26,8 @@ from skcalib.calibration._acceptance.report import (
 from skcalib.calibration._acceptance.trial import Trial
 
 # Harm counts if it is beyond noise and beyond these sizes.
-_ALPHA = 0.05
+_ALPHA = 0.05  # Over all parameters.
+_JOINT_EVIDENCE = 1.0  # Standard errors; a real repair is far above zero.
 _COVERAGE_LOSS, _SCORE_LOSS, _SHAPE_LOSS = 0.02, 0.005, 0.02
 
 
@@ -135,16 +137,17 @@ def _bends(judge: Judge, new: Array, old: Array, wanted: Array) -> Array:
         return none
     errors, change = judge.whiten(old - judge.trial.theta[:, None]), new - old
     before = judge.joint(errors)
+    groups = group_rows(new[..., wanted], old[..., wanted])
 
     def harms(mask: Array) -> bool:
         after = judge.joint(errors + judge.whiten(change * mask))
-        gain = after.gain_over(before, weight)
-        return bool(gain.is_below(-_SHAPE_LOSS, -ndtri(2 * _ALPHA)).any())
+        gain = after.gain_over(before, weight, groups)
+        return bool(gain.is_below(-_SHAPE_LOSS, _JOINT_EVIDENCE).any())
 
     if not harms(wanted):
         return none
     helps = none.copy()
     for j in np.flatnonzero(wanted):
         after = judge.joint(errors + judge.whiten(change, j))
-        helps[j] = after.gain_over(before, weight).value.mean() > 0
+        helps[j] = after.gain_over(before, weight, groups).value.mean() > 0
     return wanted if harms(helps) else wanted & ~helps

@@ -1,5 +1,6 @@
 """The criteria by which corrected draws are compared with other draws."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -57,21 +58,53 @@ class Overlap(NamedTuple):
     truth: Array  # (n_rows, n_bandwidths, ...)
     pair: Array
 
-    def gain_over(self, other: "Overlap", weight: Array) -> Estimate:
-        """Return the difference of two spherical scores, as a share of the greater."""
-        (new, new_terms), (old, old_terms) = self._score(weight), other._score(weight)
-        greater = np.maximum(np.maximum(new, old), 1e-100)
-        error = estimate((new_terms - old_terms) / greater, weight).error
-        sums = np.array([other.truth, self.pair]).swapaxes(0, 1).T * weight
-        n_rows = sums.sum(axis=-1) ** 2 / (np.vecdot(sums, sums) + 1e-300)
-        is_firm = n_rows.T.min(axis=0) >= _MIN_ROWS
-        return Estimate((new - old) / greater, np.where(is_firm, error, np.inf))
+    def gain_over(
+        self,
+        other: "Overlap",
+        weight: Array,
+        groups: Sequence[Array | slice] = (slice(None),),
+    ) -> Estimate:
+        """Return the difference of two spherical scores, as a share of the greater.
 
-    def _score(self, weight: Array) -> tuple[Array, Array]:
-        """Return the score, and each row's first-order part in it."""
-        truth, pair = (np.tensordot(weight, values, 1) for values in self)
-        terms = self.truth - truth * self.pair / (2 * pair)
-        return truth / np.sqrt(pair), terms / np.sqrt(pair)
+        Each group of rows is scored on its own, since draws that are widened more than
+        the rest would drop out of both means.
+        """
+        sums = np.zeros((4, *self.truth.shape[1:]))
+        for rows in groups:
+            share, w = weight[rows].sum(), weight[rows] / weight[rows].sum()
+            new, old = (_terms(o.truth[rows], o.pair[rows], w) for o in (self, other))
+            error = estimate(new - old, w).error
+            parts = [2 * np.tensordot(w, terms, 1) for terms in (new, old)]
+            is_firm = _is_firm(other.truth[rows], w) & _is_firm(self.pair[rows], w)
+            sums += (
+                share * is_firm * np.array([*parts, share * error**2, 1 + 0 * error])
+            )
+        greater = np.maximum(sums[:2].max(axis=0), 1e-100)
+        return Estimate(
+            sums[3] * (sums[0] - sums[1]) / greater,
+            sums[3] * np.sqrt(sums[2]) / greater,
+        )
+
+
+def _terms(truth: Array, pair: Array, weight: Array) -> Array:
+    """Return each row's first-order part in the score; their mean is half of it."""
+    mean_truth, mean_pair = (
+        np.tensordot(weight, truth, 1),
+        np.tensordot(weight, pair, 1),
+    )
+    return (truth - mean_truth * pair / (2 * mean_pair)) / np.sqrt(mean_pair)
+
+
+def _is_firm(kernels: Array, weight: Array) -> Array:
+    parts = (kernels.T * weight).T
+    return np.sum(parts, axis=0) ** 2 >= _MIN_ROWS * np.sum(parts**2, axis=0)
+
+
+def group_rows(new: Array, old: Array) -> list[Array]:
+    """Group the rows by how much wider the new draws are than the old."""
+    logs = np.log((new.std(axis=1) + 1e-300) / (old.std(axis=1) + 1e-300)).mean(axis=1)
+    n_groups = np.clip(len(logs) // 30, 1, 5) if np.std(logs) > 0.1 else 1
+    return np.array_split(np.argsort(logs), n_groups)
 
 
 class Marks(NamedTuple):
