@@ -24,6 +24,7 @@ from skcalib._core.validation import (
     given_names,
     match_columns,
 )
+from skcalib.calibration._acceptance import CorrectionReport, Training
 from skcalib.calibration._saving import Group, Reader, plain_setting
 from skcalib.calibration._support import Support, learn_support
 
@@ -36,15 +37,6 @@ _SUPPORT = Group(
     walls=("b", "params", 2),
     edges=("f", "params", 2),
 )
-
-
-class Training(NamedTuple):
-    """Checked simulations. ``draws`` is the user's whole array, never copied."""
-
-    draws: Array
-    kept: Array  # The rows of draws that have a positive weight.
-    theta: Array  # Of the kept rows.
-    weight: Array  # Of the kept rows; sums to 1.
 
 
 class Reading(NamedTuple):
@@ -80,6 +72,7 @@ class BaseCalibrator(Calibrator):
     bounds: Any
     parameter_names: Any
     n_jobs: int | None
+    report_: CorrectionReport
 
     @contextmanager
     def _fitting(self, X: Any, y: Any, sample_weight: Any) -> Iterator[Training]:
@@ -216,6 +209,8 @@ class BaseCalibrator(Calibrator):
             **_SUPPORT.pack(self._support),
             **self._pack(),
         }
+        if hasattr(self, "report_"):  # The first release kept none.
+            content["report"] = vars(self.report_)
         write_archive(path, type(self).__name__, content)
 
     @classmethod
@@ -239,6 +234,8 @@ class BaseCalibrator(Calibrator):
             self.n_features_in_ = content["n_draws"]
             self._support = Support(*read(_SUPPORT))
             self._unpack(read)
+            if "report" in content:
+                self.report_ = CorrectionReport(**content["report"])
         return self
 
     def _pack(self) -> dict[str, Any]:

@@ -3,13 +3,14 @@
 from skcalib.calibration._acceptance.choice import Step, accept
 from skcalib.calibration._acceptance.criteria import estimate, failed_fits
 from skcalib.calibration._acceptance.report import CorrectionReport, CorrectionWarning
-from skcalib.calibration._acceptance.trial import N_FOLDS, Trial, take_trial
+from skcalib.calibration._acceptance.trial import N_FOLDS, Training, Trial, take_trial
 
 __all__ = [
     "N_FOLDS",
     "CorrectionReport",
     "CorrectionWarning",
     "Step",
+    "Training",
     "Trial",
     "accept",
     "estimate",

@@ -38,6 +38,7 @@ class Step(NamedTuple):
     draws: Array  # The trial's draws, each row moved by a fit that did not see it.
     changes: Array  # (n_params,): where the fit on all rows adds to the step before.
     proven: bool = False  # Its fit has shown a gain out of fold, which margins miss.
+    last_resort: bool = False  # It stands alone, for parameters that got no other.
 
 
 def accept(
@@ -58,33 +59,44 @@ def accept(
     marks = first_marks = judge.marks(draws)
     chosen, pending = np.full(len(names), -1), np.zeros(len(names), dtype=bool)
     parts: list[dict[int, str]] = [{} for _ in names]
-    why = np.full(len(names), "", dtype=object)
+    why, halves = np.full((2, len(names)), "", dtype=object)
     traded = np.zeros(len(names), dtype=bool)
     for k, step in enumerate(steps):
-        for j in np.flatnonzero(step.changes):
-            parts[j][k] = step.name
-        # A step that failed alone gets another chance with the next.
-        pending |= step.changes
-        if not step.changes.any():
+        if step.last_resort:
+            tried = step.changes & pending & (chosen < 0)
+        else:
+            for j in np.flatnonzero(step.changes):
+                parts[j][k] = step.name
+            # A step that failed alone gets another chance with the next.
+            tried = pending = pending | step.changes
+        if not (step.changes & tried).any():
             continue
         reasons, new_marks = np.full(len(names), "", object), judge.marks(step.draws)
         if enforce:
-            reasons = _marginal_harm(new_marks, marks, weight, pending.sum())
-            good = pending & (reasons == "")
+            reasons = _marginal_harm(new_marks, marks, weight, tried.sum())
+            good = tried & (reasons == "")
             reasons[good & _bends(judge, step.draws, draws, good)] = WORSE_SHAPE
         is_traded = trade_shape & (reasons == WORSE_SHAPE)
         reasons[is_traded], traded = "", traded | is_traded
-        good = pending & (reasons == "")
-        gain = _score_gain(new_marks, marks, weight)[:, good]
-        if enforce and not step.proven and weight @ gain.sum(axis=1) <= 0:
+        good = tried & (reasons == "")
+        gain = _score_gain(new_marks, marks, weight)[:, good].sum(axis=1)
+        # One row with a wild draw must not decide for the rest.
+        gain = np.clip(gain, *np.sort(np.sort(gain)[[1, -2]]))
+        if enforce and not step.proven and weight @ gain <= 0:
             reasons[good], good[:] = NO_GAIN, False
-        why[pending] = reasons[pending]
-        chosen[good], pending[good] = k, False
+        if step.last_resort:
+            halves[good] = step.name
+        else:
+            why[tried], pending = reasons[tried], pending & ~good
+        chosen[good] = k
         draws = np.where(good, step.draws, draws)
         marks = _merged(good, new_marks, marks)
 
     applied, held = {}, {}
     for j, name in enumerate(names):
+        if halves[j]:
+            applied[name], held[name] = (halves[j],), (("the other half",), why[j])
+            continue
         if chosen[j] >= 0:
             applied[name] = tuple(s for k, s in parts[j].items() if k <= chosen[j])
         if pending[j]:

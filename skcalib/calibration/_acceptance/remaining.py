@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import betainc, ndtri
+from scipy.special import betainc, stdtrit
 
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
@@ -22,7 +22,7 @@ def remaining_faults(
 ) -> tuple[str, ...]:
     """Return a sentence for each kind of fault in the corrected ``draws``."""
     weight, n_rows, faults = trial.weight, effective_size(trial.weight), []
-    z = -ndtri(_ALPHA / 2 / len(names))
+    z = -stdtrit(max(n_rows - 1, 1), _ALPHA / 2 / len(names))
     coverage = weight @ covered
     hits, misses = n_rows * np.clip([coverage, 1 - coverage], 1e-9, None)
     tail = np.minimum(
@@ -70,9 +70,10 @@ def _correlation_fault(
     variance = squares - found * (cubes + cubes.T)
     variance += found**2 / 4 * (fourths + fourths[:, None] + 2 * squares)
     normal = (1 - np.minimum(found**2, claimed**2)) ** 2 / effective_size(weight)
-    z = -ndtri(_ALPHA / len(names) / (len(names) - 1))
+    variance = np.maximum(variance, normal) / (1 - 1 / residuals.shape[1])
+    z = -stdtrit(effective_size(weight) - 2, _ALPHA / len(names) / (len(names) - 1))
     gaps = np.triu(np.abs(found - claimed), 1)
-    is_off = (gaps > _CORRELATION) & (gaps**2 > z**2 * np.maximum(variance, normal))
+    is_off = (gaps > _CORRELATION) & (gaps**2 > z**2 * variance)
     if not is_off.any():
         return []
     j, k = np.unravel_index(np.argmax(gaps * is_off), gaps.shape)

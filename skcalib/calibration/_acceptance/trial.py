@@ -7,12 +7,20 @@ import numpy as np
 
 from skcalib._core.bounds import to_constrained
 from skcalib._core.typing import Array
-from skcalib.calibration._base import Training
 from skcalib.calibration._support import Support
 
 N_FOLDS = 5
 _MAX_SIZE = 2**21  # Numbers in one array; more rows than fit add little evidence.
 _MAX_WHITENED = 256  # Parameters; past this, rows are only standardised.
+
+
+class Training(NamedTuple):
+    """Checked simulations. ``draws`` is the user's whole array, never copied."""
+
+    draws: Array
+    kept: Array  # The rows of draws that have a positive weight.
+    theta: Array  # Of the kept rows.
+    weight: Array  # Of the kept rows; sums to 1.
 
 
 class Trial(NamedTuple):
@@ -25,6 +33,7 @@ class Trial(NamedTuple):
 
     rows: Array  # (n_rows,), among the training rows that have a weight.
     fold: Array  # Of all those training rows.
+    picked: Array  # (n_rows, n_draws): which of each row's draws are scored.
     draws: Array  # (n_rows, n_draws, n_params), in random order.
     others: Array  # Likewise.
     theta: Array
@@ -89,13 +98,13 @@ def take_trial(training: Training, support: Support, rng: np.random.Generator) -
     n_picked = min(n_all, n_draws + n_others)
     starts = rng.integers(n_all, size=(len(rows), 1))
     picked = (starts + np.arange(n_picked) * n_all // n_picked) % n_all
-    draws = training.draws[training.kept[rows, None], rng.permuted(picked, axis=1)]
+    picked = rng.permuted(picked, axis=1)
+    draws = training.draws[training.kept[rows, None], picked]
     draws, theta = (
         support.unconstrain(support.dither(values, rng))[..., active]
         for values in (draws, training.theta[rows])
     )
     weight = training.weight[rows] / training.weight[rows].sum()
     fold = np.argsort(order) % N_FOLDS
-    return Trial(
-        rows, fold, draws[:, :n_draws], draws[:, -n_others:], theta, weight, support
-    )
+    halves = draws[:, :n_draws], draws[:, -n_others:]
+    return Trial(rows, fold, picked[:, :n_draws], *halves, theta, weight, support)

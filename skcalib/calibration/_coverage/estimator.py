@@ -15,6 +15,7 @@ from skcalib._core.typing import Array, RandomState
 from skcalib.calibration._acceptance import (
     N_FOLDS,
     CorrectionReport,
+    Training,
     Trial,
     accept,
     take_trial,
@@ -24,7 +25,6 @@ from skcalib.calibration._coverage.quantiles import (
     LevelMap,
     Marginals,
     conformal_positions,
-    draw_positions,
     fit_level_map,
 )
 from skcalib.calibration._coverage.steps import FRACTIONS, level_steps
@@ -48,7 +48,9 @@ class CoverageCalibrator(BaseCalibrator):
     in every parameter, so their dependence is neither harmed nor repaired. Past the
     range of the draws, a marginal goes on like a normal on the unconstrained scale.
     A marginal that the simulations do not show to be wrong is left as it is. One whose
-    repair would clearly worsen its score is repaired only in part, with a warning.
+    repair would worsen its score on held-out rows is repaired in part, or not at all.
+    Coverage can cost shape, as when a lost mode is made up for by widening the one
+    that is there; a `CorrectionWarning` then says so.
 
     Parameters
     ----------
@@ -64,6 +66,8 @@ class CoverageCalibrator(BaseCalibrator):
 
     Attributes
     ----------
+    report_ : CorrectionReport
+        What was applied, what was held back and why, and what is still wrong.
     parameter_names_ : list of str
         The names of the parameters.
     n_features_in_ : int
@@ -147,19 +151,20 @@ class CoverageCalibrator(BaseCalibrator):
                 fit_level_map(untied[rows], by_rank[rows], weight[rows], draws.shape[1])
                 for rows in folds
             ]
-            self._level_map = self._keep(maps, trial)
+            self._level_map = self._keep(maps, training, trial)
             order = np.argsort(exact, axis=0)
             self._positions = np.take_along_axis(exact, order, axis=0)
             self._weights = weight[order]
         self.report_._warn(stacklevel=2)
         return self
 
-    def _keep(self, maps: list[LevelMap], trial: Trial) -> LevelMap:
+    def _keep(self, maps: list[LevelMap], training: Training, trial: Trial) -> LevelMap:
         """Return as much of the first map as the others show to help out of fold."""
         active, self.report_ = ~self._support.known, CorrectionReport()
         fractions = np.zeros(len(active))
         if active.any():
-            steps = level_steps(maps, trial, self._fallback)
+            marginals = Marginals(self._support, self._fallback)
+            steps = level_steps(maps, marginals, training, trial)
             names = list(compress(self.parameter_names_, active))
             chosen, self.report_ = accept(trial, steps, names, trade_shape=True)
             fractions[active] = np.r_[list(FRACTIONS.values()), 0][chosen]
@@ -180,25 +185,11 @@ class CoverageCalibrator(BaseCalibrator):
             The corrected draws, in the form and the precision of ``X``.
         """
         reading = self._read(X)
-        draws, support = reading.draws, self._support
-        marginals = Marginals(support, self._fallback)
-        positions = self._level_map.evaluate(draw_positions(draws.shape[1]))
-        # Ties broken by place would make the parameters depend on each other.
-        shuffle = np.argsort(make_rng(0, "ties").random((1, *draws.shape[1:])), axis=1)
-
-        def correct(rows: slice) -> Array:
-            block = draws[rows]
-            order = np.argsort(np.take_along_axis(block, shuffle, 1), 1, kind="stable")
-            order = np.take_along_axis(shuffle, order, axis=1)
-            ordered = np.take_along_axis(block, order, axis=1)
-            values = marginals.quantiles(ordered, positions)
-            # Only a draw that was on a bound may end on one.
-            unmoved = (values == ordered[:, :1]) | (values == ordered[:, -1:])
-            values = np.where(unmoved, values, support.snap(values, block.dtype))
-            np.put_along_axis(ordered, order, values, axis=1)
-            return np.where(support.known, block, ordered)
-
-        return reading.restore(self._correct(draws, correct), X)
+        draws, marginals = reading.draws, Marginals(self._support, self._fallback)
+        corrected = self._correct(
+            draws, lambda rows: marginals.move(draws[rows], self._level_map)
+        )
+        return reading.restore(corrected, X)
 
     def predict_interval(self, X: Any, *, level: float = 0.9) -> Any:
         """Return a conformal interval for each parameter.

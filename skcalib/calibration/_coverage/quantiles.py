@@ -7,12 +7,14 @@ position of k / (L + 1), the chance that the truth lies below it if the draws ar
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial.legendre import legvander
 from scipy.special import ndtr, ndtri
 
 from skcalib._core.bounds import to_constrained, to_unconstrained
+from skcalib._core.random import make_rng
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
-from skcalib.calibration._acceptance import failed_fits
+from skcalib.calibration._acceptance import estimate, failed_fits
 from skcalib.calibration._score.sample import moments
 from skcalib.calibration._support import Support
 
@@ -83,6 +85,21 @@ class Marginals(NamedTuple):
         values[:, tail] = np.where(excess == 0, ends, outward)
         return values
 
+    def move(self, draws: Array, level_map: "LevelMap") -> Array:
+        """Return each draw at the quantile to which the map takes its own level."""
+        positions = level_map.evaluate(draw_positions(draws.shape[1]))
+        # Ties broken by place would make the parameters depend on each other.
+        shuffle = np.argsort(make_rng(0, "ties").random((1, *draws.shape[1:])), axis=1)
+        order = np.argsort(np.take_along_axis(draws, shuffle, 1), 1, kind="stable")
+        order = np.take_along_axis(shuffle, order, axis=1)
+        ordered = np.take_along_axis(draws, order, axis=1)
+        values = self.quantiles(ordered, positions)
+        # Only a draw that was on a bound may end on one.
+        unmoved = (values == ordered[:, :1]) | (values == ordered[:, -1:])
+        values = np.where(unmoved, values, self.support.snap(values, draws.dtype))
+        np.put_along_axis(ordered, order, values, axis=1)
+        return np.where(self.support.known, draws, ordered)
+
 
 class LevelMap(NamedTuple):
     """Increasing, piecewise linear maps of positions, one for each parameter."""
@@ -145,11 +162,20 @@ def fit_level_map(
     precision = n_rows * np.exp(-(knots**2)) / (2 * np.pi * ndtr(knots) * ndtr(-knots))
     precision *= np.exp(-(knots**2) / 2) / np.exp(-(knots**2) / 2).sum()
     alone, apart = precision @ changes**2, precision @ (changes - shared) ** 2
-    is_shared = n_params * precision @ shared**2 > 4 * noise
-    follows = is_shared & (apart < alone) & (apart < 3 * noise)
+    follows = _share_a_fault(by_rank, weight) & (apart < alone) & (apart < 3 * noise)
     departs = 1 - (noise / np.maximum(apart, noise)) ** 3
     changes = np.where(follows, shared + departs * (changes - shared), own * changes)
     return LevelMap(knots, np.maximum.accumulate(knots[:, None] + changes))
+
+
+def _share_a_fault(by_rank: Array, weight: Array) -> bool:
+    """Tell whether the ranks lean one way in mean, spread, skew or tails.
+
+    Rows are independent where parameters are not, so each row counts once.
+    """
+    terms = legvander(2 * ndtr(by_rank) - 1, 4)[..., 1:].mean(axis=1)
+    value, error = estimate(terms, weight / weight.sum())
+    return bool(np.any(np.abs(value) > 2.7 * error))
 
 
 def _failed(positions: Array, n_draws: int) -> Array:

@@ -6,8 +6,13 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from skcalib._core.typing import Array
-from skcalib.calibration._acceptance import CorrectionReport, Step, Trial, accept
-from skcalib.calibration._base import Training
+from skcalib.calibration._acceptance import (
+    CorrectionReport,
+    Step,
+    Training,
+    Trial,
+    accept,
+)
 from skcalib.calibration._saving import Reader
 from skcalib.calibration._score.sample import Sample, take_sample
 from skcalib.calibration._support import Support

@@ -8,7 +8,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from skcalib._core.blocks import row_blocks
 from skcalib._core.typing import Array
-from skcalib.calibration._base import Training
+from skcalib.calibration._acceptance import Training
 from skcalib.calibration._support import Support
 
 

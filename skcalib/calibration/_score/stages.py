@@ -54,6 +54,7 @@ class Stage(NamedTuple):
     fits: list[Fit]
     changes: Array  # (n_params,)
     proven: bool = False
+    last_resort: bool = False
 
 
 def fit_stages(
@@ -131,6 +132,12 @@ def _fit_at_once(
     return Stage("the map", fits, np.column_stack(departures).any(axis=1))
 
 
+def _halved(stage: Stage) -> Stage:
+    """Go half of the way, for a map that overshoots on the natural scale."""
+    fits = [f._replace(shift=f.shift / 2, matrix=np.sqrt(f.matrix)) for f in stage.fits]
+    return Stage("half of the shift and scale", fits, stage.changes, last_resort=True)
+
+
 def keep_stages(
     stages: Sequence[Stage], means: Array, suggested: Suggested, problem: Problem
 ) -> tuple[Fit, CorrectionReport]:
@@ -139,6 +146,7 @@ def keep_stages(
     def move(fit: Fit, draws: Array, rows: Array) -> Array:
         return fit.map(suggested, rows).apply(draws, means[rows])
 
+    stages = [*stages, *map(_halved, [s for s in stages if s.name == "scale"])]
     chosen, report = problem.accept(
         Step(name, problem.trial.corrected(fits, move), *rest)
         for name, fits, *rest in stages

@@ -105,7 +105,8 @@ def _fit_local(
         else:
             changes = varies if stage.name == "scale" else varies | stage.changes
             ladder.append(Stage("a map that varies by row", fits, changes))
-    fit, report = keep_stages(ladder, first.own_means(), suggested, problem)
+    # A row's move may undo the very mean that its features saw, noise and all.
+    fit, report = keep_stages(ladder, mean, suggested, problem)
 
     found = AffineCorrection(fit.shift, fit.matrix, ~problem.support.known)
     parts, places = [], np.eye(3 * n_params).reshape(3, n_params, -1)
