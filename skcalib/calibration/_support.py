@@ -101,8 +101,9 @@ class Support(NamedTuple):
             f"The correction moved {100 * shares[j].sum():.2g}% of the draws of "
             f"{names[j]}{others} outside [{self.seen[j, 0]:.4g}, "
             f"{self.seen[j, 1]:.4g}], the range of all values seen in fit. If the "
-            "prior's support is limited, pass it as bounds=; if it is not, pass "
-            "(None, None) for this parameter.",
+            "prior's support is limited, pass it as bounds=, and first clip any "
+            "uncorrected draws that lie outside it. If it is not, pass (None, None) "
+            "for this parameter.",
             stacklevel=4,
         )
 

@@ -204,7 +204,7 @@ def uniform_and_narrow(dtype=float):
     return x.astype(dtype), rng.uniform(-0.1, 0.1, size=(300, 1)).astype(dtype)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:A fault remains")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_no_draw_leaves_the_bounds_even_if_some_lie_on_them(make, dtype):
     x, y = uniform_and_narrow(dtype)

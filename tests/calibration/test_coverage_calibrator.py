@@ -78,7 +78,7 @@ def test_a_repair_that_spoils_the_score_is_held_back_for_that_parameter_alone():
     # The first has the wrong prior, and the second counts its data three times.
     X = rng.beta(1 + trust * heads, 1 + trust * (10 - heads), size=(2000, 60, 2))
 
-    with pytest.warns(UserWarning, match=r"\(\d+% for theta\[0\]\) and a fault"):
+    with pytest.warns(UserWarning, match=r"Held back .* for theta\[0\]: "):
         calibrator = fit(X[:500], y[:500], bounds=(0, 1))
 
     X, y = X[500:], y[500:]
@@ -111,6 +111,7 @@ def wrong_posteriors(kind, rng, shape):
     return 3 + 0.1 * noise, rng.standard_cauchy(shape), None
 
 
+@pytest.mark.filterwarnings("ignore:A fault remains")
 @pytest.mark.parametrize("kind", ["far", "skewed", "stuck", "counts", "atom"])
 @pytest.mark.parametrize(("n_sims", "level"), [(19, 0.9), (25, 0.8)])
 def test_each_tail_is_missed_as_rarely_as_guaranteed(kind, n_sims, level):

@@ -82,8 +82,11 @@ def test_the_rule_decides_the_fit():
         errors = theta - draws.mean(axis=1)
         return np.sum(errors * (0.9 - (errors < 0)), axis=1)
 
-    corrected = fit(family="shift", scoring_rule=upper_quantile_loss).transform(X)
+    settings = {"family": "shift", "scoring_rule": upper_quantile_loss}
+    corrected = fit(**settings, penalty=0).transform(X)
     assert_allclose(np.mean(corrected.mean(axis=1) > Y, axis=0), 0.9, atol=0.03)
+    with pytest.warns(UserWarning, match="Held back the map"):  # It is no posterior.
+        assert_allclose(fit(**settings).transform(X), X)
 
 
 class NotIdentity(ShiftAndScale):

@@ -54,6 +54,7 @@ def test_every_family_comes_back_the_same(family, path):
 
     assert loaded.get_params() == saved.get_params()
     assert vars(loaded).keys() == vars(saved).keys()
+    assert loaded.report_ == saved.report_
     expected = saved.transform(X, data=DATA)
     assert_array_equal(loaded.transform(X, data=DATA.iloc[:, ::-1]), expected)
     assert_array_equal(

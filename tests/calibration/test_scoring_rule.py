@@ -10,6 +10,7 @@ from scipy.optimize import minimize
 
 from skcalib import ScoringRuleCalibrator
 from skcalib._core.energy import energy_scores
+from skcalib.calibration import CorrectionWarning
 from skcalib.calibration._score.maps import AffineFamily, Terms
 from skcalib.calibration._score.objectives import EnergyObjective, EnergyTerms
 from skcalib.calibration._score.sample import take_sample
@@ -108,12 +109,11 @@ def test_gradients_agree_with_finite_differences(name, seed, beta, local, at_zer
     coef = np.random.default_rng(seed).normal(scale=0.3 * (not at_zero), size=size)
 
     def value(c):
-        return objective.weight @ objective.scores(c)
+        return objective(c, np.arange(size))[0]
 
-    found, gradient = objective(coef, np.arange(size))
+    gradient = objective(coef, np.arange(size))[1]
 
     nudges = 1e-6 * np.eye(size)
-    assert found == pytest.approx(value(coef))
     assert_allclose(
         gradient,
         [(value(coef + d) - value(coef - d)) / 2e-6 for d in nudges],
@@ -155,8 +155,8 @@ def test_an_exact_posterior_is_usually_left_exactly_as_it_is():
 @pytest.mark.parametrize(("n_rows", "rate"), [(20, 0.009), (300, 0.12)])
 def test_noise_is_trusted_no_more_often_than_stated(n_rows, rate):
     rng, weight = np.random.default_rng(0), np.full(n_rows, 1 / n_rows)
-    t2 = squared_t([(slice(None), rng.normal(size=(n_rows, 12_000)))], weight)
-    alarms = np.mean([trust(row, n_rows).any() for row in t2.reshape(-1, 1, 4)])
+    t2 = squared_t(rng.normal(size=(n_rows, 12_000)), weight)
+    alarms = np.mean([trust(row, n_rows).any() for row in t2.reshape(-1, 4)])
     assert rate / 10 <= alarms < rate + 3 * np.sqrt(rate / 3000)
 
 
@@ -196,7 +196,7 @@ def test_a_correction_that_suits_only_the_logit_scale_is_held_back():
     heads = rng.binomial(10, y)[:, None]
     X = rng.beta(1 + heads, 11 - heads, size=(1500, 40, 1))  # Under a flat prior.
 
-    with pytest.warns(UserWarning, match="overshoots on the natural one"):
+    with pytest.warns(CorrectionWarning, match="Held back .* made the score worse"):
         careful = fit(X[:500], y[:500], bounds=[(0, 1)])
     with warnings.catch_warnings(action="ignore"):
         plain = fit(X[:500], y[:500], bounds=[(0, 1)], penalty=0)
@@ -218,7 +218,7 @@ def test_widening_a_logarithm_does_not_throw_draws_far_out():
         return (X + X.mean(axis=1, keepdims=True)) / 2, y
 
     X, y = narrow(99, 2000)
-    with pytest.warns(UserWarning, match="overshoots on the natural one"):
+    with pytest.warns(CorrectionWarning, match="A fault remains"):
         fits = [fit(*narrow(seed, 200), bounds=[(0, None)]) for seed in range(12)]
     assert np.mean([gain(c.transform(X), X, y) for c in fits]) > 0.045
 

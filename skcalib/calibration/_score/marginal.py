@@ -145,9 +145,13 @@ def fit_marginals(
 
     # In these units the shifts of different parameters can be compared.
     unit = scores.units[0]
-    coef[:, 0] = unit * pool(coef[:, 0] / unit, errors[:, 0] / unit, symmetric=True)
+    coef[:, 0] = unit * pool(
+        coef[:, 0] / unit, errors[:, 0] / unit, n_rows, symmetric=True
+    )
     free = scores.has_width
-    coef[:, 1, free] = pool(coef[:, 1, free], errors[:, 1, free], symmetric=False)
+    coef[:, 1, free] = pool(
+        coef[:, 1, free], errors[:, 1, free], n_rows, symmetric=False
+    )
     # The scale that has the same spread about a mean with no noise.
     coef[:, 1] = np.log1p((1 - scores.noise) * np.expm1(2 * coef[:, 1])) / 2
     return coef

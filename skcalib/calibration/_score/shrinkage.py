@@ -9,10 +9,9 @@ from skcalib.calibration._acceptance import estimate
 # How often, at most, noise alone may switch on a group, or any one of its members.
 _GROUP_LEVEL, _MEMBER_LEVEL = 0.1, 0.02
 _ZERO_COUNT, _N_EM_STEPS = 2.0, 50
-_LOG_RATIO = 1.5  # By which a fitted prior must beat the one with all weight on zero.
 
 
-def pool(estimates: Array, errors: Array, *, symmetric: bool) -> Array:
+def pool(estimates: Array, errors: Array, n_rows: float, *, symmetric: bool) -> Array:
     """Shrink each row of estimates towards zero and towards each other.
 
     The prior is the distribution on zero and the estimates that makes them most likely
@@ -43,7 +42,8 @@ def pool(estimates: Array, errors: Array, *, symmetric: bool) -> Array:
         axis=1, keepdims=True
     )
     is_real = (posterior[..., 0] < 0.5) & (np.abs(means) > errors / 2)
-    return np.where(is_real & (evidence > _LOG_RATIO), means, 0)
+    # The prior must beat the one that is all zero; a false alarm costs 1 / n_rows.
+    return np.where(is_real & (evidence > 1.5 + 100 / n_rows), means, 0)
 
 
 def squared_t(values: Array, weight: Array) -> Array:

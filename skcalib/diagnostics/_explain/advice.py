@@ -6,10 +6,14 @@ ADVICE = {
         "nothing else is wrong."
     ),
     "too_narrow": (
-        "Intervals are overconfident. ScoringRuleCalibrator widens the draws; give it "
-        "bounds if a parameter has any."
+        "Intervals are overconfident. ScoringRuleCalibrator widens the draws, unless "
+        "held-out rows show that this takes them off a ridge or out of a mode. Give it "
+        "any bounds that the draws obey, and read its report_."
     ),
-    "too_wide": "Intervals are too cautious. ScoringRuleCalibrator narrows the draws.",
+    "too_wide": (
+        "Intervals are too cautious. ScoringRuleCalibrator narrows the draws where "
+        "that helps on held-out rows; read its report_."
+    ),
     "dependence": (
         'ScoringRuleCalibrator(family="affine") restores linear correlation. Until '
         "then, distrust sums and differences of these parameters."
@@ -19,8 +23,9 @@ ADVICE = {
         "restores it. Reparametrise, or use a more flexible approximation."
     ),
     "shape": (
-        "CoverageCalibrator repairs each marginal's skewness and tails. No correction "
-        "restores a missing mode or a joint shape: improve the inference."
+        "For skewness or tails, CoverageCalibrator repairs each parameter's intervals. "
+        "Do not use it for a missing mode, since it would widen the mode that is "
+        "right. No correction restores a mode or a joint shape: improve the inference."
     ),
     "data_dependent": (
         "The error changes from one data set to another, so no shared correction "
