@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from skcalib import CoverageCalibrator
+from skcalib.calibration import CorrectionWarning
 from skcalib.calibration._coverage.quantiles import anderson_darling
 from tests.calibration.helpers import coverage, gain
 from tests.posteriors import gaussian
@@ -111,12 +114,12 @@ def wrong_posteriors(kind, rng, shape):
     return 3 + 0.1 * noise, rng.standard_cauchy(shape), None
 
 
-@pytest.mark.filterwarnings("ignore:A fault remains")
 @pytest.mark.parametrize("kind", ["far", "skewed", "stuck", "counts", "atom"])
 @pytest.mark.parametrize(("n_sims", "level"), [(19, 0.9), (25, 0.8)])
 def test_each_tail_is_missed_as_rarely_as_guaranteed(kind, n_sims, level):
     X, y, bounds = wrong_posteriors(kind, np.random.default_rng(0), (n_sims + 40, 600))
-    calibrator = fit(X[:n_sims], y[:n_sims], bounds=bounds)
+    with warnings.catch_warnings(action="ignore", category=CorrectionWarning):
+        calibrator = fit(X[:n_sims], y[:n_sims], bounds=bounds)
 
     low, high = np.moveaxis(calibrator.predict_interval(X[n_sims:], level=level), 2, 0)
 

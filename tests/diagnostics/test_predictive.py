@@ -139,7 +139,7 @@ def test_replicates_do_not_depend_on_the_jobs():
         ({"statistics": {"odd": lambda x: np.nan}}, ValueError, "'odd' is NaN"),
         ({"n_replicates": 10}, ValueError, "at least 19"),
         ({"simulator": lambda mu: mu}, TypeError, r"simulator\(theta, rng\)"),
-        ({"simulator": lambda mu, rng: mu}, ValueError, "shape of one simulated"),
+        ({"simulator": lambda mu, rng: mu}, ValueError, "simulator's shape"),
         ({"simulator": lambda mu, rng: mu * np.nan}, Exception, "NaN"),
     ],
 )

@@ -3,7 +3,13 @@
 from skcalib.calibration._acceptance.choice import Step, accept
 from skcalib.calibration._acceptance.criteria import estimate, failed_fits
 from skcalib.calibration._acceptance.report import CorrectionReport, CorrectionWarning
-from skcalib.calibration._acceptance.trial import N_FOLDS, Training, Trial, take_trial
+from skcalib.calibration._acceptance.trial import (
+    N_FOLDS,
+    Training,
+    Trial,
+    take_trial,
+    usable_widths,
+)
 
 __all__ = [
     "N_FOLDS",
@@ -16,4 +22,5 @@ __all__ = [
     "estimate",
     "failed_fits",
     "take_trial",
+    "usable_widths",
 ]

@@ -65,7 +65,7 @@ def accept(
         if step.last_resort:
             tried = step.changes & pending & (chosen < 0)
         else:
-            for j in np.flatnonzero(step.changes):
+            for j in np.flatnonzero(step.changes).tolist():
                 parts[j][k] = step.name
             # A step that failed alone gets another chance with the next.
             tried = pending = pending | step.changes
@@ -92,7 +92,8 @@ def accept(
         draws = np.where(good, step.draws, draws)
         marks = _merged(good, new_marks, marks)
 
-    applied, held = {}, {}
+    applied: dict[str, tuple[str, ...]] = {}
+    held: dict[str, tuple[tuple[str, ...], str]] = {}
     for j, name in enumerate(names):
         if halves[j]:
             applied[name], held[name] = (halves[j],), (("the other half",), why[j])
@@ -159,7 +160,7 @@ def _bends(judge: Judge, new: Array, old: Array, wanted: Array) -> Array:
     if not harms(wanted):
         return none
     helps = none.copy()
-    for j in np.flatnonzero(wanted):
+    for j in np.flatnonzero(wanted).tolist():
         after = judge.joint(errors + judge.whiten(change, j))
         helps[j] = after.gain_over(before, weight, groups).value.mean() > 0
     return wanted if harms(helps) else wanted & ~helps

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import betainc, stdtrit
+from scipy.special import bdtrc, betainc, stdtrit
 
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
-from skcalib.calibration._acceptance.criteria import LEVEL, estimate
+from skcalib.calibration._acceptance.criteria import LEVEL, estimate, failed_fits
 from skcalib.calibration._acceptance.report import listed
 from skcalib.calibration._acceptance.trial import Trial, usable_widths
 
@@ -32,7 +32,7 @@ def remaining_faults(
     is_off = (tail < _ALPHA / 2 / len(names)) & (gaps > _COVERAGE_GAP)
     if is_off.any():
         worst = np.flatnonzero(is_off)[np.argsort(-gaps[is_off])]
-        shares = [f"{coverage[j]:.0%} for {names[j]}" for j in worst]
+        shares = [f"{coverage[j]:.0%} for {names[j]}" for j in worst.tolist()]
         faults.append(f"The 90% intervals hold the truth in {listed(shares)}.")
 
     mean = draws.mean(axis=1)
@@ -42,12 +42,29 @@ def remaining_faults(
     sizes = np.abs(bias.value)
     is_biased = (sizes > _BIAS) & (sizes > z * np.maximum(bias.error, n_rows**-0.5))
     if is_biased.any():
-        biased = [names[j] for j in np.flatnonzero(is_biased)]
+        biased = [names[j] for j in np.flatnonzero(is_biased).tolist()]
         faults.append(f"The draws of {listed(biased)} are biased.")
+    residuals = (draws - mean[:, None]) / widths[:, None]
+    faults += _failure_fault(errors, residuals)
     if 1 < len(names) <= _MAX_PAIRED and n_rows > 10:
-        residuals = (draws - mean[:, None]) / widths[:, None]
         faults += _correlation_fault(errors, residuals, weight, names)
     return tuple(faults)
+
+
+def _failure_fault(errors: Array, residuals: Array) -> list[str]:
+    """Compare how often a truth, and how often a draw, lies far outside the rest."""
+    n_controls = min(5, residuals.shape[1] // 2)
+    rest = residuals[:, n_controls:]
+    failed, *controls = (
+        int(failed_fits(values, rest).any(axis=1).sum())
+        for values in (errors, *residuals.swapaxes(0, 1)[:n_controls])
+    )
+    if bdtrc(failed - 1, failed + sum(controls), 1 / (1 + n_controls)) > _ALPHA:
+        return []
+    return [
+        f"In {failed / len(errors):.0%} of the simulations the truth lies far outside "
+        "the draws, as when a fit fails or misses a mode."
+    ]
 
 
 def _correlation_fault(
@@ -61,7 +78,7 @@ def _correlation_fault(
         for values in (errors[:, None], residuals)
     )
     found, claimed = (
-        np.tensordot(v * weight[:, None, None], v, [(0, 1), (0, 1)]) / v.shape[1]
+        np.tensordot(v * weight[:, None, None], v, ((0, 1), (0, 1))) / v.shape[1]
         for v in (truths, draws)
     )
     # The variance of a correlation, from fourth moments, and at least a normal's.
@@ -76,7 +93,7 @@ def _correlation_fault(
     is_off = (gaps > _CORRELATION) & (gaps**2 > z**2 * variance)
     if not is_off.any():
         return []
-    j, k = np.unravel_index(np.argmax(gaps * is_off), gaps.shape)
+    j, k = divmod(int(np.argmax(gaps * is_off)), len(gaps))
     more = f", and {is_off.sum() - 1} more pairs are off" * int(is_off.sum() > 1)
     return [
         f"The correlation of {names[j]} and {names[k]} is {claimed[j, k]:.2f} in the "

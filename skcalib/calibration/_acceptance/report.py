@@ -30,8 +30,8 @@ class CorrectionReport:
         How often each parameter's central 90% interval held the truth, before and
         after the correction. Constant parameters are left out.
     remaining : tuple of str
-        The clear faults that remain, in coverage, bias or correlation. This is a
-        short check; `diagnose` on new simulations is the full one.
+        The clear faults that remain, in coverage, bias, correlation or failed
+        fits. This is a short check; `diagnose` on new simulations is the full one.
     worse_shape : tuple of str
         The parameters whose coverage was bought with a worse shape.
     held_out : bool

@@ -168,6 +168,6 @@ def fit_custom(
 
     draws = trial.corrected(coefs, held_out)
     changes = ~np.isclose(move(coefs[0], sample.mean), sample.draws).all(axis=(0, 1))
-    chosen, report = problem.accept([Step(name, draws, changes)])
+    chosen, report = problem.accept([Step(name, draws, np.asarray(changes))])
     kept = (chosen == 0) | ~changes
     return start._replace(coef=coefs[0] * np.any(chosen == 0), kept=kept), report

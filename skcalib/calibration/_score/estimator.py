@@ -24,8 +24,10 @@ class ScoringRuleCalibrator(BaseCalibrator):
     """Correct draws by the map that gives the best score on simulations.
 
     Each posterior's draws z become ``matrix_ @ (z - mean) + mean + shift_``, where
-    ``mean`` is their own mean. This repairs bias, width and correlation, and keeps
-    the shape. The map minimises a proper score, so the exact posterior is left alone.
+    ``mean`` is their own mean. This repairs bias, width and correlation. The map is
+    fitted by proper scores, and then tried on simulations that its fit did not see.
+    A part that makes a parameter's coverage, score or shape worse there is held back.
+    ``report_`` gives the account, and a fault that remains is a `CorrectionWarning`.
 
     Parameters
     ----------
@@ -34,8 +36,8 @@ class ScoringRuleCalibrator(BaseCalibrator):
 
         - ``"shift"``: the matrix is the identity.
         - ``"diagonal"``: a shift and a scale for each parameter.
-        - ``"affine"``: the matrix is symmetric positive definite on the standardised
-          scale, so the order of the parameters does not matter.
+        - ``"affine"``: those, and a mixing that repairs correlations and does not
+          depend on the order of the parameters.
         - ``"cholesky"``: the matrix is lower triangular, with a positive diagonal.
         - ``"conditional"``: ``"affine"``, with shifts and scales that are functions
           of each posterior's means and standard deviations, and of ``data`` if given.
@@ -52,18 +54,21 @@ class ScoringRuleCalibrator(BaseCalibrator):
         The prior's support, in order or by name; ``None`` is no limit. The map acts
         on the logarithm or the logit of a bounded parameter, so no draw leaves it.
     penalty : "auto" or float, default="auto"
-        ``"auto"`` keeps each part of the correction as far as the simulations show
-        that it is needed. A number weighs the sum of squared coefficients against the
-        mean score, and 0 is the published, unshrunk fit.
+        ``"auto"`` fits each parameter by its own score, and keeps each part of the
+        correction as far as the simulations show that it helps. A number weighs the
+        sum of squared coefficients against the mean joint score, and holds nothing
+        back; 0 is the published fit, which can do harm with many parameters.
     parameter_names : list of str, default=None
         By default the columns of a DataFrame ``y``.
     n_jobs : int, default=None
         The number of parallel jobs.
     random_state : int, Generator or None, default=None
-        Seeds the choice and pairing of draws, and the folds of ``"conditional"``.
+        Seeds the choice and pairing of draws, and the folds.
 
     Attributes
     ----------
+    report_ : CorrectionReport
+        What was applied, what was held back and why, and what is still wrong.
     shift_ : ndarray of shape (n_params,)
         The shift on the unconstrained scale; for ``"conditional"``, its average.
     matrix_ : ndarray of shape (n_params, n_params)

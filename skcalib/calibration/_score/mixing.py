@@ -12,7 +12,12 @@ import numpy as np
 
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
-from skcalib.calibration._acceptance import N_FOLDS, estimate
+from skcalib.calibration._acceptance import (
+    N_FOLDS,
+    estimate,
+    failed_fits,
+    usable_widths,
+)
 
 _SHARES = (0.0, 0.1, 0.2, 0.35, 0.5, 0.7, 0.85, 0.95, 0.99, 0.9999)
 _RIDGE = 1e-7  # Of each variance: an exact constraint stays one, and has an inverse.
@@ -51,8 +56,14 @@ def fit_mixing(
     corrected means. ``scales`` (1 + N_FOLDS, n_params) are the marginal fits.
     """
     variances = np.mean(residuals**2, axis=1)
+    widths = usable_widths(np.sqrt(variances), errors)
+    stretched = residuals * (scales[0] / widths)[:, None]
+    weight = weight * ~failed_fits(errors / widths, stretched).any(axis=1)
+    if not weight.any() or effective_size(weight) < 2 * N_FOLDS:
+        return None
+    weight = weight / weight.sum()
     free = np.flatnonzero(weight @ variances > 1e-24)
-    if len(free) < 2 or effective_size(weight) < 2 * N_FOLDS:
+    if len(free) < 2:
         return None
     matrices = scales[..., None] * np.eye(scales.shape[1])
     scales, variances = scales[:, free], variances[:, free]
@@ -63,7 +74,7 @@ def fit_mixing(
     claimed = scaled.T @ scaled / residuals.shape[1]
     sd = np.sqrt(np.diag(claimed))
     claimed = claimed / sd / sd[:, None] + _RIDGE * np.eye(len(free))
-    errors = _drawn_in(errors[:, free] * gain[:, None] / sd, scales[0])
+    errors = errors[:, free] * gain[:, None] / sd
     ridge = _RIDGE * scales[0] ** 2
     root, inverse = _power(claimed, 0.5), _power(claimed, -0.5)
     plain = _Target(
@@ -97,13 +108,6 @@ def fit_mixing(
         matrix = _transport(claimed, wanted, scales[k], triangular)
         matrices[k][np.ix_(free, free)] = matrix * sd[:, None] / sd
     return matrices
-
-
-def _drawn_in(errors: Array, scales: Array) -> Array:
-    """Shorten the longest errors, or a few failed fits would decide the covariance."""
-    lengths = np.linalg.norm(errors / scales, axis=1)
-    limit = np.median(lengths) * (1.3 + 2.5 / np.sqrt(len(scales))) + 1e-12
-    return errors * (limit / np.maximum(lengths, limit))[:, None]
 
 
 def _targets(

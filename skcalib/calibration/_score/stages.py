@@ -104,7 +104,7 @@ def _fit_at_once(
         Terms.from_columns(suggested.moves / scale, sample.weight),
         Terms.from_columns(suggested.logs, sample.weight),
     )
-    family = AffineFamily(name, *sample.theta.shape, local)
+    family = AffineFamily(name, len(sample.theta), len(scale), local)
     search = plan_search(family, sample)
     if rule is None:
         objective = EnergyObjective(EnergyTerms(sample, criterion.beta), family)
@@ -129,7 +129,7 @@ def _fit_at_once(
 
     fits = [as_fit(coef) for coef in coefs]
     departures = fits[0]._replace(matrix=fits[0].matrix - np.eye(len(scale)))
-    return Stage("the map", fits, np.column_stack(departures).any(axis=1))
+    return Stage("the map", fits, np.abs(np.column_stack(departures)).sum(axis=1) > 0)
 
 
 def _halved(stage: Stage) -> Stage:
@@ -148,8 +148,8 @@ def keep_stages(
 
     stages = [*stages, *map(_halved, [s for s in stages if s.name == "scale"])]
     chosen, report = problem.accept(
-        Step(name, problem.trial.corrected(fits, move), *rest)
-        for name, fits, *rest in stages
+        Step(stage.name, problem.trial.corrected(stage.fits, move), *stage[2:])
+        for stage in stages
     )
     zeros = np.zeros(len(chosen))
     fits = [

@@ -84,9 +84,9 @@ def _fit_local(
     scored = sample if criterion.rule is not None else sample.alone()
     stages = fit_stages("affine", scored, suggested, criterion, fold)
 
-    map_, unit = stages[-1].fits[0].map(suggested, slice(None)), sample.scale
-    residuals = (sample.draws - sample.mean[:, None]) * unit @ map_.matrix.T / unit
-    errors = sample.theta - sample.mean - map_.shift / unit
+    fit, unit = stages[-1].fits[0], sample.scale
+    residuals = (sample.draws - sample.mean[:, None]) * unit @ fit.matrix.T / unit
+    errors = sample.theta - sample.mean - fit.map(suggested, slice(None)).shift / unit
     scales = suggester.log_scales(residuals, errors)
     if scales:
         suggested = suggested._replace(logs=_columns(scales, moves.shape))
@@ -110,10 +110,10 @@ def _fit_local(
 
     found = AffineCorrection(fit.shift, fit.matrix, ~problem.support.known)
     parts, places = [], np.eye(3 * n_params).reshape(3, n_params, -1)
-    for j in np.flatnonzero(fit.on_moves):
+    for j in np.flatnonzero(fit.on_moves).tolist():
         outputs = places[:2, j] * [[first_scale[j]], [1]] * fit.on_moves[j]
         parts.append(shifts[j].network.times(outputs))
-    for j in np.flatnonzero(fit.on_logs):
+    for j in np.flatnonzero(fit.on_logs).tolist():
         parts.append(scales[j].network.times(places[2, j] * [[fit.on_logs[j]], [0]]))
     if not parts:
         return found, report
