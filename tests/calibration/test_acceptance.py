@@ -56,7 +56,7 @@ def test_a_fault_that_all_parameters_share_is_not_shrunk_away():
 def test_failed_fits_are_named_and_do_not_widen_the_good_ones(make):
     X, y = normals(0, 600, 3)
     y[::20] += 15
-    with pytest.warns(CorrectionWarning, match="In 5% of the simulations the truth"):
+    with pytest.warns(CorrectionWarning, match="In 3. of 600 simulations the"):
         fitted = fit(make, X, y)
     sums = fitted.transform(X).sum(axis=2)
     assert sums.std() == pytest.approx(np.sqrt(3), rel=0.1)
@@ -108,7 +108,7 @@ def test_a_ring_is_kept_while_another_parameter_is_repaired():
     with pytest.warns(CorrectionWarning):
         fitted = fit(ScoringRuleCalibrator, X, y)
     moved = fitted.transform(X)
-    assert_allclose(moved[..., :2], X[..., :2], atol=1e-12)
+    assert_array_equal(moved[..., :2], X[..., :2])
     assert moved[..., 2].std() == pytest.approx(1, abs=0.15)
 
 
@@ -140,3 +140,39 @@ def test_the_advice_on_bounds_can_be_followed():
             ScoringRuleCalibrator(random_state=0).fit_transform(X, y)
         bounded = CoverageCalibrator(bounds=(0, None), random_state=0)
         assert_array_equal(bounded.fit_transform(X.clip(0), y) >= 0, True)
+
+
+@pytest.mark.parametrize("family", ["affine", "conditional"])
+@pytest.mark.parametrize("atom", [0.0, 0.3])
+def test_a_point_mass_is_not_moved_off_its_value(family, atom):
+    rng = np.random.default_rng(0)
+    slabs = rng.normal(2, 1, (1000, 101, 1)) + np.r_[0, np.ones(100)][:, None]
+    both = np.where(rng.random(slabs.shape) < 0.3, atom, slabs)
+    X, y = both[:, 1:], both[:, 0]
+    with warnings.catch_warnings(action="ignore", category=CorrectionWarning):
+        fitted = fit(ScoringRuleCalibrator, X, y, family=family)
+    assert_array_equal(fitted.transform(X) == atom, atom == X)
+    assert "shift" in fitted.report_.held_back["theta[0]"][0]
+
+
+@BOTH
+@pytest.mark.parametrize("n_draws", [5, 10, 100])
+def test_exact_skewed_draws_are_not_taken_for_failed_fits(make, n_draws):
+    both = np.random.default_rng(0).gamma(1.5, size=(1000, 1 + n_draws, 10))
+    fitted = make(bounds=[(0, None)] * 10, random_state=0).fit(both[:, 1:], both[:, 0])
+    assert fitted.report_.remaining == ()
+
+
+@pytest.mark.parametrize(("n_draws", "error"), [(20, 0.09), (30, 0.07), (100, 0.05)])
+def test_the_reported_coverage_is_near_the_true_one_with_few_draws(n_draws, error):
+    X, y = normals(0, 2000, 1, 0.3)
+    report = fit(ScoringRuleCalibrator, X[:, :n_draws], y).report_
+    assert report.coverage["theta[0]"][0] == pytest.approx(0.378, abs=error)
+
+
+def test_a_correction_that_rests_on_heavy_weights_says_so():
+    X, y = normals(0, 1000, 1, 0.3)
+    weight = np.random.default_rng(0).pareto(1.1, 1000) + 1
+    calibrator = ScoringRuleCalibrator(bounds=[None], random_state=0)
+    with pytest.warns(CorrectionWarning, match="weights have a heavy tail"):
+        calibrator.fit(X, y, sample_weight=weight)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from skcalib._core.typing import Array
+from skcalib._core.weights import pareto_k
 from skcalib.calibration._acceptance.criteria import (
     LEVEL,
     Judge,
@@ -25,6 +26,7 @@ from skcalib.calibration._acceptance.report import (
 )
 from skcalib.calibration._acceptance.trial import Trial
 
+_FINITE_VARIANCE = 0.5  # The Pareto k up to which standard errors exist.
 # Harm counts if it is beyond noise and beyond these sizes.
 _ALPHA = 0.05  # Over all parameters.
 _JOINT_EVIDENCE = 1.0  # Standard errors; a real repair is far above zero.
@@ -60,7 +62,6 @@ def accept(
     chosen, pending = np.full(len(names), -1), np.zeros(len(names), dtype=bool)
     parts: list[dict[int, str]] = [{} for _ in names]
     why, halves = np.full((2, len(names)), "", dtype=object)
-    traded = np.zeros(len(names), dtype=bool)
     for k, step in enumerate(steps):
         if step.last_resort:
             tried = step.changes & pending & (chosen < 0)
@@ -74,10 +75,12 @@ def accept(
         reasons, new_marks = np.full(len(names), "", object), judge.marks(step.draws)
         if enforce:
             reasons = _marginal_harm(new_marks, marks, weight, tried.sum())
-            good = tried & (reasons == "")
-            reasons[good & _bends(judge, step.draws, draws, good)] = WORSE_SHAPE
-        is_traded = trade_shape & (reasons == WORSE_SHAPE)
-        reasons[is_traded], traded = "", traded | is_traded
+        if trade_shape:
+            reasons[reasons == WORSE_SHAPE] = ""
+        elif enforce:
+            reasons[_bends(judge, step.draws, draws, tried & (reasons == ""))] = (
+                WORSE_SHAPE
+            )
         good = tried & (reasons == "")
         gain = _score_gain(new_marks, marks, weight)[:, good].sum(axis=1)
         # One row with a wild draw must not decide for the rest.
@@ -91,6 +94,11 @@ def accept(
         chosen[good] = k
         draws = np.where(good, step.draws, draws)
         marks = _merged(good, new_marks, marks)
+
+    traded = trade_shape & (chosen >= 0)
+    if traded.any():
+        reasons = _marginal_harm(marks, first_marks, weight, traded.sum())
+        traded &= (reasons == WORSE_SHAPE) | _bends(judge, draws, trial.draws, traded)
 
     applied: dict[str, tuple[str, ...]] = {}
     held: dict[str, tuple[tuple[str, ...], str]] = {}
@@ -108,8 +116,9 @@ def accept(
         held_back=held,
         coverage={n: (float(before[j]), float(after[j])) for j, n in enumerate(names)},
         remaining=remaining_faults(trial, draws, marks.covered, names),
-        worse_shape=tuple(np.array(names)[traded & (chosen >= 0)].tolist()),
+        worse_shape=tuple(np.array(names)[traded].tolist()),
         held_out=enforce,
+        heavy_weights=bool(applied and pareto_k(np.log(weight)) > _FINITE_VARIANCE),
     )
 
 

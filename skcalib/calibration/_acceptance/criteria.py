@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
+from scipy.stats import mode
 
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
@@ -12,6 +14,7 @@ from skcalib.calibration._acceptance.trial import Trial, usable_widths
 LEVEL = 0.9
 # The kernels' widths, as their means between two of a row's uncorrected draws.
 _MARGINAL_KERNELS, _JOINT_KERNELS = (0.4,), (0.03, 0.12, 0.4)
+_ATOM_SHARE = 0.05  # Of the truths, on one value.
 _MIN_ROWS = 5  # A mean kernel that rests on fewer rows is no evidence.
 
 
@@ -126,6 +129,12 @@ class Judge:
         self._unit = 3 * usable_widths(np.quantile(errors, [0.75], axis=0), errors)
         self._truth = self._bounded(trial.theta[:, None])
 
+        # Draws on a bound stay there by themselves.
+        value, count = mode(trial.theta, axis=0)
+        edges = trial.support.edges[~trial.support.known].T
+        is_atom = (count >= _ATOM_SHARE * len(theta)) & np.all(value != edges, axis=0)
+        self._atoms = np.where(is_atom, value, np.nan)
+
         self._whitening = trial.whitening()
         self._widths = usable_widths(
             trial.others.std(axis=1), trial.theta - trial.draws[:, 0]
@@ -142,19 +151,15 @@ class Judge:
 
     def marks(self, draws: Array) -> Marks:
         """Mark each parameter on its own."""
-        errors, n_draws = draws - self.trial.theta[:, None], draws.shape[1]
-        # The truth's level is uniform between those of the draws on either side.
-        low = np.sum(errors < 0, axis=1) / (n_draws + 1)
-        high = (np.sum(errors <= 0, axis=1) + 1) / (n_draws + 1)
-        inside = np.minimum(high, (1 + LEVEL) / 2) - np.maximum(low, (1 - LEVEL) / 2)
-        bounded = self._bounded(draws)
+        errors, bounded = draws - self.trial.theta[:, None], self._bounded(draws)
         score = np.abs(bounded - self._truth) - np.abs(_pairs(bounded)) / 2
         errors /= self._widths
-        return Marks(
-            np.maximum(inside, 0) / (high - low),
-            score.mean(axis=1),
-            _overlap(errors**2, _pairs(errors) ** 2, self._marginal_bandwidths),
-        )
+        smooth = _overlap(errors**2, _pairs(errors) ** 2, self._marginal_bandwidths)
+        # A point mass that is moved by a hair is lost, which no smooth kernel sees.
+        share = np.mean(draws == self._atoms, axis=1, keepdims=True)
+        sharp = share * (self.trial.theta == self._atoms)[:, None], share**2 + 1e-20
+        overlap = Overlap(*map(np.hstack, zip(smooth, sharp, strict=True)))
+        return Marks(_covered(errors), score.mean(axis=1), overlap)
 
     def whiten(self, errors: Array, column: int | None = None) -> Array:
         """Return errors in each row's own coordinates, or one parameter's part."""
@@ -169,6 +174,20 @@ class Judge:
         """Mark all parameters together, given the draws' whitened errors."""
         squares = _lengths(whitened), _lengths(_pairs(whitened))
         return _overlap(*squares, self._joint_bandwidths)
+
+
+def _covered(errors: Array) -> Array:
+    """Return the chance that each truth, at 0, lies in its central interval."""
+    n_draws, tail = errors.shape[1], (1 - LEVEL) / 2
+    if (n_draws + 1) * tail < 1 - 1e-9:
+        # The interval ends beyond the last draws, so take a normal's prediction one.
+        reach = -stdtrit(n_draws - 1, tail) * np.sqrt(1 + 1 / n_draws)
+        return 1.0 * (np.abs(errors.mean(axis=1)) <= reach * errors.std(axis=1, ddof=1))
+    # The truth's level is uniform between those of the draws on either side.
+    low = np.sum(errors < 0, axis=1) / (n_draws + 1)
+    high = (np.sum(errors <= 0, axis=1) + 1) / (n_draws + 1)
+    inside = np.minimum(high, 1 - tail) - np.maximum(low, tail)
+    return np.maximum(inside, 0) / (high - low)
 
 
 def _pairs(draws: Array) -> Array:

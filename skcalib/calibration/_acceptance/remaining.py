@@ -44,26 +44,29 @@ def remaining_faults(
     if is_biased.any():
         biased = [names[j] for j in np.flatnonzero(is_biased).tolist()]
         faults.append(f"The draws of {listed(biased)} are biased.")
-    residuals = (draws - mean[:, None]) / widths[:, None]
-    faults += _failure_fault(errors, residuals)
+    faults += _failure_fault(trial.theta, draws)
     if 1 < len(names) <= _MAX_PAIRED and n_rows > 10:
+        residuals = (draws - mean[:, None]) / widths[:, None]
         faults += _correlation_fault(errors, residuals, weight, names)
     return tuple(faults)
 
 
-def _failure_fault(errors: Array, residuals: Array) -> list[str]:
+def _failure_fault(theta: Array, draws: Array) -> list[str]:
     """Compare how often a truth, and how often a draw, lies far outside the rest."""
-    n_controls = min(5, residuals.shape[1] // 2)
-    rest = residuals[:, n_controls:]
+    n_controls = min(5, draws.shape[1] // 2)
+    mean = draws[:, n_controls:].mean(axis=1)
+    rest = draws[:, n_controls:] - mean[:, None]
+    widths = usable_widths(rest.std(axis=1), theta - mean)
+    rest /= widths[:, None]
     failed, *controls = (
-        int(failed_fits(values, rest).any(axis=1).sum())
-        for values in (errors, *residuals.swapaxes(0, 1)[:n_controls])
+        int(failed_fits((values - mean) / widths, rest).any(axis=1).sum())
+        for values in (theta, *draws.swapaxes(0, 1)[:n_controls])
     )
     if bdtrc(failed - 1, failed + sum(controls), 1 / (1 + n_controls)) > _ALPHA:
         return []
     return [
-        f"In {failed / len(errors):.0%} of the simulations the truth lies far outside "
-        "the draws, as when a fit fails or misses a mode."
+        f"In {failed} of {len(theta)} simulations the truth lies far outside the "
+        "draws, as when a fit fails or misses a mode."
     ]
 
 

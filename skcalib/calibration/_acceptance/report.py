@@ -13,7 +13,7 @@ WORSE_SHAPE = "it moved draws away from where the truths lie"
 
 
 class CorrectionWarning(UserWarning):
-    """Corrected draws still have a clear fault, or have paid for coverage in shape."""
+    """Corrected draws still have a clear fault, or the correction is in doubt."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,6 +37,9 @@ class CorrectionReport:
     held_out : bool
         Whether the steps were judged on rows that their fit did not see. It is False
         with a numeric ``penalty``, which applies the whole fit.
+    heavy_weights : bool
+        Whether a correction rests on weights whose Pareto k is above 0.5, so that
+        neither the fit nor these figures can be trusted.
     """
 
     applied: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -45,6 +48,7 @@ class CorrectionReport:
     remaining: tuple[str, ...] = ()
     worse_shape: tuple[str, ...] = ()
     held_out: bool = True
+    heavy_weights: bool = False
 
     def __repr__(self) -> str:
         lines = [
@@ -75,6 +79,12 @@ class CorrectionReport:
                 f"The coverage of {listed(self.worse_shape)} was bought with shape: "
                 "the corrected draws lie further from the posterior than those given. "
                 "Use them for each parameter's intervals, and not as a posterior."
+            )
+        if self.heavy_weights:
+            lines.append(
+                "The weights have a heavy tail, so the simulations miss part of the "
+                "prior, and the correction may be fitted to that gap. Use a wider "
+                "proposal."
             )
         return lines
 

@@ -167,6 +167,9 @@ class CoverageCalibrator(BaseCalibrator):
             steps = level_steps(maps, marginals, training, trial)
             names = list(compress(self.parameter_names_, active))
             chosen, self.report_ = accept(trial, steps, names, trade_shape=True)
+            for name, parts in self.report_.applied.items():
+                if len(parts) == len(FRACTIONS):
+                    self.report_.applied[name] = ("the map",)
             fractions[active] = np.r_[list(FRACTIONS.values()), 0][chosen]
         return maps[0].part(fractions)
 

@@ -221,8 +221,12 @@ class ScoringRuleCalibrator(BaseCalibrator):
             )
             z = self._support.unconstrain(z)
             given = None if data is None else data[rows]
-            z[..., active], far[rows] = self._correction.apply(z[..., active], given)
-            return self._support.constrain(z, draws[rows])
+            moved = z.copy()
+            moved[..., active], far[rows] = self._correction.apply(
+                z[..., active], given
+            )
+            values = self._support.constrain(moved, draws[rows])
+            return np.where(moved == z, draws[rows], values)
 
         corrected = self._correct(draws, correct)
         if far.mean() > 0.1:

@@ -23,9 +23,10 @@ class Map(NamedTuple):
     def apply(self, draws: Array, centre: Array) -> Array:
         """Move draws (n_sims, n_draws, n_params) about centres (n_sims, n_params)."""
         residuals = draws - centre[:, None]
-        if self.matrix is not None:
-            residuals = residuals @ self.matrix.T
-        return residuals * self.stretch[:, None] + (centre + self.shift)[:, None]
+        moved = residuals if self.matrix is None else residuals @ self.matrix.T
+        # As a change, so that the identity is exact.
+        change = moved * self.stretch[:, None] - residuals
+        return draws + (change + np.broadcast_to(self.shift, centre.shape)[:, None])
 
 
 class Terms(NamedTuple):
