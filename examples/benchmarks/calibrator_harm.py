@@ -9,7 +9,7 @@ and their exact posteriors, and posteriors/npe_two_moons_5000.npz and advi_ordin
 import runpy
 import sys
 import warnings
-from itertools import product
+from itertools import chain, groupby, product
 from pathlib import Path
 
 import numpy as np
@@ -146,7 +146,6 @@ def worst_cases(cases):
                 label = f"{name}, {n_sims} rows" + ", warned" * bool(report.worse_shape)
                 row = change.max(), after - before, change.mean(), label
                 results.setdefault((group, method), []).append(row)
-    print("Change in the gap to 90% coverage, and in C2ST: mean; worst; second worst")
     for (group, method), rows in results.items():
         print(f"{group}, {method}: {len(rows)} fits")
         for title, k, mean_of in ("gap", 0, 2), ("C2ST", 1, 1):
@@ -178,10 +177,9 @@ def many_parameters(folder):
 if __name__ == "__main__":
     warnings.simplefilter("ignore", UserWarning)
     folders = [Path(arg) for arg in sys.argv[1:] if arg != "--quick"]
-    worst_cases(
-        case
-        for cases in [simulated_cases(), *map(real_cases, folders)]
-        for case in cases
-    )
+    cases = chain(simulated_cases(), *map(real_cases, folders))
+    print("Change in the gap to 90% coverage, and in C2ST: mean; worst; second worst")
+    for _, group in groupby(cases, key=lambda case: case[0]):
+        worst_cases(group)
     for folder in folders:
         many_parameters(folder)

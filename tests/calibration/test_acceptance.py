@@ -89,22 +89,34 @@ def test_a_right_mode_is_not_smeared_to_reach_a_lost_one(family):
     assert published.matrix_[0, 0] > 5 and not published.report_.held_out
 
 
-def test_coverage_that_is_bought_with_shape_says_so():
-    X, y = one_of_two_modes(1000)
-    with pytest.warns(CorrectionWarning, match="bought with shape"):
-        fitted = fit(CoverageCalibrator, X, y)
-    assert fitted.report_.worse_shape == ("theta[0]",)
-    assert coverage(fitted.transform(X), y) > 0.8
-
-
-def test_a_ring_is_kept_while_another_parameter_is_repaired():
+def arcs_of_a_ring():
+    """Draws on a short arc of the ring that holds the truth, and a narrow normal."""
     rng = np.random.default_rng(0)
     start, true = rng.uniform(0, 2 * np.pi, (2, 800, 1))
     angles = np.hstack([true, start + 0.4 * rng.normal(size=(800, 100))])
     radii = 1 + 0.02 * rng.normal(size=angles.shape)
     third = rng.normal(size=angles.shape) * np.r_[1, np.full(100, 0.5)]
     both = np.dstack([radii * np.cos(angles), radii * np.sin(angles), third])
-    X, y = both[:, 1:], both[:, 0]
+    return both[:, 1:], both[:, 0]
+
+
+def test_coverage_that_is_bought_with_shape_says_so():
+    X, y = arcs_of_a_ring()
+    with pytest.warns(CorrectionWarning, match="bought with shape"):
+        fitted = fit(CoverageCalibrator, X, y)
+    assert fitted.report_.worse_shape == ("theta[0]", "theta[1]")
+    assert np.all(coverage(fitted.transform(X), y) > 0.8)
+
+
+def test_a_level_map_that_finds_the_lost_mode_does_not_warn():
+    X, y = one_of_two_modes(1000)
+    fitted = fit(CoverageCalibrator, X, y)
+    assert np.mean(np.abs(fitted.transform(X) + X) < 0.4) > 0.15
+    assert not fitted.report_.worse_shape
+
+
+def test_a_ring_is_kept_while_another_parameter_is_repaired():
+    X, y = arcs_of_a_ring()
     with pytest.warns(CorrectionWarning):
         fitted = fit(ScoringRuleCalibrator, X, y)
     moved = fitted.transform(X)
