@@ -103,7 +103,7 @@ def few_rows():
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", ".* far outside the range seen in fit")
+    warnings.simplefilter("ignore", UserWarning)
     few_rows()
     for argument in set(sys.argv[1:]) - {"--quick"}:
         real_posteriors(Path(argument))

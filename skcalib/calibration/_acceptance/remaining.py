@@ -97,7 +97,7 @@ def _correlation_fault(
     if not is_off.any():
         return []
     j, k = divmod(int(np.argmax(gaps * is_off)), len(gaps))
-    more = f", and {is_off.sum() - 1} more pairs are off" * int(is_off.sum() > 1)
+    more = f"; {is_off.sum()} pairs are off in all" * int(is_off.sum() > 1)
     return [
         f"The correlation of {names[j]} and {names[k]} is {claimed[j, k]:.2f} in the "
         f"draws and {found[j, k]:.2f} in their errors{more}."
