@@ -143,7 +143,8 @@ def worst_cases(cases):
                 after = same[0] if same else c2st(moved, exact, group == "normal")
                 known.append((moved, after))
                 change = np.abs(coverage(move(new[0], new[2]), new[1]) - 0.9) - gaps
-                label = f"{name}, {n_sims} rows" + ", warned" * bool(report.worse_shape)
+                warned = bool(report.worse_shape or report.remaining)
+                label = f"{name}, {n_sims} rows" + ", warned" * warned
                 row = change.max(), after - before, change.mean(), label
                 results.setdefault((group, method), []).append(row)
     for (group, method), rows in results.items():
@@ -152,6 +153,8 @@ def worst_cases(cases):
             worst = sorted(rows, key=lambda row: -row[k])[:2]
             cells = "; ".join(f"{row[k]:+.3f} ({row[3]})" for row in worst)
             print(f"  {title} {np.mean([row[mean_of] for row in rows]):+.3f}; {cells}")
+        harms = [f"{row[1]:+.2f} ({row[3]})" for row in rows if row[1] > 0.03]
+        print(f"  {len(harms)} raise the C2ST by over 0.03:", "; ".join(harms))
 
 
 def many_parameters(folder):

@@ -50,6 +50,15 @@ def failed(X, y, rng):
     return X, y + 20 * (rng.random((len(y), 1)) < 0.05)
 
 
+def correlation_error(seed):
+    """Return the error of a correlation of -0.6 that is restored among failed fits."""
+    rng = np.random.default_rng(seed)
+    y = rng.multivariate_normal([0, 0], [[1, -0.6], [-0.6, 1]], 1000)
+    X, y = failed(0.8 * rng.normal(size=(1000, 100, 2)), y, rng)
+    moved = fitted(X, y, seed).transform(X).reshape(-1, 2)
+    return abs(np.corrcoef(moved.T)[0, 1] + 0.6)
+
+
 def off_the_ridge(seed):
     """Return the share of draws moved off a thin curve, of which they cover part."""
     rng = np.random.default_rng(seed)
@@ -124,8 +133,8 @@ PARTS = [
         lambda errors, residuals: np.zeros(errors.shape, dtype=bool),
     ),
     (
-        "failed fits left out of the mixing (error of log scale)",
-        scale_error(1000, failed),
+        "failed fits left out of the mixing (error of correlation)",
+        correlation_error,
         "_score.mixing.failed_fits",
         lambda errors, residuals: np.zeros(errors.shape, dtype=bool),
     ),
@@ -133,7 +142,7 @@ PARTS = [
         "the joint shape score (share off the ridge)",
         off_the_ridge,
         "_acceptance.choice._bends",
-        lambda judge, new, old, wanted: np.zeros_like(wanted),
+        lambda judge, new, old, wanted, z=0: np.zeros_like(wanted),
     ),
     *(
         (f"projection pursuit against {rival} ({name}; KL)", case, GROW, stand_in)

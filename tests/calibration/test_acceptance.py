@@ -89,6 +89,15 @@ def test_a_right_mode_is_not_smeared_to_reach_a_lost_one(family):
     assert published.matrix_[0, 0] > 5 and not published.report_.held_out
 
 
+@pytest.mark.parametrize(("n_sims", "n_params"), [(600, 1), (60, 30)])
+def test_a_map_that_widens_the_rows_that_were_right_warns(n_sims, n_params):
+    rng = np.random.default_rng(0)
+    widths = rng.choice([0.5, 1], (n_sims, 1, 1))
+    X = widths * rng.normal(size=(n_sims, 100, n_params))
+    with pytest.warns(CorrectionWarning, match="higher where the draws are wide"):
+        fit(ScoringRuleCalibrator, X, rng.normal(size=(n_sims, n_params)))
+
+
 def arcs_of_a_ring():
     """Draws on a short arc of the ring that holds the truth, and a narrow normal."""
     rng = np.random.default_rng(0)

@@ -29,7 +29,6 @@ from skcalib.calibration._acceptance.trial import Trial
 _FINITE_VARIANCE = 0.5  # The Pareto k up to which standard errors exist.
 # Harm counts if it is beyond noise and beyond these sizes.
 _ALPHA = 0.05  # Over all parameters.
-_JOINT_EVIDENCE = 1.0  # Standard errors; a real repair is far above zero.
 _COVERAGE_LOSS, _SCORE_LOSS, _SHAPE_LOSS = 0.02, 0.005, 0.02
 
 
@@ -98,7 +97,8 @@ def accept(
     traded = trade_shape & (chosen >= 0)
     if traded.any():
         reasons = _marginal_harm(marks, first_marks, weight, traded.sum())
-        traded &= (reasons == WORSE_SHAPE) | _bends(judge, draws, trial.draws, traded)
+        bent = _bends(judge, draws, trial.draws, traded, z=1)
+        traded &= (reasons == WORSE_SHAPE) | bent
 
     applied: dict[str, tuple[str, ...]] = {}
     held: dict[str, tuple[tuple[str, ...], str]] = {}
@@ -148,11 +148,12 @@ def _marginal_harm(new: Marks, old: Marks, weight: Array, n_tests: int) -> Array
     return reasons
 
 
-def _bends(judge: Judge, new: Array, old: Array, wanted: Array) -> Array:
+def _bends(judge: Judge, new: Array, old: Array, wanted: Array, z: float = 0) -> Array:
     """Tell which of the ``wanted`` changes spoil the joint shape.
 
-    If all together do, those stay that each improve it, provided that they pass
-    together.
+    The loss of all together must exceed ``z`` standard errors, by default none, since a
+    real repair is far above zero. If it does, those stay that each improve the shape,
+    unless together they clearly spoil it.
     """
     none, weight = np.zeros_like(wanted), judge.trial.weight
     if len(wanted) == 1 or not wanted.any():
@@ -161,15 +162,15 @@ def _bends(judge: Judge, new: Array, old: Array, wanted: Array) -> Array:
     before = judge.joint(errors)
     groups = group_rows(new[..., wanted], old[..., wanted])
 
-    def harms(mask: Array) -> bool:
+    def harms(mask: Array, z: float) -> bool:
         after = judge.joint(errors + judge.whiten(change * mask))
         gain = after.gain_over(before, weight, groups)
-        return bool(gain.is_below(-_SHAPE_LOSS, _JOINT_EVIDENCE).any())
+        return bool(gain.is_below(-_SHAPE_LOSS, z).any())
 
-    if not harms(wanted):
+    if not harms(wanted, z):
         return none
     helps = none.copy()
     for j in np.flatnonzero(wanted).tolist():
         after = judge.joint(errors + judge.whiten(change, j))
         helps[j] = after.gain_over(before, weight, groups).value.mean() > 0
-    return wanted if harms(helps) else wanted & ~helps
+    return wanted if harms(helps, 1) else wanted & ~helps

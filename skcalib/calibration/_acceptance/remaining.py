@@ -13,7 +13,8 @@ from skcalib.calibration._acceptance.trial import Trial, usable_widths
 
 # A fault is clear if noise gives it this rarely, and it is at least this large.
 _ALPHA = 0.001
-_COVERAGE_GAP, _BIAS, _CORRELATION = 0.06, 0.5, 0.2
+_COVERAGE_GAP, _BIAS, _CORRELATION, _UNEVEN = 0.06, 0.5, 0.2, 0.1
+_VARYING = 1.3  # Quartiles of widths any closer differ by sampling noise alone.
 _MAX_PAIRED = 2000  # Parameters whose correlations are checked.
 
 
@@ -44,11 +45,36 @@ def remaining_faults(
     if is_biased.any():
         biased = [names[j] for j in np.flatnonzero(is_biased).tolist()]
         faults.append(f"The draws of {listed(biased)} are biased.")
+    faults += _uneven_fault(trial, covered, names)
     faults += _failure_fault(trial.theta, draws)
     if 1 < len(names) <= _MAX_PAIRED and n_rows > 10:
         residuals = (draws - mean[:, None]) / widths[:, None]
         faults += _correlation_fault(errors, residuals, weight, names)
     return tuple(faults)
+
+
+def _uneven_fault(trial: Trial, covered: Array, names: Sequence[str]) -> list[str]:
+    """Compare coverage in the rows whose draws came narrow and those that came wide."""
+    weight, widths = trial.weight, trial.others.std(axis=1)
+    low, middle, high = np.quantile(widths, [0.25, 0.5, 0.75], axis=0)
+    sides = np.sign(widths - middle) * (high > _VARYING * low)
+    sides -= weight @ sides
+    terms = 2 * (covered - weight @ covered) * sides
+    # Many parameters together can show what each alone cannot.
+    gap = estimate(np.c_[terms, terms.mean(axis=1)], weight)
+    z = -stdtrit(max(effective_size(weight) - 1, 1), _ALPHA / 2 / len(gap.value))
+    sizes = np.abs(gap.value)
+    clear = sizes * (sizes > np.maximum(_UNEVEN, z * gap.error))
+    if not clear.any():
+        return []
+    j = int(np.argmax(clear))
+    name = names[j] if j < len(names) else "the parameters"
+    return [
+        f"The coverage of {name} is {sizes[j] * 100:.0f} points "
+        f"{'higher' if gap.value[j] > 0 else 'lower'} where the draws are wide than "
+        "where they are narrow. A map that all rows share can then spoil the rows that "
+        'were right; only family="conditional" varies by row.'
+    ]
 
 
 def _failure_fault(theta: Array, draws: Array) -> list[str]:
