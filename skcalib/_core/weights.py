@@ -10,7 +10,7 @@ Pareto distribution.
 Vehtari, Simpson, Gelman, Yao and Gabry (2024), Pareto smoothed importance sampling.
 """
 
-from math import ceil, sqrt
+from math import ceil, log10, sqrt
 from typing import Any
 
 import numpy as np
@@ -56,16 +56,22 @@ def smoothed_weights(log_weight: Array) -> Array:
 
 
 def pareto_k(log_weight: Array) -> float:
-    """Return the shape of the weights' tail; above 0.7, their averages are unreliable.
+    """Return the shape of the weights' tail.
 
-    It is NaN for equal weights and for too few to fit a tail (20 or fewer), and
-    infinite when a handful of weights leave all the others at zero.
+    Above `pareto_k_threshold`, their averages are unreliable. It is NaN for equal
+    weights and for too few to fit a tail (20 or fewer), and infinite when a handful of
+    weights leave all the others at zero.
     """
     weight = raw_weights(log_weight)
     tail, threshold = _tail(weight)
     if len(tail) < _MIN_TAIL and threshold == 0 and len(weight) > 20:
         return np.inf
     return _fit_pareto(weight[tail] - threshold)[0]
+
+
+def pareto_k_threshold(n_weights: int) -> float:
+    """Return the largest Pareto k that 2 or more weights can bear (Vehtari et al.)."""
+    return min(1 - 1 / log10(n_weights), 0.7)
 
 
 def tempering_power(log_weight: Array, size: Array | float) -> Array:

@@ -9,19 +9,24 @@ import numpy as np
 from sklearn.base import clone
 
 from skcalib._core.typing import Array
+from skcalib.calibration._acceptance import CorrectionWarning
 from skcalib.calibration._calibrate.observation import as_numbers, refuse_labels
 from skcalib.calibration._calibrate.rounds import Rounds, data_for
 from skcalib.calibration._calibrate.space import Space
+from skcalib.calibration._calibrate.steering import Steering
 from skcalib.calibration._calibrate.weights import Weighting, Weights
 from skcalib.calibration._score.custom import UserFamily, name_of, responds_to_data
 from skcalib.calibration._score.estimator import ScoringRuleCalibrator
 from skcalib.calibration._score.families import find_family
+from skcalib.calibration._support import read_bounds
 
 
 class Outcome(NamedTuple):
     """The corrected draws, and how they came about."""
 
     rounds: Rounds  # With their weights and ratios.
+    training: Rounds  # The same, with the draws that the calibrator saw.
+    inflation: float  # What removing the trend costs, as a factor of variance.
     weights: Weights
     calibrator: Any
     draws: Array
@@ -77,20 +82,42 @@ def check_calibrator(
 
 
 def fit_and_correct(
-    rounds: Rounds, weights: Weights, calibrator: Any, row: Array | None, seed: int
+    rounds: Rounds, weights: Weights, calibrator: Any, seed: int
 ) -> Outcome:
-    """Correct the observed draws; ``row`` is the observation, if a fit may see data."""
+    """Fit the calibrator, and correct the observed draws."""
     sims = copy(rounds.sims)
     sims.sample_weight = weights.values
     if all(proposal.exact for proposal in rounds.proposals):
         sims.log_ratio = rounds.log_ratio(sims.draws, joint=True)
-    rounds = replace(rounds, sims=sims, observed=row)
+    rounds = replace(rounds, sims=sims)
+    training, inflation = rounds, 1.0
+    if weights.kind == "auto":
+        training, inflation = _detrended(rounds, weights.values, calibrator)
     if calibrator.get_params().get("random_state", 0) is None:
         calibrator = clone(calibrator).set_params(random_state=seed)
-    calibrator = rounds.fit(calibrator, weights.values)
-    data = None if row is None else row[None]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", CorrectionWarning)  # It becomes a note.
+        calibrator = training.fit(calibrator, weights.values)
+    data = None if rounds.observed is None else rounds.observed[None]
     draws = rounds.correct(calibrator, rounds.observed_draws[None], data)[0]
-    return Outcome(rounds, weights, calibrator, draws)
+    return Outcome(rounds, training, inflation, weights, calibrator, draws)
+
+
+def _detrended(rounds: Rounds, weight: Array, calibrator: Any) -> tuple[Rounds, float]:
+    """Give every row the error that the sampler makes at the observation."""
+    space, sims, steering = rounds.space, copy(rounds.sims), Steering(rounds)
+    trend = steering.trend(weight)
+    # A calibrator may know of bounds that a prior without a density could not tell.
+    bounds = space.bounds.copy()
+    if (known := getattr(calibrator, "bounds", None)) is not None:
+        names = [space.names[j] for j in space.chosen]
+        bounds[space.chosen] = read_bounds(known, names)[0]
+    draws = np.clip(steering.move(sims.draws, trend.drift, trend.stretch), *bounds.T)
+    # The others stay to the bit, with any draws that lie on a bound.
+    moved = space.target[np.any((trend.drift != 0) | (trend.stretch != 1), axis=0)]
+    sims.draws = sims.draws.copy()
+    sims.draws[..., moved] = draws[..., moved]
+    return replace(rounds, sims=sims), float(trend.inflation.max())
 
 
 def _prepare(space: Space, family: Any, calibrator: Any) -> Any:

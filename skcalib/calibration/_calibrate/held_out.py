@@ -47,8 +47,8 @@ def central_coverage(draws: Array, theta: Array, weight: Array) -> Array:
 def build_report(
     outcome: Outcome, notes: list[str], alpha: float, seed: int
 ) -> CalibrationReport:
-    """Compare the draws before with the draws corrected out of fold."""
-    rounds, weight = outcome.rounds, outcome.weights.values
+    """Compare the draws that the calibrator saw with the same, corrected out of fold."""
+    rounds, weight = outcome.training, outcome.weights.values
     space, sims = rounds.space, rounds.sims
     stages = [sims.draws, out_of_fold(rounds, outcome.calibrator, weight)]
     theta, share = sims.theta[:, space.chosen], weight / weight.sum()
@@ -59,7 +59,9 @@ def build_report(
     ]
     gain, size = scores[1] - scores[0], float(effective_size(weight))
     variance = share**2 @ (gain - share @ gain) ** 2 * size / max(size - 1, 1e-9)
-    before, after = (_diagnose(rounds, draws, alpha, seed) for draws in stages)
+    variance *= outcome.inflation  # All rows share the error of the fitted trend.
+    before = _diagnose(rounds, outcome.rounds.sims.draws, alpha, seed)
+    after = _diagnose(rounds, stages[1], alpha, seed)
     change = np.abs(outcome.draws - rounds.observed_draws)
     return CalibrationReport(
         parameter_names=[space.names[j] for j in space.chosen],
@@ -81,6 +83,7 @@ def build_report(
         n_simulations=len(sims),
         alpha=alpha,
         notes=notes,
+        correction=getattr(outcome.calibrator, "report_", None),
     )
 
 

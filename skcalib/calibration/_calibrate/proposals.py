@@ -41,16 +41,11 @@ class Normal(NamedTuple):
         standard = solve_triangular(root, (z - self.mean).T, lower=True)
         return -np.sum(standard**2, axis=0) / 2
 
-    def log_density(self, z: Array) -> Array:
-        """Return the log density, up to a constant that depends on d alone."""
-        return self.log_kernel(z) - np.linalg.slogdet(self.covariance)[1] / 2
-
 
 class Proposal(Prior):
     """The prior itself; subclasses draw from elsewhere, within its support."""
 
     exact = True  # Whether log_ratio is the true one, or only fit for weights.
-    region: Normal | None = None  # Where one made from a posterior puts the target.
 
     def __init__(self, space: Space) -> None:
         self.space, self.names, self.bounds = space, space.names, space.bounds
@@ -157,7 +152,6 @@ class InflatedProposal(Proposal):
             seen = np.vstack([space.pool, draws])
             box = np.column_stack([seen.min(axis=0), seen.max(axis=0)])
         self._support = _Support(space, box)
-        self.region = normal.margin(np.cumsum(space.free)[space.target] - 1)
         self.has_density &= not (resample or space.whole.any())
         self.exact = self.has_density
 
@@ -206,7 +200,6 @@ class TiltedProposal(Proposal):
         posterior = _fit_posterior(space, draws)[1]
         self._kernel = Normal(posterior.mean, inflate**2 * posterior.covariance)
         self._chance = np.exp(self.log_ratio(space.pool))
-        self.region = self._kernel.margin(np.cumsum(space.free)[space.target] - 1)
 
     def acceptance(self) -> float:
         """Return the share of the prior's draws that are kept."""

@@ -71,6 +71,7 @@ class CalibrationReport:
     n_simulations: int
     alpha: float
     notes: list[str] = field(default_factory=list)
+    correction: Any = None
 
     @property
     def helped(self) -> bool:

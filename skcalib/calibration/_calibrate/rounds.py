@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from math import ceil
 from typing import Any
 
 import numpy as np
@@ -12,26 +11,13 @@ from sklearn.utils.validation import has_fit_parameter
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.settings import check_count
 from skcalib._core.typing import Array
-from skcalib._core.weights import raw_weights, tempering_power
-from skcalib.calibration._calibrate.default_weights import (
-    localized,
-    pooling,
-    stabilized,
-)
-from skcalib.calibration._calibrate.moment_match import (
-    Trend,
-    fit_drift,
-    fit_trend,
-    widening,
-)
 from skcalib.calibration._calibrate.proposals import Proposal
 from skcalib.calibration._calibrate.space import Space
+from skcalib.calibration._calibrate.steering import Steering
 from skcalib.simulation import Checkpoint, Simulations
 
 _EARLY_ROUND = 20
-_MIN_EFFECTIVE = 20
 _MIN_ROUND = 5
-_MAX_MEMBERS = 200  # More draws would hardly improve a row's total weight.
 
 
 def round_sizes(n_simulations: int, n_rounds: int, n_params: int) -> list[int]:
@@ -89,67 +75,6 @@ class Rounds:
             draws[..., chosen], **data_for(calibrator, data)
         )
         return corrected
-
-
-class Steering:
-    """The default weights, and the centre of the next round, from the rounds so far.
-
-    Neither depends on the settings of the final fit, so those can change without new
-    simulations.
-    """
-
-    def __init__(self, rounds: Rounds) -> None:
-        self.rounds, space, sims = rounds, rounds.space, rounds.sims
-        self.draws = sims.draws[:, :: ceil(sims.draws.shape[1] / _MAX_MEMBERS)]
-        means = self._target(sims.draws).mean(axis=1)
-        self.origin = self._target(rounds.observed_draws).mean(axis=0)
-        self.offsets = means - self.origin
-        self.errors = space.unconstrain(sims.theta)[:, space.target] - means
-        rows = rounds.last
-        self.trend = fit_trend(
-            self.offsets[rows], self.errors[rows], np.ones(rounds.sizes[-1])
-        )
-        self.matrix = widening(self._target(self.draws[rows]), self.trend.residuals)
-
-    def _target(self, theta: Array) -> Array:
-        space = self.rounds.space
-        return space.unconstrain(theta)[..., space.target]
-
-    def _correct(self, draws: Array, trend: Trend) -> Array:
-        space, z = self.rounds.space, self._target(draws)
-        mean = z.mean(axis=-2, keepdims=True)
-        shift = trend.intercept + trend.slope * (mean - self.origin)
-        z = (z - mean) @ self.matrix.T + mean + shift
-        return space.constrain(z, space.target, draws)
-
-    def _stabilized(self) -> Array:
-        rounds = self.rounds
-        draws = self._correct(self.draws, self.trend)
-        log_weight = stabilized(rounds.log_ratio(draws, joint=False))
-        regions = [p.region for p in rounds.proposals if p.region is not None]
-        if regions:
-            centres = self._target(draws).mean(axis=1)
-            log_weight += pooling(centres, regions, rounds.sizes)
-        # Weights on a handful of rows do more harm than the bias of flatter ones.
-        floor = min(_MIN_EFFECTIVE, rounds.sizes[-1] / 4)
-        return log_weight * tempering_power(log_weight, floor)
-
-    def log_weight(self) -> Array:
-        """Return the default weights, which fall with distance from the observation."""
-        proposal = self.rounds.proposals[-1]
-        if type(proposal) is Proposal:
-            return np.zeros(len(self.errors))
-        log_weight = self._stabilized()
-        if proposal.region is None:
-            return log_weight
-        sd = self._target(self.rounds.observed_draws).std(axis=0)
-        drift = fit_drift(self.offsets, self.errors, raw_weights(log_weight), sd)
-        return localized(log_weight, self.offsets, drift)
-
-    def centre(self) -> Array:
-        """Return the draws at the observed data, roughly corrected."""
-        trend = fit_trend(self.offsets, self.errors, raw_weights(self._stabilized()))
-        return self._correct(self.rounds.observed_draws, trend)
 
 
 def run_rounds(

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -230,7 +231,8 @@ def calibrate(
         )
     seed = draw_seed(make_rng(pieces.seed, "final fit"))
     row = None if hides_data else comparable_data(observed, rounds.sims.data)
-    outcome = fit_and_correct(rounds, weigh(rounds, weighting), calibrator, row, seed)
+    rounds = replace(rounds, observed=row)
+    outcome = fit_and_correct(rounds, weigh(rounds, weighting), calibrator, seed)
     excluded = space.exclusion_notes(rounds.observed_draws, outcome.draws)
     notes = [*rounds.notes, *excluded, *outcome.weights.notes]
     if reason := find_extrapolation(rounds, observed, seed):

@@ -13,13 +13,15 @@ from skcalib._core.weights import (
     clipped_weights,
     effective_size,
     pareto_k,
+    pareto_k_threshold,
     raw_weights,
     smoothed_weights,
     truncated_weights,
 )
 from skcalib.calibration._calibrate.observation import as_numbers
 from skcalib.calibration._calibrate.proposals import Proposal
-from skcalib.calibration._calibrate.rounds import Rounds, Steering
+from skcalib.calibration._calibrate.rounds import Rounds
+from skcalib.calibration._calibrate.steering import Steering
 
 WEIGHTS = ("auto", "unit", "raw", "clipped", "truncated", "smoothed")
 
@@ -104,7 +106,8 @@ def weigh(rounds: Rounds, weighting: Weighting) -> Weights:
     # A weight that underflows must not take its simulation out of the fit.
     weight[rows] = _tame(log_weight, kind, weighting.clip) + 1e-100 * possible
     size, k, notes = effective_size(weight), pareto_k(log_weight), []
-    if size < rounds.sizes[-1] / 3 and (size < 30 or k > 0.7):
+    is_heavy = k > pareto_k_threshold(len(log_weight))
+    if size < rounds.sizes[-1] / 3 and (size < 30 or is_heavy):
         remedy = 'weights="auto", or clip them'
         if kind == "auto":
             remedy = "more simulations, a wider proposal, or fewer parameters"

@@ -1,0 +1,168 @@
+"""Measure `calibrate` at the observation, when the error changes across the proposal.
+
+    python examples/benchmarks/calibrate_observation.py [--replications 20] [model ...]
+
+Errors are in exact posterior sds. A run's mass is the exact posterior's inside the
+corrected 90% intervals, averaged over the parameters. The worst mass is that of the
+worst parameter in the worst run.
+"""
+
+import argparse
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special, stats
+
+from skcalib import calibrate
+
+N_DRAWS = 200
+
+
+class Model(NamedTuple):
+    """The simulator and the sampler take batches; ``exact`` holds draws."""
+
+    observed: Any
+    prior: Any
+    simulator: Any
+    sampler: Any
+    exact: Any
+    settings: dict[str, Any]
+
+
+def normal(bias=lambda x: 0 * x, width=lambda x: 1 + 0 * x, d=1, **settings):
+    """Return x = theta + standard noise, observed at 0, with errors that follow x."""
+    share = 1 / 1.01
+
+    def sampler(x, rng):
+        noise = share**0.5 * rng.normal(size=(len(x), N_DRAWS, d))
+        return (share * x + bias(x))[:, None] + width(x)[:, None] * noise
+
+    exact = np.random.default_rng(0).normal(0, share**0.5, (20_000, d))
+    prior = [stats.norm(0, 10)] * d
+    return Model(np.zeros(d), prior, lambda t, r: r.normal(t), sampler, exact, settings)
+
+
+def bioassay(**settings):
+    """Return Laplace's method on the bioassay of Gelman et al., with a vague prior."""
+    design = np.column_stack([np.ones(4), [-0.86, -0.30, -0.05, 0.73]])
+    observed = np.array([0, 1, 3, 5])
+
+    def log_posterior(theta, y):
+        logit = theta @ design.T
+        terms = y * logit - 5 * np.logaddexp(0, logit)
+        return terms.sum(axis=-1) - np.sum(theta**2, axis=-1) / 2e4
+
+    def sampler(y, rng):
+        mode = np.zeros((len(y), 2))
+        for _ in range(100):
+            p = special.expit(mode @ design.T)
+            precision = (design.T * (5 * p * (1 - p))[:, None]) @ design
+            covariance = np.linalg.inv(precision + np.eye(2) / 1e4)
+            gradient = (y - 5 * p) @ design - mode / 1e4
+            mode += np.einsum("nij,nj->ni", covariance, gradient) / 2
+        noise = rng.normal(size=(len(y), N_DRAWS, 2))
+        return mode[:, None] + noise @ np.linalg.cholesky(covariance).swapaxes(1, 2)
+
+    def simulator(theta, rng):
+        return rng.binomial(5, special.expit(theta @ design.T))
+
+    grid = np.mgrid[-8:14:500j, -10:70:500j].reshape(2, -1).T
+    mass = special.softmax(log_posterior(grid, observed))
+    exact = np.random.default_rng(0).choice(grid, 20_000, p=mass)
+    prior = [stats.norm(0, 100)] * 2
+    return Model(observed, prior, simulator, sampler, exact, settings)
+
+
+def counter(d, dead_time, **settings):
+    """Return d Poisson rates, fitted as if the counter had no dead time."""
+    observed = np.random.default_rng(d).integers(30, 60, d)
+    prior = stats.gamma(2, scale=40)
+
+    def counted(rate):
+        return rate / (1 + dead_time * rate)
+
+    def sampler(x, rng):
+        return rng.gamma(2 + x[:, None], 1 / (1 + 1 / 40), (len(x), N_DRAWS, d))
+
+    grid, rng = np.linspace(1, 400, 8000), np.random.default_rng(0)
+    mass = prior.pdf(grid) * stats.poisson.pmf(observed[:, None], counted(grid))
+    exact = np.column_stack([rng.choice(grid, 20_000, p=m / m.sum()) for m in mass])
+    return Model(
+        observed, [prior] * d, lambda t, r: r.poisson(counted(t)), sampler, exact, settings
+    )
+
+
+def models():
+    def curve(x):
+        return 0.08 * x**2
+
+    def radial(x):
+        return curve(x).mean(axis=1, keepdims=True)
+
+    sizes = {1: 100, 10: 200, 50: 600}
+    return {
+        "curve": normal(curve),
+        "curve + 2": normal(lambda x: 2 + curve(x)),
+        "curve, inflate=2": normal(curve, inflate=2),
+        "curve, conditional": normal(curve, family="conditional"),
+        "width": normal(width=lambda x: 1 + 0.1 * x**2),
+        "line, far proposal": normal(lambda x: 0.2 * x, proposal=[stats.norm(6, 4)]),
+        "breakdown": normal(lambda x: np.minimum(2.5 - x, 0)),
+        "curve, 10-D": normal(curve, d=10, n_simulations=200),
+        "radial, 10-D": normal(radial, d=10, n_simulations=200),
+        "bioassay, 100": bioassay(),
+        "bioassay, 400": bioassay(n_simulations=400),
+        **{f"exact, {d}-D": counter(d, 0, n_simulations=n) for d, n in sizes.items()},
+        **{
+            f"dead time, {d}-D": counter(d, 0.005, n_simulations=n)
+            for d, n in sizes.items()
+        },
+    }
+
+
+def run(model, seed):
+    return calibrate(
+        *model[:4],
+        vectorized=True,
+        vectorized_sampler=True,
+        progress=False,
+        random_state=seed,
+        **model.settings,
+    )
+
+
+def errors(draws, exact):
+    """Return each parameter's bias, ratio of sds, and exact mass."""
+    low, high = np.quantile(draws, [0.05, 0.95], axis=0)
+    return [
+        (draws.mean(axis=0) - exact.mean(axis=0)) / exact.std(axis=0),
+        draws.std(axis=0) / exact.std(axis=0),
+        np.mean((low <= exact) & (exact <= high), axis=0),
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("models", nargs="*")
+    parser.add_argument("--replications", type=int, default=20)
+    arguments, cases = parser.parse_args(), models()
+    warnings.simplefilter("ignore", UserWarning)  # They are counted from the notes.
+    heads = "bias | rms bias | sd ratio | mass before | mass | worst mass | helped"
+    print(f"| model | {heads} | warned |\n|{'---|' * 9}")
+    for name in arguments.models or cases:
+        model, rows = cases[name], []
+        for seed in range(arguments.replications):
+            result = run(model, seed)
+            before = errors(result.observed_draws, model.exact)[2]
+            said = result.report.helped, bool(result.report.notes)
+            rows.append([*errors(result.draws, model.exact), before, *said])
+        bias, ratio, mass, before, *said = map(np.array, zip(*rows, strict=True))
+        figures = [bias.mean(), np.mean(bias**2) ** 0.5, ratio.mean(), before.mean()]
+        cells = [f"{value:.2f}" for value in (*figures, mass.mean(), mass.min())]
+        cells += [f"{flags.mean():.0%}" for flags in said]
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,120 @@
+"""Point the simulations of ``calibrate`` at the observation.
+
+Any weight of the form prior / proposal times v(data) leaves the posterior of each data
+set as it is, and only changes which data sets count (Bon, Warne, Nott and Drovandi,
+2022, Theorem 1). The default chooses v to keep the weights even, and to favour the
+posteriors that are about as wide as the observation's.
+"""
+
+from math import ceil
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import logsumexp
+
+from skcalib._core.typing import Array
+from skcalib._core.weights import effective_size, raw_weights, tempering_power
+from skcalib.calibration._calibrate.proposals import Proposal
+from skcalib.calibration._calibrate.trend import (
+    Terms,
+    Trend,
+    curved_terms,
+    fit_trend,
+    linear_terms,
+)
+from skcalib.calibration._score.sample import moments
+
+if TYPE_CHECKING:
+    from skcalib.calibration._calibrate.rounds import Rounds
+
+_MIN_EFFECTIVE = 20
+_BANDWIDTH = 0.5  # Of the kernel on the log of a posterior's sd over the observation's.
+_MAX_MEMBERS = 200  # More draws would hardly improve a row's total weight.
+_MAX_DATA = 200  # Larger data sets are thinned evenly.
+
+
+def stabilized(log_ratio: Array) -> Array:
+    """Return the log of each truth's share of its row's importance weights.
+
+    ``log_ratio`` is (n_sims, n_members), the truth first. Dividing by the row's total
+    is the v that gives the largest effective size, if the draws are near the posterior.
+    """
+    log_weight = np.where(np.isfinite(log_ratio), -log_ratio, -np.inf)
+    total = logsumexp(log_weight, axis=1)
+    return log_weight[:, 0] - np.where(np.isfinite(total), total, 0)
+
+
+class Steering:
+    """The default weights, the trend and the next centre, from the rounds so far.
+
+    The centre does not depend on the settings of the final fit, so those can change
+    without new simulations.
+    """
+
+    def __init__(self, rounds: "Rounds") -> None:
+        self.rounds, space, sims = rounds, rounds.space, rounds.sims
+        means, sds = moments(self._target(sims.draws))
+        origin, sd = moments(self._target(rounds.observed_draws[None]))
+        errors = self._target(sims.theta) - means
+        # Draws may all be equal; a whole number stands for a cell of width 1.
+        least = np.where(space.whole[space.target], 0.5, 1e-9 * errors.std(0) + 1e-100)
+        self.unit = np.maximum(sd[0], least)
+        self.offsets, self.errors = (means - origin) / self.unit, errors / self.unit
+        self.widths = np.maximum(sds, least) / self.unit
+        self._floor = min(_MIN_EFFECTIVE, rounds.sizes[-1] / 4)
+
+    def log_weight(self) -> Array:
+        """Return the default weights."""
+        return self._log_weight(self._terms())
+
+    def trend(self, weight: Array) -> Trend:
+        """Return how the error changes away from the observation."""
+        return fit_trend(self._terms(), self.errors, self.widths, weight)
+
+    def centre(self) -> Array:
+        """Return the draws at the observed data, roughly corrected."""
+        terms = linear_terms(self.offsets)  # A few rows cannot extrapolate a curve.
+        weight = raw_weights(self._log_weight(terms))
+        trend = fit_trend(terms, self.errors, self.widths, weight)
+        return self.move(self.rounds.observed_draws, trend.bias, trend.scale)
+
+    def move(self, draws: Array, shift: Array, scale: Array) -> Array:
+        """Shift and stretch posteriors (..., n_draws, n_params) about their means."""
+        space, z = self.rounds.space, self._target(draws)
+        mean = z.mean(axis=-2, keepdims=True)
+        z = (z - mean) * scale[..., None, :] + mean + (self.unit * shift)[..., None, :]
+        return space.constrain(z, space.target, draws)
+
+    def _target(self, theta: Array) -> Array:
+        space = self.rounds.space
+        return space.unconstrain(theta)[..., space.target]
+
+    def _terms(self) -> Terms:
+        row, data = self.rounds.observed, np.empty((len(self.errors), 0))
+        if row is not None:
+            kept = slice(None, None, ceil(row.size / _MAX_DATA))
+            data = self.rounds.sims.data.reshape(len(data), -1)[:, kept].astype(float)
+            data = (data - row.ravel()[kept])[:, np.isfinite(data).all(axis=0)]
+        return curved_terms(self.offsets, np.log(self.widths), data)
+
+    def _log_weight(self, terms: Terms) -> Array:
+        rounds, log_weight = self.rounds, np.zeros(len(self.errors))
+        if type(rounds.proposals[-1]) is not Proposal:
+            weight = raw_weights(self._localized(log_weight))
+            pilot = fit_trend(terms, self.errors, self.widths, weight)
+            draws = self.move(
+                rounds.sims.draws[:, :: ceil(rounds.sims.draws.shape[1] / _MAX_MEMBERS)],
+                pilot.bias + pilot.drift,
+                pilot.scale * pilot.stretch,
+            )
+            log_weight = stabilized(rounds.log_ratio(draws, joint=False))
+            # Weights on a handful of rows do more harm than the bias of flatter ones.
+            log_weight *= tempering_power(log_weight, self._floor)
+        return self._localized(log_weight)
+
+    def _localized(self, log_weight: Array) -> Array:
+        """Add the kernel on the widths, made wider until enough rows count."""
+        distance = np.max((np.log(self.widths) / _BANDWIDTH) ** 2, axis=1) / 2
+        tried = log_weight - np.outer(0.7 ** np.arange(30), distance)
+        enough = effective_size(raw_weights(tried)) >= self._floor
+        return tried[np.argmax(enough)] if enough.any() else log_weight
