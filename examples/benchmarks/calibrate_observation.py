@@ -93,6 +93,37 @@ def counter(d, dead_time, **settings):
     )
 
 
+def informative(d, **settings):
+    """Return a prior as narrow as the noise, and draws too narrow and off by 1 sd."""
+
+    def sampler(x, rng):
+        return x[:, None] / 2 + 0.5**0.5 * rng.normal(1, 0.5, (len(x), N_DRAWS, d))
+
+    observed, prior = np.linspace(2, -1, d), [stats.norm()] * d
+    exact = np.random.default_rng(0).normal(observed / 2, 0.5**0.5, (20_000, d))
+    return Model(observed, prior, lambda t, r: r.normal(t), sampler, exact, settings)
+
+
+def outliers(n=30, **settings):
+    """Return the location and scale of Student's t, fitted as a normal law's."""
+    observed = 1 + 2 * np.random.default_rng(1).standard_t(4, n)
+
+    def simulator(theta, rng):
+        return theta[:, :1] + theta[:, 1:] * rng.standard_t(4, (len(theta), n))
+
+    def sampler(x, rng):
+        shape = (len(x), N_DRAWS)
+        sd = np.sqrt(n * x.var(axis=1)[:, None] / rng.chisquare(n - 1, shape))
+        return np.stack([rng.normal(x.mean(axis=1)[:, None], sd / n**0.5), sd], axis=2)
+
+    prior = [stats.norm(0, 10), stats.lognorm(1.5)]
+    grid = np.mgrid[-2:4:200j, 0.5:6:200j].reshape(2, -1).T
+    log_mass = stats.t.logpdf(observed, 4, grid[:, :1], grid[:, 1:]).sum(axis=1)
+    log_mass += prior[0].logpdf(grid[:, 0]) + prior[1].logpdf(grid[:, 1])
+    exact = np.random.default_rng(0).choice(grid, 20_000, p=special.softmax(log_mass))
+    return Model(observed, prior, simulator, sampler, exact, settings)
+
+
 def models():
     def curve(x):
         return 0.08 * x**2
@@ -111,6 +142,9 @@ def models():
         "breakdown": normal(lambda x: np.minimum(2.5 - x, 0)),
         "curve, 10-D": normal(curve, d=10, n_simulations=200),
         "radial, 10-D": normal(radial, d=10, n_simulations=200),
+        "informative, 1-D": informative(1),
+        "informative, 5-D": informative(5),
+        "outliers": outliers(),
         "bioassay, 100": bioassay(),
         "bioassay, 400": bioassay(n_simulations=400),
         **{f"exact, {d}-D": counter(d, 0, n_simulations=n) for d, n in sizes.items()},

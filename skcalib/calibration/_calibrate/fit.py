@@ -9,7 +9,6 @@ import numpy as np
 from sklearn.base import clone
 
 from skcalib._core.typing import Array
-from skcalib.calibration._acceptance import CorrectionWarning
 from skcalib.calibration._calibrate.observation import as_numbers, refuse_labels
 from skcalib.calibration._calibrate.rounds import Rounds, data_for
 from skcalib.calibration._calibrate.space import Space
@@ -30,6 +29,13 @@ class Outcome(NamedTuple):
     weights: Weights
     calibrator: Any
     draws: Array
+
+    @property
+    def moved(self) -> Array:
+        """Which parameters the correction changed at the observation."""
+        before = self.rounds.observed_draws
+        change = np.abs(self.draws - before)
+        return np.any(change > 1e-4 * before.std(axis=0) + 1e-300, axis=0)
 
 
 def check_calibrator(
@@ -95,9 +101,7 @@ def fit_and_correct(
         training, inflation = _detrended(rounds, weights.values, calibrator)
     if calibrator.get_params().get("random_state", 0) is None:
         calibrator = clone(calibrator).set_params(random_state=seed)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", CorrectionWarning)  # It becomes a note.
-        calibrator = training.fit(calibrator, weights.values)
+    calibrator = training.fit(calibrator, weights.values)
     data = None if rounds.observed is None else rounds.observed[None]
     draws = rounds.correct(calibrator, rounds.observed_draws[None], data)[0]
     return Outcome(rounds, training, inflation, weights, calibrator, draws)

@@ -47,7 +47,7 @@ def central_coverage(draws: Array, theta: Array, weight: Array) -> Array:
 def build_report(
     outcome: Outcome, notes: list[str], alpha: float, seed: int
 ) -> CalibrationReport:
-    """Compare the draws that the calibrator saw with the same, corrected out of fold."""
+    """Compare the calibrator's training draws with the same, corrected out of fold."""
     rounds, weight = outcome.training, outcome.weights.values
     space, sims = rounds.space, rounds.sims
     stages = [sims.draws, out_of_fold(rounds, outcome.calibrator, weight)]
@@ -62,7 +62,6 @@ def build_report(
     variance *= outcome.inflation  # All rows share the error of the fitted trend.
     before = _diagnose(rounds, outcome.rounds.sims.draws, alpha, seed)
     after = _diagnose(rounds, stages[1], alpha, seed)
-    change = np.abs(outcome.draws - rounds.observed_draws)
     return CalibrationReport(
         parameter_names=[space.names[j] for j in space.chosen],
         levels=_LEVELS.copy(),
@@ -71,9 +70,7 @@ def build_report(
         score_before=float(share @ scores[0]),
         score_after=float(share @ scores[1]),
         gain_stderr=float(np.sqrt(variance)),
-        changed=bool(
-            np.any(change > 1e-4 * rounds.observed_draws.std(axis=0) + 1e-300)
-        ),
+        changed=bool(outcome.moved.any()),
         diagnosis_before=before,
         exact=sims.log_ratio is not None and len(space.target) == space.free.sum(),
         diagnosis_after=after,

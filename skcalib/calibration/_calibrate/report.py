@@ -1,6 +1,7 @@
 """The report of ``calibrate``."""
 
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,11 @@ from scipy.special import stdtrit
 
 from skcalib._core.extras import import_extra
 from skcalib._core.typing import Array
+from skcalib.calibration._acceptance.report import CorrectionReport, listed
 from skcalib.diagnostics import Section, as_html, as_text
 from skcalib.plot import CorrectionDisplay
+
+_FAR = 1 / 3  # In sds of one hit or miss: 0.1 at the 90% level, and 0.17 at 50%.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -17,7 +21,8 @@ class CalibrationReport:
     """How the correction did on held-out simulations; print it for a reading in words.
 
     Each simulation is corrected by a map fitted without it (five folds), and counts
-    with its weight in the fit.
+    with its weight in the fit. With ``weights="auto"`` its draws are first given the
+    error that the sampler makes at the observation, so the figures hold there.
 
     Attributes
     ----------
@@ -44,14 +49,17 @@ class CalibrationReport:
     effective_size : float
         The number of equally weighted simulations that the weighted ones are worth.
     pareto_k : float
-        The tail of the weights before any clipping; above 0.7 their averages are
-        unreliable. NaN if they are equal, or too few.
+        The tail of the weights before any clipping. Averages over S weights are
+        unreliable above min(1 - 1 / log10(S), 0.7), which is 0.5 for 100. NaN if they
+        are equal, or too few.
     n_simulations : int
         The number of simulations that succeeded.
     alpha : float
         The significance level.
     notes : list of str
-        The warnings that `calibrate` gave.
+        The warnings that `calibrate` gave, apart from its calibrator's.
+    correction : CorrectionReport or None
+        The calibrator's ``report_``: what it applied, and what it held back and why.
     """
 
     parameter_names: list[str]
@@ -71,12 +79,13 @@ class CalibrationReport:
     n_simulations: int
     alpha: float
     notes: list[str] = field(default_factory=list)
-    correction: Any = None
+    correction: CorrectionReport | None = None
 
     @property
     def helped(self) -> bool:
-        """Whether the held-out score rose beyond its noise, at level ``alpha``."""
-        return self.changed and self.score_after - self.score_before > self._margin()
+        """Whether the held-out score rose beyond its noise, and no coverage strayed."""
+        gain = self.score_after - self.score_before
+        return self.changed and gain > self._margin() and not self._strayed()
 
     @property
     def passed(self) -> bool:
@@ -88,6 +97,18 @@ class CalibrationReport:
         """The faults that the correction left behind."""
         return [] if self.diagnosis_after is None else self.diagnosis_after.findings
 
+    def _strayed(self) -> list[str]:
+        """Name the parameters whose coverage the correction took far from nominal."""
+        levels = self.levels[:, None]
+        far = _FAR * np.sqrt(levels * (1 - levels))
+        before = np.abs(self.coverage_before - levels)
+        after = np.abs(self.coverage_after - levels)
+        is_worse = (after > far) & (after > before + far / 2)
+        return list(compress(self.parameter_names, is_worse[self._shown()].any(axis=0)))
+
+    def _shown(self) -> list[int]:
+        return [int(np.argmin(np.abs(self.levels - level))) for level in (0.5, 0.9)]
+
     def _margin(self) -> float:
         degrees = max(self.effective_size - 1, 0.1)
         return float(stdtrit(degrees, 1 - self.alpha) * self.gain_stderr + 1e-9)
@@ -95,7 +116,8 @@ class CalibrationReport:
     def _sections(self) -> list[Section]:
         k = "" if np.isnan(self.pareto_k) else f", Pareto k {self.pareto_k:.2f}"
         verdict, _, figures = self._verdict().partition(". ")
-        lines = [figures, self._faults(), *(f"Warning: {note}" for note in self.notes)]
+        lines = [figures, *self._steps(), self._faults()]
+        lines += [f"Warning: {note}" for note in self.notes]
         size = (
             f"{self.n_simulations} simulations; weights {self.weights}, effective "
             f"size {self.effective_size:.1f}{k}."
@@ -125,6 +147,11 @@ class CalibrationReport:
             )
         if self.helped:
             return f"The correction helped. {figures}"
+        if strayed := self._strayed():
+            return (
+                f"The correction did not help, and took the coverage of {listed(strayed)} "
+                f"far from nominal; keep observed_draws. {figures}"
+            )
         if gain < -self._margin():
             return (
                 "The correction did not help, and made the posterior WORSE; keep "
@@ -134,6 +161,10 @@ class CalibrationReport:
             f"The correction did not help by more than chance would. {figures} More "
             "simulations would tell."
         )
+
+    def _steps(self) -> list[str]:
+        made = self.correction
+        return [] if made is None else [*made._holds(), *made._faults()]
 
     def _faults(self) -> str:
         before, after = self.diagnosis_before, self.diagnosis_after
@@ -153,13 +184,13 @@ class CalibrationReport:
         )
         if any(finding.kind == "data_dependent" for finding in after.findings):
             text += (
-                " The error changes across the simulated data sets, so one shared map "
-                'suits only some of them; family="conditional" can follow it.'
+                " The error changes across the simulated data sets, so the map may "
+                "not suit the observation; compare a run with a narrower proposal."
             )
         return text
 
     def _table(self) -> list[list[str]]:
-        shown = [int(np.argmin(np.abs(self.levels - level))) for level in (0.5, 0.9)]
+        shown = self._shown()
         errors = np.sqrt(self.levels * (1 - self.levels) / self.effective_size)
         rows = [["", *(f"{self.levels[k]:.0%} (+/- {errors[k]:.2f})" for k in shown)]]
         for j, name in enumerate(self.parameter_names):

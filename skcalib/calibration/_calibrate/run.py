@@ -11,8 +11,9 @@ import numpy as np
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.settings import check_alpha, check_count, check_number, check_option
 from skcalib._core.storage import FilePath
-from skcalib._core.typing import RandomState
+from skcalib._core.typing import Array, RandomState
 from skcalib.calibration._calibrate.fit import check_calibrator, fit_and_correct
+from skcalib.calibration._calibrate.nuisance import nuisance_notes, tied_nuisance
 from skcalib.calibration._calibrate.observation import (
     as_numbers,
     comparable_data,
@@ -96,13 +97,16 @@ def calibrate(
         density, so its weights are approximate. The prior and a distribution do not
         move, so they take one round and ignore ``inflate``.
     parameters : list of str or int, default=None
-        The parameters to correct; by default, all. The others are nuisance: they are
-        simulated from their posterior, and their draws are returned as they came.
+        The parameters to correct; by default, all. The others are nuisance: their
+        draws are returned as they came, and they are simulated from their posterior,
+        which is inflated only if they depend on the corrected parameters.
     weights : {"auto", "unit", "raw", "clipped", "truncated", "smoothed"}
         ``"auto"``, the default, is prior over proposal, times a function of the data
-        that evens the weights and centres them on the observation. The others use the
-        last round alone: equal weights, prior over proposal, and that ratio clipped,
-        truncated (Ionides, 2008) or Pareto-smoothed (Vehtari et al., 2024).
+        that evens the weights. It also removes any trend of the sampler's error across
+        the simulations, so that the map is the one for the observation. The others fit
+        one map to the last round, with equal weights, prior over proposal, or that
+        ratio clipped, truncated (Ionides, 2008) or Pareto-smoothed (Vehtari et al.,
+        2024).
     clip : float in [0, 1], default=None
         The share of the weights to clip, 0.5 if not given; it implies ``"clipped"``.
         0 gives raw weights and 1 gives equal ones.
@@ -138,7 +142,10 @@ def calibrate(
     Warns
     -----
     UserWarning
-        If the weights have collapsed, or the observation lies outside the simulations.
+        If the weights have collapsed, the observation lies outside the simulations, or
+        a nuisance parameter should have been corrected too.
+    CorrectionWarning
+        If the calibrator leaves a clear fault.
 
     References
     ----------
@@ -210,6 +217,8 @@ def calibrate(
             )
             space.check_observed_draws(observed_draws)
             pieces["observed draws"] = observed_draws
+        if fixed is None:
+            space.target = _with_tied_nuisance(space, observed_draws, pieces)
         rounds = run_rounds(
             space,
             observed_draws,
@@ -235,6 +244,7 @@ def calibrate(
     outcome = fit_and_correct(rounds, weigh(rounds, weighting), calibrator, seed)
     excluded = space.exclusion_notes(rounds.observed_draws, outcome.draws)
     notes = [*rounds.notes, *excluded, *outcome.weights.notes]
+    notes += nuisance_notes(outcome, narrow=fixed is None)
     if reason := find_extrapolation(rounds, observed, seed):
         notes.append(
             "The observation lies outside the simulations, so the correction is an "
@@ -243,6 +253,14 @@ def calibrate(
     for note in notes:
         warnings.warn(note, stacklevel=2)
     return CalibrationResult(outcome, notes, alpha, seed)
+
+
+def _with_tied_nuisance(space: Space, draws: Array, pieces: Checkpoint) -> Array:
+    """Return the parameters to inflate; a run that has begun keeps its own."""
+    if "early rounds" not in pieces:
+        tied = tied_nuisance(draws, space.target, space.free)
+        pieces["inflated"] = np.union1d(space.target, tied)
+    return np.array(pieces["inflated"]) if "inflated" in pieces else space.target
 
 
 def _fixed_proposal(space: Space, proposal: Any) -> Proposal | None:

@@ -42,6 +42,7 @@ class Space:
         self.whole = self.free & np.all(self.pool == np.round(self.pool), axis=0)
         # Whole numbers sit on their bounds, where a logarithm has no value.
         self.limits = np.where(self.whole[:, None], [-np.inf, np.inf], self.bounds)
+        # What the proposal inflates; nuisance that is tied to it joins it later.
         self.target = self.chosen[self.free[self.chosen]]
         if not len(self.target):
             raise ValueError("The prior fixes every parameter that is to be corrected.")

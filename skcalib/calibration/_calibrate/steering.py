@@ -100,17 +100,18 @@ class Steering:
     def _log_weight(self, terms: Terms) -> Array:
         rounds, log_weight = self.rounds, np.zeros(len(self.errors))
         if type(rounds.proposals[-1]) is not Proposal:
-            weight = raw_weights(self._localized(log_weight))
-            pilot = fit_trend(terms, self.errors, self.widths, weight)
-            draws = self.move(
-                rounds.sims.draws[:, :: ceil(rounds.sims.draws.shape[1] / _MAX_MEMBERS)],
-                pilot.bias + pilot.drift,
-                pilot.scale * pilot.stretch,
-            )
+            step = ceil(rounds.sims.draws.shape[1] / _MAX_MEMBERS)
+            draws = self._pilot(rounds.sims.draws[:, ::step], terms)
             log_weight = stabilized(rounds.log_ratio(draws, joint=False))
             # Weights on a handful of rows do more harm than the bias of flatter ones.
             log_weight *= tempering_power(log_weight, self._floor)
         return self._localized(log_weight)
+
+    def _pilot(self, draws: Array, terms: Terms) -> Array:
+        """Correct each row's draws roughly, by a fit without importance weights."""
+        weight = raw_weights(self._localized(np.zeros(len(draws))))
+        fit = fit_trend(terms, self.errors, self.widths, weight)
+        return self.move(draws, fit.bias + fit.drift, fit.scale * fit.stretch)
 
     def _localized(self, log_weight: Array) -> Array:
         """Add the kernel on the widths, made wider until enough rows count."""

@@ -17,7 +17,7 @@ _BIAS_EVIDENCE, _WIDTH_EVIDENCE = 3.0, 6.0
 _N_PASSES = 3
 _WILD = 6  # Times the median, beyond which an error counts no more.
 _MAX_LOG_STRETCH = 3.0
-BUMP = [2.0, 3.0, 1]
+_BUMP_COST = 3.0
 
 
 class Terms(NamedTuple):
@@ -52,15 +52,15 @@ def curved_terms(offsets: Array, log_widths: Array, data: Array) -> Terms:
     features = np.hstack([offsets, data])
     spread = np.quantile(np.abs(features), 0.68, axis=0)
     u = features / np.where(spread > 0, spread, np.maximum(features.std(axis=0), 1e-100))
-    bump = np.exp(-BUMP[0] * u**2)
+    bump = np.exp(-2 * u**2)
     radius = np.sum(u[:, :n_params] ** 2, axis=1, keepdims=True)
-    values = np.hstack([log_widths, u, u**2, 1 - bump, u * bump * BUMP[2], radius])
+    values = np.hstack([log_widths, u, u**2, 1 - bump, u * bump, radius])
     own = np.eye(n_params, u.shape[1])
     search = 2 * np.log(n_params * values.shape[1])
-    costs = [np.where(own, cost, search) for cost in (0, 0, BUMP[1], BUMP[1])]
+    costs = [np.where(own, cost, search) for cost in (0, 0, _BUMP_COST, _BUMP_COST)]
     return Terms(
         values,
-        np.hstack([costs[0][:, :n_params], *costs, np.full((n_params, 1), search)]),
+        np.hstack([costs[0][:, :n_params], *costs, np.full((n_params, 1), 2 * np.log(n_params))]),
     )
 
 

@@ -110,7 +110,7 @@ def weigh(rounds: Rounds, weighting: Weighting) -> Weights:
     if size < rounds.sizes[-1] / 3 and (size < 30 or is_heavy):
         remedy = 'weights="auto", or clip them'
         if kind == "auto":
-            remedy = "more simulations, a wider proposal, or fewer parameters"
+            remedy = "more simulations, another inflate, or fewer parameters"
         notes.append(
             f"The weights have collapsed: {len(sims)} simulations count as "
             f"{size:.1f} (Pareto k = {k:.2f}), so the correction is unreliable. "

@@ -1,0 +1,67 @@
+"""Take out each step of ``calibrate(weights="auto")`` in turn.
+
+    python examples/benchmarks/calibrate_ablation.py [--replications 10] [step ...]
+
+A cell is the root mean square error of the corrected means and sds, in exact posterior
+sds, on a model of calibrate_observation.py.
+"""
+
+import argparse
+import warnings
+from contextlib import nullcontext
+from unittest.mock import patch
+
+import numpy as np
+from calibrate_observation import errors, models, run
+
+from skcalib.calibration._calibrate import steering, trend
+
+MODELS = [
+    "curve + 2",
+    "width",
+    "breakdown",
+    "informative, 5-D",
+    "outliers",
+    "bioassay, 100",
+    "dead time, 1-D",
+]
+WITHOUT = {
+    "nothing": nullcontext(),
+    "importance ratio": patch.object(steering, "stabilized", lambda r: 0 * r[:, 1].clip(-1, 1)),
+    "row totals": patch.object(
+        steering, "stabilized", lambda r: np.where(np.isfinite(r), -r, -np.inf)[:, 0]
+    ),
+    "pilot correction": patch.object(
+        steering.Steering, "_pilot", lambda self, draws, terms: draws
+    ),
+    "tempering": patch.object(steering, "tempering_power", lambda *_: 1),
+    "kernel on widths": patch.object(steering, "_BANDWIDTH", np.inf),
+    "trend in bias": patch.object(trend, "_BIAS_EVIDENCE", 1e9),
+    "curved terms": patch.object(
+        steering, "curved_terms", lambda offsets, *_: trend.linear_terms(offsets)
+    ),
+    "trend in width": patch.object(trend, "_WIDTH_EVIDENCE", 1e9),
+}
+
+
+def error(model, n_replications):
+    runs = [errors(run(model, i).draws, model.exact) for i in range(n_replications)]
+    bias, ratio, _ = np.swapaxes(runs, 0, 1)
+    return np.sqrt(np.mean(bias**2 + (ratio - 1) ** 2))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("steps", nargs="*")
+    parser.add_argument("--replications", type=int, default=10)
+    arguments, cases = parser.parse_args(), models()
+    warnings.simplefilter("ignore", UserWarning)  # Poor settings are the point.
+    print(f"| without | {' | '.join(MODELS)} |\n|{'---|' * (len(MODELS) + 1)}")
+    for step in arguments.steps or WITHOUT:
+        with WITHOUT[step]:
+            cells = [error(cases[name], arguments.replications) for name in MODELS]
+        print(f"| {step} | {' | '.join(f'{cell:.2f}' for cell in cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
