@@ -27,14 +27,16 @@ MODELS = [
 ]
 WITHOUT = {
     "nothing": nullcontext(),
-    "importance ratio": patch.object(steering, "stabilized", lambda r: 0 * r[:, 1].clip(-1, 1)),
+    "importance ratio": patch.object(
+        steering, "stabilized", lambda r: 0 * r[:, 1].clip(-1, 1)
+    ),
     "row totals": patch.object(
         steering, "stabilized", lambda r: np.where(np.isfinite(r), -r, -np.inf)[:, 0]
     ),
     "pilot correction": patch.object(
-        steering.Steering, "_pilot", lambda self, draws, terms: draws
+        steering.Steering, "_pilot", lambda self, draws, *_: draws
     ),
-    "tempering": patch.object(steering, "tempering_power", lambda *_: 1),
+    "tempering": patch.object(steering, "_MIN_EFFECTIVE", 0),
     "kernel on widths": patch.object(steering, "_BANDWIDTH", np.inf),
     "trend in bias": patch.object(trend, "_BIAS_EVIDENCE", 1e9),
     "curved terms": patch.object(

@@ -89,7 +89,12 @@ def counter(d, dead_time, **settings):
     mass = prior.pdf(grid) * stats.poisson.pmf(observed[:, None], counted(grid))
     exact = np.column_stack([rng.choice(grid, 20_000, p=m / m.sum()) for m in mass])
     return Model(
-        observed, [prior] * d, lambda t, r: r.poisson(counted(t)), sampler, exact, settings
+        observed,
+        [prior] * d,
+        lambda t, r: r.poisson(counted(t)),
+        sampler,
+        exact,
+        settings,
     )
 
 
@@ -106,7 +111,7 @@ def informative(d, **settings):
 
 def outliers(n=30, **settings):
     """Return the location and scale of Student's t, fitted as a normal law's."""
-    observed = 1 + 2 * np.random.default_rng(1).standard_t(4, n)
+    observed = 1 + 2 * stats.t.ppf((np.arange(n) + 0.5) / n, 4)
 
     def simulator(theta, rng):
         return theta[:, :1] + theta[:, 1:] * rng.standard_t(4, (len(theta), n))
@@ -139,6 +144,9 @@ def models():
         "curve, conditional": normal(curve, family="conditional"),
         "width": normal(width=lambda x: 1 + 0.1 * x**2),
         "line, far proposal": normal(lambda x: 0.2 * x, proposal=[stats.norm(6, 4)]),
+        "ripple": normal(lambda x: 0.6 * x * np.sin(5 * x)),
+        "width, 5-D": normal(width=lambda x: 1 + 0.05 * x**2, d=5),
+        "far": normal(lambda x: 8 + 0 * x, lambda x: 0.4 + 0 * x, d=3),
         "breakdown": normal(lambda x: np.minimum(2.5 - x, 0)),
         "curve, 10-D": normal(curve, d=10, n_simulations=200),
         "radial, 10-D": normal(radial, d=10, n_simulations=200),

@@ -8,9 +8,9 @@ from scipy.special import softmax
 
 from skcalib import simulate
 from skcalib._core.weights import effective_size
-from skcalib.calibration._calibrate.default_weights import stabilized
 from skcalib.calibration._calibrate.proposals import around_posterior
 from skcalib.calibration._calibrate.space import Space
+from skcalib.calibration._calibrate.steering import stabilized
 from skcalib.interop._priors import as_prior
 from tests.calibration.normal_model import NormalModel
 

@@ -69,7 +69,9 @@ def nuisance_notes(outcome: Outcome, *, narrow: bool) -> list[str]:
             )
     moved = np.flatnonzero(outcome.moved)
     nuisance = space.free & ~np.isin(np.arange(len(space.free)), space.chosen)
-    if len(moved) and len(tied := tied_nuisance(rounds.observed_draws, moved, nuisance)):
+    if len(moved) and len(
+        tied := tied_nuisance(rounds.observed_draws, moved, nuisance)
+    ):
         notes.append(
             f"The data tie {_names(space, tied)} to the corrected parameters, which "
             "moved without them. Do not combine the two; for their joint posterior, "

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from skcalib._core.typing import Array
-from skcalib._core.weights import effective_size, raw_weights, tempering_power
+from skcalib._core.weights import effective_size, raw_weights
 from skcalib.calibration._calibrate.proposals import Proposal
 from skcalib.calibration._calibrate.trend import (
     Terms,
@@ -98,24 +98,31 @@ class Steering:
         return curved_terms(self.offsets, np.log(self.widths), data)
 
     def _log_weight(self, terms: Terms) -> Array:
-        rounds, log_weight = self.rounds, np.zeros(len(self.errors))
-        if type(rounds.proposals[-1]) is not Proposal:
-            step = ceil(rounds.sims.draws.shape[1] / _MAX_MEMBERS)
-            draws = self._pilot(rounds.sims.draws[:, ::step], terms)
-            log_weight = stabilized(rounds.log_ratio(draws, joint=False))
-            # Weights on a handful of rows do more harm than the bias of flatter ones.
-            log_weight *= tempering_power(log_weight, self._floor)
-        return self._localized(log_weight)
+        rounds = self.rounds
+        if type(rounds.proposals[-1]) is Proposal:
+            return np.zeros(len(self.errors))
+        kernel = self._log_kernel()
+        step = ceil(rounds.sims.draws.shape[1] / _MAX_MEMBERS)
+        draws = self._pilot(rounds.sims.draws[:, ::step], terms, raw_weights(kernel))
+        log_weight = stabilized(rounds.log_ratio(draws, joint=False))
+        return _tempered(log_weight, kernel, self._floor)
 
-    def _pilot(self, draws: Array, terms: Terms) -> Array:
+    def _pilot(self, draws: Array, terms: Terms, weight: Array) -> Array:
         """Correct each row's draws roughly, by a fit without importance weights."""
-        weight = raw_weights(self._localized(np.zeros(len(draws))))
         fit = fit_trend(terms, self.errors, self.widths, weight)
         return self.move(draws, fit.bias + fit.drift, fit.scale * fit.stretch)
 
-    def _localized(self, log_weight: Array) -> Array:
-        """Add the kernel on the widths, made wider until enough rows count."""
+    def _log_kernel(self) -> Array:
+        """Favour the posteriors that are about as wide as the observation's."""
         distance = np.max((np.log(self.widths) / _BANDWIDTH) ** 2, axis=1) / 2
-        tried = log_weight - np.outer(0.7 ** np.arange(30), distance)
-        enough = effective_size(raw_weights(tried)) >= self._floor
-        return tried[np.argmax(enough)] if enough.any() else log_weight
+        return _tempered(-distance, np.zeros(len(distance)), self._floor)
+
+
+def _tempered(log_weight: Array, base: Array, size: float) -> Array:
+    """Add to ``base`` the largest power of the weights that leaves an effective size.
+
+    Weights on a handful of rows do more harm than the bias of flatter ones.
+    """
+    tried = base + np.outer(0.9 ** np.arange(100), log_weight)
+    enough = effective_size(raw_weights(tried)) >= size
+    return tried[np.argmax(enough) if enough.any() else -1]

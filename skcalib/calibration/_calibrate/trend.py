@@ -13,11 +13,11 @@ from skcalib._core.weights import effective_size
 
 # The squared t statistic that a term needs, before allowing for the number tried.
 # A false trend in the width costs more than a false one in the bias.
-_BIAS_EVIDENCE, _WIDTH_EVIDENCE = 3.0, 6.0
+_BIAS_EVIDENCE, _WIDTH_EVIDENCE, _OWN_WIDTH_EVIDENCE = 3.0, 6.0, 2.0
+_BUMP_COST = 3.0  # A bump rests on the few nearest rows, so it needs more.
 _N_PASSES = 3
 _WILD = 6  # Times the median, beyond which an error counts no more.
 _MAX_LOG_STRETCH = 3.0
-_BUMP_COST = 3.0
 
 
 class Terms(NamedTuple):
@@ -51,17 +51,17 @@ def curved_terms(offsets: Array, log_widths: Array, data: Array) -> Terms:
     n_params = offsets.shape[1]
     features = np.hstack([offsets, data])
     spread = np.quantile(np.abs(features), 0.68, axis=0)
-    u = features / np.where(spread > 0, spread, np.maximum(features.std(axis=0), 1e-100))
+    spread = np.where(spread > 0, spread, np.maximum(features.std(axis=0), 1e-100))
+    u = features / spread
     bump = np.exp(-2 * u**2)
     radius = np.sum(u[:, :n_params] ** 2, axis=1, keepdims=True)
     values = np.hstack([log_widths, u, u**2, 1 - bump, u * bump, radius])
     own = np.eye(n_params, u.shape[1])
     search = 2 * np.log(n_params * values.shape[1])
-    costs = [np.where(own, cost, search) for cost in (0, 0, _BUMP_COST, _BUMP_COST)]
-    return Terms(
-        values,
-        np.hstack([costs[0][:, :n_params], *costs, np.full((n_params, 1), 2 * np.log(n_params))]),
-    )
+    plain, local = np.where(own, 0, search), np.where(own, _BUMP_COST, search)
+    radial = np.full((n_params, 1), 2 * np.log(n_params))
+    costs = np.hstack([plain[:, :n_params], plain, plain, local, local, radial])
+    return Terms(values, costs)
 
 
 def fit_trend(terms: Terms, errors: Array, widths: Array, weight: Array) -> Trend:
@@ -86,6 +86,9 @@ def _fit_parameter(
         return np.quantile(values, level, weights=weight, method="inverted_cdf")
 
     log_stretch = np.zeros(len(error))
+    # Whether to believe the sampler's own widths is always worth asking.
+    width_terms = np.column_stack([np.log(width), terms])
+    width_costs = np.append(_OWN_WIDTH_EVIDENCE, costs + _WIDTH_EVIDENCE)
     for _ in range(_N_PASSES):
         unit = width * np.exp(log_stretch)
         # A few collapsed fits must not take all the weight.
@@ -96,7 +99,7 @@ def _fit_parameter(
         size = np.abs(error - bias - drift) / unit + 1e-12
         size = np.minimum(size, _WILD * quantile(size, 0.5))
         response = log_stretch + size / np.average(size, weights=weight)
-        fitted = forward_selection(terms, response, weight, costs + _WIDTH_EVIDENCE)[1]
+        fitted = forward_selection(width_terms, response, weight, width_costs)[1]
         fitted = np.clip(fitted, -_MAX_LOG_STRETCH, _MAX_LOG_STRETCH)
         size, log_stretch = size * np.exp(log_stretch - fitted), fitted
     scale = np.average(size**2, weights=weight) ** 0.5

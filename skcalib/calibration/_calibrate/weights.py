@@ -118,8 +118,8 @@ def weigh(rounds: Rounds, weighting: Weighting) -> Weights:
         )
     if weighting.unknown and kind == "auto":
         notes.append(
-            "The prior or the proposal has no density, so the weights are equal, "
-            "and the correction treats the proposal as the prior."
+            "The prior or the proposal has no density, so the correction treats "
+            "the proposal as the prior."
         )
     return Weights(weight, k, str(weighting), notes)
 
