@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from skcalib.calibration._calibrate.rounds import Rounds
 
 _MIN_EFFECTIVE = 20
-_BANDWIDTH = 0.5  # Of the kernel on the log of a posterior's sd over the observation's.
+_BANDWIDTH = 0.8  # Of the kernel on the log of a posterior's sd over the observation's.
 _MAX_MEMBERS = 200  # More draws would hardly improve a row's total weight.
 _MAX_DATA = 200  # Larger data sets are thinned evenly.
 

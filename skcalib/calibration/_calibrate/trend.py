@@ -13,7 +13,7 @@ from skcalib._core.weights import effective_size
 
 # The squared t statistic that a term needs, before allowing for the number tried.
 # A false trend in the width costs more than a false one in the bias.
-_BIAS_EVIDENCE, _WIDTH_EVIDENCE, _OWN_WIDTH_EVIDENCE = 3.0, 6.0, 2.0
+_BIAS_EVIDENCE, _WIDTH_EVIDENCE, _OWN_WIDTH_EVIDENCE = 4.0, 6.0, 2.0
 _BUMP_COST = 3.0  # A bump rests on the few nearest rows, so it needs more.
 _N_PASSES = 3
 _WILD = 6  # Times the median, beyond which an error counts no more.
