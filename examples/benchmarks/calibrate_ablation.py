@@ -21,14 +21,13 @@ MODELS = [
     "width",
     "breakdown",
     "informative, 5-D",
-    "outliers",
-    "bioassay, 100",
-    "dead time, 1-D",
+    "far",
+    "bioassay, 400",
 ]
 WITHOUT = {
     "nothing": nullcontext(),
     "importance ratio": patch.object(
-        steering, "stabilized", lambda r: 0 * r[:, 1].clip(-1, 1)
+        steering, "stabilized", lambda r: np.zeros(len(r))
     ),
     "row totals": patch.object(
         steering, "stabilized", lambda r: np.where(np.isfinite(r), -r, -np.inf)[:, 0]
@@ -36,18 +35,20 @@ WITHOUT = {
     "pilot correction": patch.object(
         steering.Steering, "_pilot", lambda self, draws, *_: draws
     ),
-    "tempering": patch.object(steering, "_MIN_EFFECTIVE", 0),
+    "tempering": patch.object(steering, "_tempered", lambda new, base, _: new + base),
     "kernel on widths": patch.object(steering, "_BANDWIDTH", np.inf),
     "trend in bias": patch.object(trend, "_BIAS_EVIDENCE", 1e9),
     "curved terms": patch.object(
         steering, "curved_terms", lambda offsets, *_: trend.linear_terms(offsets)
     ),
-    "trend in width": patch.object(trend, "_WIDTH_EVIDENCE", 1e9),
+    "trend in width": patch.multiple(
+        trend, _WIDTH_EVIDENCE=1e9, _OWN_WIDTH_EVIDENCE=1e9
+    ),
 }
 
 
 def error(model, n_replications):
-    runs = [errors(run(model, i).draws, model.exact) for i in range(n_replications)]
+    runs = [errors(run(model, i).draws, model) for i in range(n_replications)]
     bias, ratio, _ = np.swapaxes(runs, 0, 1)
     return np.sqrt(np.mean(bias**2 + (ratio - 1) ** 2))
 

@@ -4,17 +4,20 @@
 
 Errors are in exact posterior sds. A run's mass is the exact posterior's inside the
 corrected 90% intervals, averaged over the parameters. The worst mass is that of the
-worst parameter in the worst run.
+worst parameter in the worst run. Models with 10 and 50 parameters get a quarter and a
+tenth of the replications. On the bioassay, only the slope is measured.
 """
 
 import argparse
 import warnings
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 from scipy import special, stats
 
-from skcalib import calibrate
+from skcalib import ScoringRuleCalibrator, calibrate
+from skcalib.calibration._calibrate import held_out
 
 N_DRAWS = 200
 
@@ -28,6 +31,7 @@ class Model(NamedTuple):
     sampler: Any
     exact: Any
     settings: dict[str, Any]
+    measured: slice = slice(None)
 
 
 def normal(bias=lambda x: 0 * x, width=lambda x: 1 + 0 * x, d=1, **settings):
@@ -71,7 +75,7 @@ def bioassay(**settings):
     mass = special.softmax(log_posterior(grid, observed))
     exact = np.random.default_rng(0).choice(grid, 20_000, p=mass)
     prior = [stats.norm(0, 100)] * 2
-    return Model(observed, prior, simulator, sampler, exact, settings)
+    return Model(observed, prior, simulator, sampler, exact, settings, slice(1, 2))
 
 
 def counter(d, dead_time, **settings):
@@ -140,7 +144,6 @@ def models():
     return {
         "curve": normal(curve),
         "curve + 2": normal(lambda x: 2 + curve(x)),
-        "curve, inflate=2": normal(curve, inflate=2),
         "curve, conditional": normal(curve, family="conditional"),
         "width": normal(width=lambda x: 1 + 0.1 * x**2),
         "line, far proposal": normal(lambda x: 0.2 * x, proposal=[stats.norm(6, 4)]),
@@ -155,6 +158,10 @@ def models():
         "outliers": outliers(),
         "bioassay, 100": bioassay(),
         "bioassay, 400": bioassay(n_simulations=400),
+        "bioassay, 1600": bioassay(n_simulations=1600),
+        "bioassay, 400, penalty=0": bioassay(
+            n_simulations=400, calibrator=ScoringRuleCalibrator(penalty=0)
+        ),
         **{f"exact, {d}-D": counter(d, 0, n_simulations=n) for d, n in sizes.items()},
         **{
             f"dead time, {d}-D": counter(d, 0.005, n_simulations=n)
@@ -174,8 +181,9 @@ def run(model, seed):
     )
 
 
-def errors(draws, exact):
+def errors(draws, model):
     """Return each parameter's bias, ratio of sds, and exact mass."""
+    draws, exact = draws[:, model.measured], model.exact[:, model.measured]
     low, high = np.quantile(draws, [0.05, 0.95], axis=0)
     return [
         (draws.mean(axis=0) - exact.mean(axis=0)) / exact.std(axis=0),
@@ -184,6 +192,7 @@ def errors(draws, exact):
     ]
 
 
+@patch.object(held_out, "_diagnose", lambda *_: None)  # Slow, and not needed here.
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*")
@@ -194,11 +203,12 @@ def main():
     print(f"| model | {heads} | warned |\n|{'---|' * 9}")
     for name in arguments.models or cases:
         model, rows = cases[name], []
-        for seed in range(arguments.replications):
+        share = {10: 4, 50: 10}.get(len(model.prior), 1)
+        for seed in range(max(1, arguments.replications // share)):
             result = run(model, seed)
-            before = errors(result.observed_draws, model.exact)[2]
+            before = errors(result.observed_draws, model)[2]
             said = result.report.helped, bool(result.report.notes)
-            rows.append([*errors(result.draws, model.exact), before, *said])
+            rows.append([*errors(result.draws, model), before, *said])
         bias, ratio, mass, before, *said = map(np.array, zip(*rows, strict=True))
         figures = [bias.mean(), np.mean(bias**2) ** 0.5, ratio.mean(), before.mean()]
         cells = [f"{value:.2f}" for value in (*figures, mass.mean(), mass.min())]

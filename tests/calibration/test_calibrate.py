@@ -87,9 +87,15 @@ def test_the_result_holds_all_simulations_and_the_map_that_made_its_draws():
     assert result.round_sizes == [20, 20, 60]
     assert sims.draws.shape == (100, 100, 2)
     assert result.parameter_names == sims.parameter_names == ["a", "b"]
+    assert_array_equal(result.calibrator.transform(result.observed_draws), result.draws)
+    assert np.all(np.abs(PAIR.errors(result)[0]) < 0.6)
+
+
+def test_other_weights_fit_the_simulations_as_they_are():
+    result = PAIR.calibrate(clip=0.5)
+    sims = result.simulations
     refitted = clone(result.calibrator).fit(sims.draws, sims.theta, sims.sample_weight)
     assert_array_equal(refitted.transform(result.observed_draws), result.draws)
-    assert np.all(np.abs(PAIR.errors(result)[0]) < 0.6)
 
 
 @pytest.mark.parametrize("parameters", ["b", ["b"], [1], -1])

@@ -1,13 +1,14 @@
 """What the report of `calibrate` says, and how often it is wrong."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal, stats
 
-from skcalib import ScoringRuleCalibrator
+from skcalib import CorrectionWarning, ScoringRuleCalibrator
 from tests.calibration.normal_model import NormalModel
 
 
@@ -33,6 +34,27 @@ def test_coverage_and_score_agree_with_closed_forms(result):
     assert str(report).startswith("The correction helped")
 
 
+@pytest.mark.parametrize(("level", "coverage"), [(0.9, 0.6), (0.5, 0.95)])
+def test_a_better_score_has_not_helped_if_a_coverage_strayed(result, level, coverage):
+    report = result.report
+    before, after = report.coverage_before.copy(), report.coverage_after.copy()
+    row = list(report.levels).index(level)
+    before[row, 1], after[row, 1] = level, coverage
+
+    strayed = replace(report, coverage_before=before, coverage_after=after)
+
+    assert report.helped
+    assert not strayed.helped
+    assert "coverage of b far from nominal" in " ".join(str(strayed).split())
+
+
+def test_the_report_says_what_the_calibrator_held_back(result):
+    assert result.report.correction is result.calibrator.report_
+    held = {"b": (("scale",), "it brought no gain")}
+    correction = replace(result.report.correction, held_back=held)
+    assert "Held back scale for b" in str(replace(result.report, correction=correction))
+
+
 def test_table_plots_and_pickling(result):
     table = result.report.to_frame().set_index(["parameter", "level"])
     assert table.coverage_after["b", 0.9] == result.report.coverage_after[-2, 1]
@@ -55,7 +77,7 @@ def test_table_plots_and_pickling(result):
 def test_an_overfitted_map_is_reported_as_harm():
     flexible = ScoringRuleCalibrator(penalty=0)
     settings = {"calibrator": flexible, "proposal": "prior", "n_simulations": 12}
-    result = NormalModel(n_params=5, n_draws=30).calibrate(**settings)
+    result = NormalModel(n_params=5, n_draws=30).calibrate(weights="unit", **settings)
     sims, report = result.simulations, result.report
 
     assert result.calibrator.score(sims.draws, sims.theta) > report.score_before
@@ -66,8 +88,10 @@ def test_an_overfitted_map_is_reported_as_harm():
 
 def test_a_fault_that_the_family_cannot_repair_is_named():
     model = NormalModel(bias=3, width=0.3)
-    report = model.calibrate(family="shift", n_simulations=200).report
+    with pytest.warns(CorrectionWarning, match="A fault remains") as caught:
+        report = model.calibrate(family="shift", n_simulations=200).report
 
+    assert len(caught) == 1  # The folds' fits add none.
     assert report.helped
     assert not report.passed
     assert report.findings[0].kind == "too_narrow"

@@ -149,8 +149,8 @@ class CalibrationReport:
             return f"The correction helped. {figures}"
         if strayed := self._strayed():
             return (
-                f"The correction did not help, and took the coverage of {listed(strayed)} "
-                f"far from nominal; keep observed_draws. {figures}"
+                f"The correction did not help, and took the coverage of "
+                f"{listed(strayed)} far from nominal; keep observed_draws. {figures}"
             )
         if gain < -self._margin():
             return (
