@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal, stats
 
-from skcalib import CorrectionWarning, ScoringRuleCalibrator
+from skcalib import ScoringRuleCalibrator
+from skcalib.calibration import CorrectionWarning
 from tests.calibration.normal_model import NormalModel
 
 
