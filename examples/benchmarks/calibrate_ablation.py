@@ -18,12 +18,27 @@ from skcalib.calibration._calibrate import steering, trend
 
 MODELS = [
     "curve + 2",
+    "plateau",
+    "radial, 10-D",
     "width",
     "breakdown",
     "informative, 5-D",
     "far",
     "bioassay, 400",
 ]
+
+
+def without_terms(which):
+    """Zero the columns of `curved_terms` that ``which(n_params, n_features)`` gives."""
+
+    def terms(offsets, log_widths, data):
+        found, n_params = trend.curved_terms(offsets, log_widths, data), len(offsets.T)
+        found.values[:, which(n_params, n_params + len(data.T))] = 0
+        return found
+
+    return patch.object(steering, "curved_terms", terms)
+
+
 WITHOUT = {
     "nothing": nullcontext(),
     "importance ratio": patch.object(
@@ -41,6 +56,8 @@ WITHOUT = {
     "curved terms": patch.object(
         steering, "curved_terms", lambda offsets, *_: trend.linear_terms(offsets)
     ),
+    "local terms": without_terms(lambda d, k: slice(d + 2 * k, d + 4 * k)),
+    "distances": without_terms(lambda d, k: slice(d + 4 * k, None)),
     "trend in width": patch.multiple(
         trend, _WIDTH_EVIDENCE=1e9, _OWN_WIDTH_EVIDENCE=1e9
     ),

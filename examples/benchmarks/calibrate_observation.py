@@ -140,6 +140,9 @@ def models():
     def radial(x):
         return curve(x).mean(axis=1, keepdims=True)
 
+    def cone(x):
+        return 0.3 * np.mean(x**2, axis=1, keepdims=True) ** 0.5
+
     sizes = {1: 100, 10: 200, 50: 600}
     return {
         "curve": normal(curve),
@@ -148,11 +151,14 @@ def models():
         "width": normal(width=lambda x: 1 + 0.1 * x**2),
         "line, far proposal": normal(lambda x: 0.2 * x, proposal=[stats.norm(6, 4)]),
         "ripple": normal(lambda x: 0.6 * x * np.sin(5 * x)),
+        "plateau": normal(lambda x: 2 * np.tanh(x**2 / 8)),
+        "cone": normal(cone),
         "width, 5-D": normal(width=lambda x: 1 + 0.05 * x**2, d=5),
         "far": normal(lambda x: 8 + 0 * x, lambda x: 0.4 + 0 * x, d=3),
         "breakdown": normal(lambda x: np.minimum(2.5 - x, 0)),
         "curve, 10-D": normal(curve, d=10, n_simulations=200),
         "radial, 10-D": normal(radial, d=10, n_simulations=200),
+        "cone, 10-D": normal(cone, d=10, n_simulations=200),
         "informative, 1-D": informative(1),
         "informative, 5-D": informative(5),
         "outliers": outliers(),
@@ -198,16 +204,17 @@ def main():
     parser.add_argument("models", nargs="*")
     parser.add_argument("--replications", type=int, default=20)
     arguments, cases = parser.parse_args(), models()
-    warnings.simplefilter("ignore", UserWarning)  # They are counted from the notes.
     heads = "bias | rms bias | sd ratio | mass before | mass | worst mass | helped"
     print(f"| model | {heads} | warned |\n|{'---|' * 9}")
     for name in arguments.models or cases:
         model, rows = cases[name], []
         share = {10: 4, 50: 10}.get(len(model.prior), 1)
         for seed in range(max(1, arguments.replications // share)):
-            result = run(model, seed)
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", UserWarning)
+                result = run(model, seed)
             before = errors(result.observed_draws, model)[2]
-            said = result.report.helped, bool(result.report.notes)
+            said = result.report.helped, bool(caught)
             rows.append([*errors(result.draws, model), before, *said])
         bias, ratio, mass, before, *said = map(np.array, zip(*rows, strict=True))
         figures = [bias.mean(), np.mean(bias**2) ** 0.5, ratio.mean(), before.mean()]

@@ -39,14 +39,15 @@ def outcomes(bias, width, family, seed):
         random_state=seed,
     ).report
     before = not report.diagnosis_before.passed
-    return before, report.changed, report.helped, not report.passed, bool(report.notes)
+    warned = bool(report.notes or report.correction.remaining)
+    return before, report.changed, report.helped, not report.passed, warned
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--replications", type=int, default=100)
     seeds = range(parser.parse_args().replications)
-    warnings.simplefilter("ignore", UserWarning)  # They are counted from the notes.
+    warnings.simplefilter("ignore", UserWarning)  # They are counted from the report.
     print("| sampler | fault before | changed | helped | fault after | warning |")
     print(f"|{'---|' * 6}")
     for label, case in CASES.items():

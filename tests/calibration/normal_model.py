@@ -1,6 +1,7 @@
 """A normal model with a known posterior, and a sampler that can be made wrong."""
 
 from dataclasses import dataclass
+from string import ascii_lowercase
 
 import numpy as np
 from scipy import stats
@@ -20,7 +21,7 @@ class NormalModel:
 
     @property
     def prior(self):
-        return {name: stats.norm(0, self.prior_sd) for name in "abcde"[: self.n_params]}
+        return {name: stats.norm(0, self.prior_sd) for name in ascii_lowercase[: self.n_params]}
 
     def exact(self, data):
         share = 1 / (1 + self.prior_sd**-2)

@@ -62,3 +62,15 @@ def test_forward_selection_is_least_squares_on_the_terms_that_matter():
 def test_the_threshold_for_pareto_k_follows_the_number_of_weights():
     found = [pareto_k_threshold(n) for n in (100, 1000, 10_000)]
     assert_allclose(found, [0.5, 2 / 3, 0.7])
+
+
+def test_an_error_that_grows_with_the_distance_in_ten_dimensions_is_left_there():
+    model = NormalModel(n_params=10, prior_sd=10, n_draws=100)
+
+    def sampler(x, rng):
+        mean, sd = model.exact(x)
+        return rng.normal(mean + 0.08 * np.mean(x**2), sd, (100, 10))
+
+    settings = {"sampler": sampler, "n_simulations": 200}
+    runs = [model.calibrate(np.zeros(10), random_state=i, **settings) for i in range(3)]
+    assert abs(np.mean([result.draws for result in runs])) < 0.25

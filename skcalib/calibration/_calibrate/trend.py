@@ -54,12 +54,13 @@ def curved_terms(offsets: Array, log_widths: Array, data: Array) -> Terms:
     spread = np.where(spread > 0, spread, np.maximum(features.std(axis=0), 1e-100))
     u = features / spread
     bump = np.exp(-2 * u**2)
-    radius = np.sum(u[:, :n_params] ** 2, axis=1, keepdims=True)
-    values = np.hstack([log_widths, u, u**2, 1 - bump, u * bump, radius])
+    # The means carry the sampler's error, so the data give a truer distance.
+    radii = [part.sum(axis=1) for part in np.hsplit(u**2, [n_params])]
+    values = np.column_stack([log_widths, u, u**2, 1 - bump, u * bump, *radii])
     own = np.eye(n_params, u.shape[1])
     search = 2 * np.log(n_params * values.shape[1])
     plain, local = np.where(own, 0, search), np.where(own, _BUMP_COST, search)
-    radial = np.full((n_params, 1), 2 * np.log(n_params))
+    radial = np.full((n_params, len(radii)), 2 * np.log(n_params))
     costs = np.hstack([plain[:, :n_params], plain, plain, local, local, radial])
     return Terms(values, costs)
 
