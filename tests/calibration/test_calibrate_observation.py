@@ -74,3 +74,16 @@ def test_an_error_that_grows_with_the_distance_in_ten_dimensions_is_left_there()
     settings = {"sampler": sampler, "n_simulations": 200}
     runs = [model.calibrate(np.zeros(10), random_state=i, **settings) for i in range(3)]
     assert abs(np.mean([result.draws for result in runs])) < 0.25
+
+
+def test_a_term_that_extrapolates_needs_more_evidence():
+    term, noise = stats.zscore(np.random.default_rng(0).normal(size=(2, 100)), axis=1)
+    y = 0.3 * term + noise - term * (term @ noise) / 100  # A squared t of about 9.
+
+    near, far = (
+        forward_selection(term[:, None] + distance, y, np.ones(100), np.array([4.0]))
+        for distance in (1, 7)
+    )
+
+    assert near[0] == pytest.approx(-0.3)
+    assert far[0] == pytest.approx(0)

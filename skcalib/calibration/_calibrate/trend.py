@@ -126,11 +126,15 @@ def forward_selection(
         variance[variance <= least] = np.inf
         covariance = (share * (y - fitted)) @ x
         explained = covariance**2 / variance
-        k = np.argmax(explained / thresholds)
-        needed = -np.expm1(-thresholds[k] / degrees) * (share @ (y - fitted) ** 2)
+        leverage = x[-1] ** 2 / variance
+        # A false term costs in proportion to how far it extrapolates, so it must be
+        # rarer in the same proportion.
+        costs = thresholds + 2 * np.log1p(leverage)
+        k = np.argmax(explained / costs)
+        needed = -np.expm1(-costs[k] / degrees) * (share @ (y - fitted) ** 2)
         if explained[k] <= needed:
             break
         fitted += covariance[k] / variance[k] * x[:, k]
-        inflation += x[-1, k] ** 2 / variance[k]
+        inflation += leverage[k]
         x -= np.outer(x[:, k], (share * x[:, k]) @ x / variance[k])
     return fitted[-1], fitted[:-1] - fitted[-1], inflation
