@@ -93,6 +93,7 @@ def test_a_fault_that_the_family_cannot_repair_is_named():
         report = model.calibrate(family="shift", n_simulations=200).report
 
     assert len(caught) == 1  # The folds' fits add none.
+    assert caught[0].filename.endswith("normal_model.py")
     assert report.helped
     assert not report.passed
     assert report.findings[0].kind == "too_narrow"

@@ -9,6 +9,8 @@ import numpy as np
 from sklearn.base import clone
 
 from skcalib._core.typing import Array
+from skcalib.calibration._acceptance import CorrectionWarning
+from skcalib.calibration._coverage.estimator import CoverageCalibrator
 from skcalib.calibration._calibrate.observation import as_numbers, refuse_labels
 from skcalib.calibration._calibrate.rounds import Rounds, data_for
 from skcalib.calibration._calibrate.space import Space
@@ -18,6 +20,8 @@ from skcalib.calibration._score.custom import UserFamily, name_of, responds_to_d
 from skcalib.calibration._score.estimator import ScoringRuleCalibrator
 from skcalib.calibration._score.families import find_family
 from skcalib.calibration._support import read_bounds
+
+BUILT_IN = (ScoringRuleCalibrator, CoverageCalibrator)
 
 
 class Outcome(NamedTuple):
@@ -101,7 +105,14 @@ def fit_and_correct(
         training, inflation = _detrended(rounds, weights.values, calibrator)
     if calibrator.get_params().get("random_state", 0) is None:
         calibrator = clone(calibrator).set_params(random_state=seed)
-    calibrator = training.fit(calibrator, weights.values)
+    with warnings.catch_warnings():
+        if isinstance(calibrator, BUILT_IN):  # `calibrate` warns from their report.
+            warnings.simplefilter("ignore", CorrectionWarning)
+        calibrator = training.fit(calibrator, weights.values)
+    if isinstance(calibrator, BUILT_IN) and weights.kind == "auto":
+        # These weights are bounded, so only their effective size, which `weigh`
+        # has judged, tells of trouble.
+        calibrator.report_ = replace(calibrator.report_, heavy_weights=False)
     data = None if rounds.observed is None else rounds.observed[None]
     draws = rounds.correct(calibrator, rounds.observed_draws[None], data)[0]
     return Outcome(rounds, training, inflation, weights, calibrator, draws)
