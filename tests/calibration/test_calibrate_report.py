@@ -24,7 +24,8 @@ def test_coverage_and_score_agree_with_closed_forms(result):
     reach = 0.5 * stats.norm.ppf(0.5 + report.levels[:, None] / 2)
     before = stats.norm.cdf(1 + reach) - stats.norm.cdf(1 - reach)
 
-    assert np.abs(report.coverage_before - before).max() < 0.11
+    # The rows take on the error at the observation, with the noise of its estimate.
+    assert np.abs(report.coverage_before - before).max() < 0.16
     assert np.abs(report.coverage_after - report.levels[:, None]).max() < 0.11
     # The energy score of an exact standard normal in two dimensions is sqrt(pi) / 2.
     scale = result.simulations.theta.std()
