@@ -21,7 +21,10 @@ class NormalModel:
 
     @property
     def prior(self):
-        return {name: stats.norm(0, self.prior_sd) for name in ascii_lowercase[: self.n_params]}
+        return {
+            name: stats.norm(0, self.prior_sd)
+            for name in ascii_lowercase[: self.n_params]
+        }
 
     def exact(self, data):
         share = 1 / (1 + self.prior_sd**-2)

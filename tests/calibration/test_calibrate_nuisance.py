@@ -68,3 +68,10 @@ def test_chains_and_sums_are_ties_and_noise_is_not():
 
     values[:, 0] = values[:, 1:].sum(axis=1)
     assert len(tied_nuisance(values, target, free)) > 35
+
+
+@pytest.mark.filterwarnings("ignore::skcalib.calibration.CorrectionWarning")
+def test_correcting_both_keeps_the_width_of_their_ridge():
+    for seed in range(8):
+        result = run(COVARIANCE / 4, [1, -1], parameters=None, random_state=seed)
+        assert 0.04 < result.draws.sum(axis=1).std() < 0.15

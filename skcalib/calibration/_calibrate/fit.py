@@ -10,12 +10,12 @@ from sklearn.base import clone
 
 from skcalib._core.typing import Array
 from skcalib.calibration._acceptance import CorrectionWarning
-from skcalib.calibration._coverage.estimator import CoverageCalibrator
 from skcalib.calibration._calibrate.observation import as_numbers, refuse_labels
 from skcalib.calibration._calibrate.rounds import Rounds, data_for
 from skcalib.calibration._calibrate.space import Space
 from skcalib.calibration._calibrate.steering import Steering
 from skcalib.calibration._calibrate.weights import Weighting, Weights
+from skcalib.calibration._coverage.estimator import CoverageCalibrator
 from skcalib.calibration._score.custom import UserFamily, name_of, responds_to_data
 from skcalib.calibration._score.estimator import ScoringRuleCalibrator
 from skcalib.calibration._score.families import find_family
@@ -129,7 +129,8 @@ def _detrended(rounds: Rounds, weight: Array, calibrator: Any) -> tuple[Rounds, 
         bounds[space.chosen] = read_bounds(known, names)[0]
     draws = np.clip(steering.move(sims.draws, trend.drift, trend.stretch), *bounds.T)
     # The others stay to the bit, with any draws that lie on a bound.
-    moved = space.target[np.any((trend.drift != 0) | (trend.stretch != 1), axis=0)]
+    has_trend = np.any((trend.drift != 0) | (trend.stretch != 1), axis=0)
+    moved = space.target[steering.whiten[:, has_trend].any(axis=1)]
     sims.draws = sims.draws.copy()
     sims.draws[..., moved] = draws[..., moved]
     return replace(rounds, sims=sims), float(trend.inflation.max())

@@ -12,7 +12,11 @@ from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.settings import check_alpha, check_count, check_number, check_option
 from skcalib._core.storage import FilePath
 from skcalib._core.typing import Array, RandomState
-from skcalib.calibration._calibrate.fit import BUILT_IN, check_calibrator, fit_and_correct
+from skcalib.calibration._calibrate.fit import (
+    BUILT_IN,
+    check_calibrator,
+    fit_and_correct,
+)
 from skcalib.calibration._calibrate.nuisance import nuisance_notes, tied_nuisance
 from skcalib.calibration._calibrate.observation import (
     as_numbers,

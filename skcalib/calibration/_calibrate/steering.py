@@ -31,6 +31,9 @@ _MIN_EFFECTIVE = 20
 _BANDWIDTH = 0.8  # Of the kernel on the log of a posterior's sd over the observation's.
 _MAX_MEMBERS = 200  # More draws would hardly improve a row's total weight.
 _MAX_DATA = 200  # Larger data sets are thinned evenly.
+_RIDGE = (
+    0.1  # An eigenvalue of the correlations; a pair has it at a correlation of 0.9.
+)
 
 
 def stabilized(log_ratio: Array) -> Array:
@@ -44,6 +47,27 @@ def stabilized(log_ratio: Array) -> Array:
     return log_weight[:, 0] - np.where(np.isfinite(total), total, 0)
 
 
+def ridge_whitening(z: Array) -> tuple[Array, Array]:
+    """Return a matrix that widens the ridges of z (n_draws, d), and its inverse.
+
+    Both are the identity if there is no ridge.
+    """
+    (n_draws, d), sd = z.shape, z.std(axis=0)
+    varies = np.ptp(z, axis=0) > 0
+    sd = np.where(varies, sd, 1)
+    scores = (z - z.mean(axis=0)) / sd
+    values, vectors = np.linalg.eigh(scores.T @ scores / n_draws + np.diag(~varies))
+    # Independent draws have eigenvalues down to this (Marchenko and Pastur, 1967).
+    by_chance = max(1 - (d / n_draws) ** 0.5, 0) ** 2
+    is_thin = values.clip(0) < _RIDGE * by_chance
+    width, thin = np.sqrt(values[is_thin].clip(1e-12)), vectors[:, is_thin]
+    forward, inverse = (
+        np.eye(d) + (thin * (factor - 1)) @ thin.T * sd / sd[:, None]
+        for factor in (1 / width, width)
+    )
+    return forward, inverse
+
+
 class Steering:
     """The default weights, the trend and the next centre, from the rounds so far.
 
@@ -53,6 +77,10 @@ class Steering:
 
     def __init__(self, rounds: "Rounds") -> None:
         self.rounds, space, sims = rounds, rounds.space, rounds.sims
+        # A trend in one parameter alone would move the draws off a ridge.
+        self.whiten, self._unwhiten = ridge_whitening(
+            space.unconstrain(rounds.observed_draws)[:, space.target]
+        )
         means, sds = moments(self._target(sims.draws))
         origin, sd = moments(self._target(rounds.observed_draws[None]))
         errors = self._target(sims.theta) - means
@@ -83,11 +111,11 @@ class Steering:
         space, z = self.rounds.space, self._target(draws)
         mean = z.mean(axis=-2, keepdims=True)
         z = (z - mean) * scale[..., None, :] + mean + (self.unit * shift)[..., None, :]
-        return space.constrain(z, space.target, draws)
+        return space.constrain(z @ self._unwhiten, space.target, draws)
 
     def _target(self, theta: Array) -> Array:
         space = self.rounds.space
-        return space.unconstrain(theta)[..., space.target]
+        return space.unconstrain(theta)[..., space.target] @ self.whiten
 
     def _terms(self) -> Terms:
         row, data = self.rounds.observed, np.empty((len(self.errors), 0))
