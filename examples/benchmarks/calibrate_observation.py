@@ -5,11 +5,13 @@
 Errors are in exact posterior sds. A run's mass is the exact posterior's inside the
 corrected 90% intervals, averaged over the parameters. The worst mass is that of the
 worst parameter in the worst run. Models with 10 and 50 parameters get a quarter and a
-tenth of the replications. On the bioassay, only the slope is measured.
+tenth of the replications. On the bioassay, only the slope is measured. A run is worse if
+the correction adds over 0.15 to the mean Wasserstein distance of the margins.
 """
 
 import argparse
 import warnings
+from functools import partial
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -133,6 +135,47 @@ def outliers(n=30, **settings):
     return Model(observed, prior, simulator, sampler, exact, settings)
 
 
+def poisson(approximate, d=1, **settings):
+    """Return d Poisson rates with ten counts each; the sampler is exact at the data."""
+    counts = np.array([4, 3, 5, 6, 2, 4, 7, 3, 5, 4])
+    observed = counts[:, None] * np.array([1, 2, 3, 1, 2, 1, 3, 2, 1, 2])[:d]
+
+    def simulator(theta, rng):
+        return rng.poisson(theta[:, None], (len(theta), 10, d))
+
+    def sampler(x, rng):
+        return approximate(x, observed, (len(x), N_DRAWS, d), rng)
+
+    exact = np.random.default_rng(0).gamma(2 + observed.sum(0), 1 / 10.2, (20_000, d))
+    prior = [stats.gamma(2, scale=5)] * d
+    return Model(observed, prior, simulator, sampler, exact, settings)
+
+
+def newton(x, observed, shape, rng, factor=1):
+    """Take one Newton step for the log rate, from the mode at the observed data."""
+    total = 2 + observed.sum(axis=0)
+    step = (2 + x.sum(axis=1, keepdims=True)) / total - 1
+    return factor * total / 10.2 * rng.lognormal(step, total**-0.5, shape)
+
+
+def capped(x, observed, shape, rng):
+    """Cap the counts at the largest observed one, and fit those exactly."""
+    total = np.minimum(x, observed.max(axis=0)).sum(axis=1, keepdims=True)
+    return rng.gamma(2 + total, 1 / 10.2, shape)
+
+
+def clipped(margin):
+    """Return a normal mean in (0, 10), observed at 1, with draws clipped to fit in."""
+
+    def sampler(x, rng):
+        draws = rng.normal(x[:, None], 1, (len(x), N_DRAWS, 1))
+        return np.clip(draws, margin, 10 - margin)
+
+    exact = stats.truncnorm.rvs(-1, 9, 1, size=(20_000, 1), random_state=0)
+    prior = [stats.uniform(0, 10)]
+    return Model(np.ones(1), prior, lambda t, r: r.normal(t), sampler, exact, {})
+
+
 def models():
     def curve(x):
         return 0.08 * x**2
@@ -159,6 +202,13 @@ def models():
         "curve, 10-D": normal(curve, d=10, n_simulations=200),
         "radial, 10-D": normal(radial, d=10, n_simulations=200),
         "cone, 10-D": normal(cone, d=10, n_simulations=200),
+        "Newton": poisson(newton),
+        "Newton, 30% high": poisson(partial(newton, factor=1.3)),
+        "Newton, 10-D": poisson(newton, d=10),
+        "capped": poisson(capped),
+        "capped, 400": poisson(capped, n_simulations=400),
+        "clipped": clipped(0),
+        "clipped inside": clipped(1e-3),
         "informative, 1-D": informative(1),
         "informative, 5-D": informative(5),
         "outliers": outliers(),
@@ -198,14 +248,23 @@ def errors(draws, model):
     ]
 
 
+def distance(draws, model):
+    """Return the mean Wasserstein distance of the margins from the exact ones."""
+    draws, exact = draws[:, model.measured], model.exact[:, model.measured]
+    pairs = zip(draws.T, exact.T, strict=True)
+    return np.mean([stats.wasserstein_distance(a, b) / b.std() for a, b in pairs])
+
+
 @patch.object(held_out, "_diagnose", lambda *_: None)  # Slow, and not needed here.
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*")
     parser.add_argument("--replications", type=int, default=20)
     arguments, cases = parser.parse_args(), models()
-    heads = "bias | rms bias | sd ratio | mass before | mass | worst mass | helped"
-    print(f"| model | {heads} | warned |\n|{'---|' * 9}")
+    heads = (
+        "bias | rms bias | sd ratio | mass before | mass | worst mass | worse | helped"
+    )
+    print(f"| model | {heads} | warned |\n|{'---|' * 10}")
     for name in arguments.models or cases:
         model, rows = cases[name], []
         share = {10: 4, 50: 10}.get(len(model.prior), 1)
@@ -214,7 +273,10 @@ def main():
                 warnings.simplefilter("always", UserWarning)
                 result = run(model, seed)
             before = errors(result.observed_draws, model)[2]
-            said = result.report.helped, bool(caught)
+            loss = distance(result.draws, model) - distance(
+                result.observed_draws, model
+            )
+            said = loss > 0.15, result.report.helped, bool(caught)
             rows.append([*errors(result.draws, model), before, *said])
         bias, ratio, mass, before, *said = map(np.array, zip(*rows, strict=True))
         figures = [bias.mean(), np.mean(bias**2) ** 0.5, ratio.mean(), before.mean()]

@@ -24,7 +24,7 @@ from skcalib._core.validation import (
     given_names,
     match_columns,
 )
-from skcalib.calibration._acceptance import CorrectionReport, Training
+from skcalib.calibration._acceptance import CorrectionReport, Nearby, Training
 from skcalib.calibration._saving import Group, Reader, plain_setting
 from skcalib.calibration._support import Support, learn_support
 
@@ -73,6 +73,16 @@ class BaseCalibrator(Calibrator):
     parameter_names: Any
     n_jobs: int | None
     report_: CorrectionReport
+    _nearby: Nearby | None = None
+
+    @contextmanager
+    def _judged_on(self, nearby: Nearby | None) -> Iterator[None]:
+        """Make a fit keep only the steps that also help the ``nearby`` rows."""
+        self._nearby = nearby
+        try:
+            yield
+        finally:
+            del self._nearby
 
     @contextmanager
     def _fitting(self, X: Any, y: Any, sample_weight: Any) -> Iterator[Training]:
@@ -106,7 +116,8 @@ class BaseCalibrator(Calibrator):
         self._named = given_names(y, self.parameter_names) is not None
         self.parameter_names_ = names
         self.n_features_in_ = n_draws
-        return Training(draws, kept, theta[kept], weight[kept] / weight.sum())
+        share = weight[kept] / weight.sum()
+        return Training(draws, kept, theta[kept], share, self._nearby)
 
     def _read(self, X: Any) -> Reading:
         check_is_fitted(self)

@@ -5,6 +5,7 @@ from skcalib.calibration._acceptance.criteria import estimate, failed_fits
 from skcalib.calibration._acceptance.report import CorrectionReport, CorrectionWarning
 from skcalib.calibration._acceptance.trial import (
     N_FOLDS,
+    Nearby,
     Training,
     Trial,
     take_trial,
@@ -15,6 +16,7 @@ __all__ = [
     "N_FOLDS",
     "CorrectionReport",
     "CorrectionWarning",
+    "Nearby",
     "Step",
     "Training",
     "Trial",

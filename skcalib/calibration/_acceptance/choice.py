@@ -19,6 +19,7 @@ from skcalib.calibration._acceptance.criteria import (
 from skcalib.calibration._acceptance.remaining import remaining_faults
 from skcalib.calibration._acceptance.report import (
     NO_GAIN,
+    NO_GAIN_NEARBY,
     WORSE_COVERAGE,
     WORSE_SCORE,
     WORSE_SHAPE,
@@ -30,6 +31,7 @@ _FINITE_VARIANCE = 0.5  # The Pareto k up to which standard errors exist.
 # Harm counts if it is beyond noise and beyond these sizes.
 _ALPHA = 0.05  # Over all parameters.
 _COVERAGE_LOSS, _SCORE_LOSS, _SHAPE_LOSS = 0.02, 0.005, 0.02
+_NEARBY_Z = 1.0  # The standard errors of gain that the rows near an observation need.
 
 
 class Step(NamedTuple):
@@ -76,7 +78,9 @@ def accept(
             reasons = _marginal_harm(new_marks, marks, weight, tried.sum())
         if trade_shape:
             reasons[reasons == WORSE_SHAPE] = ""
-        elif enforce:
+        if enforce:
+            reasons[_fails_nearby(judge, step, draws)] = NO_GAIN_NEARBY
+        if enforce and not trade_shape:
             reasons[_bends(judge, step.draws, draws, tried & (reasons == ""))] = (
                 WORSE_SHAPE
             )
@@ -146,6 +150,33 @@ def _marginal_harm(new: Marks, old: Marks, weight: Array, n_tests: int) -> Array
     reasons[gain.is_below(-_SCORE_LOSS, z)] = WORSE_SCORE
     reasons[estimate(nearer, weight).is_below(-_COVERAGE_LOSS, z)] = WORSE_COVERAGE
     return reasons
+
+
+def _fails_nearby(judge: Judge, step: Step, best: Array) -> Array:
+    """Tell where a step is not shown to help the rows near the observation.
+
+    They are scored as they came, since a trend that fits badly leaves a false fault in
+    the adjusted rows, and the correction of that fault looks good there.
+    """
+    trial, fails = judge.trial, np.zeros(best.shape[2], dtype=bool)
+    if trial.nearby is None:
+        return fails
+    given, weights = trial.nearby
+    edges = trial.support.edges[~trial.support.known]
+    is_bounded = np.isfinite(trial.support.limits[~trial.support.known])
+    stays = np.any((given[..., None] == edges) & is_bounded, axis=-1)  # On a bound.
+    first, old, new = (
+        judge.score(np.where(stays, given, given + draws - trial.draws))
+        for draws in (trial.draws, best, step.draws)
+    )
+    for j in np.flatnonzero(weights.any(axis=0)).tolist():
+        weight = weights[:, j] / weights[:, j].sum()
+        total, added = (estimate(s[:, j] - new[:, j], weight) for s in (first, old))
+        if step.proven:
+            fails[j] = added.is_below(0, _NEARBY_Z)
+        else:
+            fails[j] = total.is_below(0, -_NEARBY_Z) or added.value < 0
+    return fails
 
 
 def _bends(judge: Judge, new: Array, old: Array, wanted: Array, z: float = 0) -> Array:

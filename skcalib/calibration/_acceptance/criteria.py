@@ -149,17 +149,20 @@ class Judge:
         """Return natural values with their far tails drawn in."""
         return np.arcsinh((self.trial.natural(values) - self._centre) / self._unit)
 
+    def score(self, draws: Array) -> Array:
+        """Return the continuous ranked probability scores, (n_rows, n_params)."""
+        bounded = self._bounded(draws)
+        return np.mean(np.abs(bounded - self._truth) - np.abs(_pairs(bounded)) / 2, 1)
+
     def marks(self, draws: Array) -> Marks:
         """Mark each parameter on its own."""
-        errors, bounded = draws - self.trial.theta[:, None], self._bounded(draws)
-        score = np.abs(bounded - self._truth) - np.abs(_pairs(bounded)) / 2
-        errors /= self._widths
+        errors = (draws - self.trial.theta[:, None]) / self._widths
         smooth = _overlap(errors**2, _pairs(errors) ** 2, self._marginal_bandwidths)
         # A point mass that is moved by a hair is lost, which no smooth kernel sees.
         share = np.mean(draws == self._atoms, axis=1, keepdims=True)
         sharp = share * (self.trial.theta == self._atoms)[:, None], share**2 + 1e-20
         overlap = Overlap(*map(np.hstack, zip(smooth, sharp, strict=True)))
-        return Marks(_covered(errors), score.mean(axis=1), overlap)
+        return Marks(_covered(errors), self.score(draws), overlap)
 
     def whiten(self, errors: Array, column: int | None = None) -> Array:
         """Return errors in each row's own coordinates, or one parameter's part."""

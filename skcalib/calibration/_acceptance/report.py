@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 NO_GAIN = "it brought no gain"
+NO_GAIN_NEARBY = "like the observation it brought no clear gain"
 WORSE_COVERAGE = "it made the coverage worse"
 WORSE_SCORE = "it made the score worse"
 WORSE_SHAPE = "it moved draws away from where the truths lie"
+_NO_FAULT = "A short check found no clear fault; diagnose is the full one."
 
 
 class CorrectionWarning(UserWarning):
@@ -64,7 +66,7 @@ class CorrectionReport:
             lines.append(
                 f"90% coverage on {rows} rows: {before} before, {after} after."
             )
-        return "\n".join([*lines, *(self._faults() or ["No clear fault remains."])])
+        return "\n".join([*lines, *(self._faults() or [_NO_FAULT])])
 
     def _holds(self) -> list[str]:
         return [

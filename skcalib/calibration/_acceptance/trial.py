@@ -14,6 +14,17 @@ _MAX_SIZE = 2**21  # Numbers in one array; more rows than fit add little evidenc
 _MAX_WHITENED = 256  # Parameters; past this, rows are only standardised.
 
 
+class Nearby(NamedTuple):
+    """The evidence at one observation, when the training draws were adjusted to it."""
+
+    draws: Array  # As the sampler gave them.
+    weight: Array  # (n_rows, n_params); all 0 for a parameter that was not adjusted.
+
+    def take(self, rows: Any) -> "Nearby":
+        """Return some of the rows."""
+        return Nearby(self.draws[rows], self.weight[rows])
+
+
 class Training(NamedTuple):
     """Checked simulations. ``draws`` is the user's whole array, never copied."""
 
@@ -21,6 +32,7 @@ class Training(NamedTuple):
     kept: Array  # The rows of draws that have a positive weight.
     theta: Array  # Of the kept rows.
     weight: Array  # Of the kept rows; sums to 1.
+    nearby: Nearby | None = None  # Of all rows.
 
 
 class Trial(NamedTuple):
@@ -39,6 +51,7 @@ class Trial(NamedTuple):
     theta: Array
     weight: Array
     support: Support
+    nearby: Nearby | None = None  # Of the same rows and scored draws.
 
     def natural(self, values: Array) -> Array:
         """Return values on the natural scale, far enough out for any honest one."""
@@ -107,4 +120,11 @@ def take_trial(training: Training, support: Support, rng: np.random.Generator) -
     weight = training.weight[rows] / training.weight[rows].sum()
     fold = np.argsort(order) % N_FOLDS
     halves = draws[:, :n_draws], draws[:, -n_others:]
-    return Trial(rows, fold, picked[:, :n_draws], *halves, theta, weight, support)
+    scored, nearby = picked[:, :n_draws], training.nearby
+    if nearby is not None:
+        given = nearby.draws[training.kept[rows, None], scored]
+        nearby = Nearby(
+            support.unconstrain(support.dither(given, rng))[..., active],
+            nearby.weight[training.kept[rows]][:, active],
+        )
+    return Trial(rows, fold, scored, *halves, theta, weight, support, nearby)

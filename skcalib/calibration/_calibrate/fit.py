@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from skcalib._core.typing import Array
-from skcalib.calibration._acceptance import CorrectionWarning
+from skcalib.calibration._acceptance import CorrectionWarning, Nearby
 from skcalib.calibration._calibrate.observation import as_numbers, refuse_labels
 from skcalib.calibration._calibrate.rounds import Rounds, data_for
 from skcalib.calibration._calibrate.space import Space
@@ -131,9 +131,14 @@ def _detrended(rounds: Rounds, weight: Array, calibrator: Any) -> tuple[Rounds, 
     # The others stay to the bit, with any draws that lie on a bound.
     has_trend = np.any((trend.drift != 0) | (trend.stretch != 1), axis=0)
     moved = space.target[steering.whiten[:, has_trend].any(axis=1)]
+    near = np.zeros(sims.theta.shape)
+    near[:, space.target] = steering.nearness(trend, weight)
+    near *= np.isin(np.arange(len(bounds)), moved)
+    given = np.clip(sims.draws, *bounds.T)
+    nearby = Nearby(given[..., space.chosen], near[:, space.chosen])
     sims.draws = sims.draws.copy()
     sims.draws[..., moved] = draws[..., moved]
-    return replace(rounds, sims=sims), float(trend.inflation.max())
+    return replace(rounds, sims=sims, nearby=nearby), float(trend.inflation.max())
 
 
 def _prepare(space: Space, family: Any, calibrator: Any) -> Any:

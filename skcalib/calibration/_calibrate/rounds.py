@@ -1,6 +1,7 @@
 """The simulations of ``calibrate``, round by round, and the fit to them."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,8 @@ from sklearn.utils.validation import has_fit_parameter
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.settings import check_count
 from skcalib._core.typing import Array
+from skcalib.calibration._acceptance import Nearby
+from skcalib.calibration._base import BaseCalibrator
 from skcalib.calibration._calibrate.proposals import Proposal
 from skcalib.calibration._calibrate.space import Space
 from skcalib.calibration._calibrate.steering import Steering
@@ -42,6 +45,7 @@ class Rounds:
     sims: Simulations
     observed: Array | None = None  # Shaped like one row of the data, if it can be.
     notes: list[str] = field(default_factory=list)
+    nearby: Nearby | None = None  # Of the chosen parameters, if a trend was removed.
 
     @property
     def last(self) -> slice:
@@ -60,13 +64,19 @@ class Rounds:
 
     def fit(self, calibrator: Any, weight: Array, rows: Any = slice(None)) -> Any:
         """Fit a copy of ``calibrator`` to the chosen parameters of some rows."""
-        chosen, sims = self.space.chosen, self.sims
-        return clone(calibrator).fit(
-            sims.draws[rows][..., chosen],
-            sims.theta[rows][:, chosen],
-            sample_weight=weight[rows],
-            **data_for(calibrator, None if self.observed is None else sims.data[rows]),
-        )
+        chosen, sims, calibrator = self.space.chosen, self.sims, clone(calibrator)
+        data = data_for(calibrator, None if self.observed is None else sims.data[rows])
+        with (
+            calibrator._judged_on(self.nearby.take(rows))
+            if self.nearby is not None and isinstance(calibrator, BaseCalibrator)
+            else nullcontext()
+        ):
+            return calibrator.fit(
+                sims.draws[rows][..., chosen],
+                sims.theta[rows][:, chosen],
+                sample_weight=weight[rows],
+                **data,
+            )
 
     def correct(self, calibrator: Any, draws: Array, data: Any = None) -> Array:
         """Return draws (n_sims, n_draws, n_params) with the chosen ones corrected."""

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _MIN_EFFECTIVE = 20
 _BANDWIDTH = 0.8  # Of the kernel on the log of a posterior's sd over the observation's.
+_NEAR = 0.5  # The sd of the kernel that picks the rows like the observation.
 _MAX_MEMBERS = 200  # More draws would hardly improve a row's total weight.
 _MAX_DATA = 200  # Larger data sets are thinned evenly.
 _RIDGE = (
@@ -98,6 +99,20 @@ class Steering:
     def trend(self, weight: Array) -> Trend:
         """Return how the error changes away from the observation."""
         return fit_trend(self._terms(), self.errors, self.widths, weight)
+
+    def nearness(self, trend: Trend, weight: Array) -> Array:
+        """Return weights (n_sims, n_params) on the rows most like the observation.
+
+        Their posterior mean is near its own, and the trend has changed them little.
+        """
+        spread = np.quantile(np.abs(self.offsets), 0.68, axis=0) + 1e-100
+        gaps = self.offsets / spread, trend.drift / trend.scale, np.log(trend.stretch)
+        distances = np.sum(np.square(gaps), axis=0) / (2 * _NEAR**2)
+        with np.errstate(divide="ignore"):
+            base = np.log(weight)
+        return np.column_stack(
+            [raw_weights(_tempered(-d, base, self._floor)) for d in distances.T]
+        )
 
     def centre(self) -> Array:
         """Return the draws at the observed data, roughly corrected."""
