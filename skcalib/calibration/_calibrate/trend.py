@@ -16,6 +16,7 @@ from skcalib._core.weights import effective_size
 _BIAS_EVIDENCE, _WIDTH_EVIDENCE, _OWN_WIDTH_EVIDENCE = 4.0, 6.0, 2.0
 _BUMP_COST = 3.0  # A bump rests on the few nearest rows, so it needs more.
 _N_PASSES = 3
+_REACH = 3.0  # The drift, in median residuals, at which a row counts half.
 _WILD = 6  # Times the median, beyond which an error counts no more.
 _MAX_LOG_STRETCH = 3.0
 
@@ -86,19 +87,22 @@ def _fit_parameter(
     def quantile(values: Array, level: float) -> Array:
         return np.quantile(values, level, weights=weight, method="inverted_cdf")
 
-    log_stretch = np.zeros(len(error))
-    # Whether to believe the sampler's own widths is always worth asking.
-    width_terms = np.column_stack([np.log(width), terms])
-    width_costs = np.append(_OWN_WIDTH_EVIDENCE, costs + _WIDTH_EVIDENCE)
+    log_stretch, doubt = np.zeros(len(error)), np.ones(len(error))
+    # Whether to believe the sampler's widths, or a large drift, is always asked.
+    width_costs = np.append([_OWN_WIDTH_EVIDENCE] * 2, costs + _WIDTH_EVIDENCE)
     for _ in range(_N_PASSES):
         unit = width * np.exp(log_stretch)
         # A few collapsed fits must not take all the weight.
-        precision = weight / np.maximum(unit, quantile(unit, 0.25)) ** 2
+        precision = weight / doubt / np.maximum(unit, quantile(unit, 0.25)) ** 2
         bias, drift, inflation = forward_selection(
             terms, error, precision, costs + _BIAS_EVIDENCE
         )
         size = np.abs(error - bias - drift) / unit + 1e-12
         size = np.minimum(size, _WILD * quantile(size, 0.5))
+        # A curve misses by more where it is large. Such rows must neither bend it at
+        # the observation, nor lend their misfit to the width there.
+        doubt = 1 + (drift / (_REACH * quantile(size, 0.5) * unit)) ** 2
+        width_terms = np.column_stack([np.log(width), np.log(doubt), terms])
         response = log_stretch + size / np.average(size, weights=weight)
         fitted = forward_selection(width_terms, response, weight, width_costs)[1]
         fitted = np.clip(fitted, -_MAX_LOG_STRETCH, _MAX_LOG_STRETCH)
