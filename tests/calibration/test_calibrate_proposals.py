@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from scipy.special import softmax
 
-from skcalib import simulate
+from skcalib import ScoringRuleCalibrator, simulate
 from skcalib._core.weights import effective_size
 from skcalib.calibration._calibrate.proposals import around_posterior
 from skcalib.calibration._calibrate.space import Space
@@ -160,6 +160,7 @@ def test_a_correction_that_leaves_a_simplex_is_a_warning():
             prior=stats.dirichlet([1, 1, 1]),
             simulator=lambda shares, rng: rng.multinomial(30, shares),
             sampler=lambda counts, rng: rng.dirichlet(9 * counts + 1, 50),
+            calibrator=ScoringRuleCalibrator(penalty=0),  # The default holds it back.
         )
     assert_allclose(result.simulations.theta.sum(axis=1), 1)
 
