@@ -5,8 +5,13 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
+from skcalib import ScoringRuleCalibrator, calibrate
 from skcalib._core.weights import pareto_k_threshold
-from skcalib.calibration._calibrate.trend import forward_selection
+from skcalib.calibration._calibrate.trend import (
+    curved_terms,
+    fit_trend,
+    forward_selection,
+)
 from tests.calibration.normal_model import NormalModel
 
 MODEL = NormalModel(prior_sd=10, n_draws=400)
@@ -87,3 +92,76 @@ def test_a_term_that_extrapolates_needs_more_evidence():
 
     assert near[0] == pytest.approx(-0.3)
     assert far[0] == pytest.approx(0)
+
+
+COUNTS = np.array([4, 3, 5, 6, 2, 4, 7, 3, 5, 4])
+RATE = COUNTS, [stats.gamma(2, scale=5)], lambda t, rng: rng.poisson(t[0], 10)
+MEAN = np.ones(1), [stats.uniform(0, 10)], lambda t, rng: rng.normal(t)
+EXACT_RATE = stats.gamma(45, scale=1 / 10.2)
+
+
+def newton(x, rng):
+    return 45 / 10.2 * rng.lognormal((x.sum() - 43) / 45, 45**-0.5, (200, 1))
+
+
+def capped(x, rng):
+    return rng.gamma(2 + np.minimum(x, 7).sum(), 1 / 10.2, (200, 1))
+
+
+def clipped(x, rng):
+    return np.clip(rng.normal(x, 1, (200, 1)), 0, 10)
+
+
+def distance(draws, exact):
+    levels = np.linspace(0.01, 0.99, 99)
+    return np.mean(np.abs(np.quantile(draws, levels) - exact.ppf(levels))) / exact.std()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("model", "sampler", "exact"),
+    [
+        (RATE, newton, EXACT_RATE),
+        (RATE, capped, EXACT_RATE),
+        (MEAN, clipped, stats.truncnorm(-1, 9, 1)),
+    ],
+    ids=["newton", "capped", "clipped"],
+)
+def test_a_trend_that_fits_badly_does_not_spoil_the_observation(model, sampler, exact):
+    runs = [
+        calibrate(*model, sampler, progress=False, random_state=i) for i in range(8)
+    ]
+    losses = [
+        distance(r.draws, exact) - distance(r.observed_draws, exact) for r in runs
+    ]
+    assert np.sum(np.array(losses) > 0.15) <= 2
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_draws_the_calibrator_and_the_report_agree_on_a_step_held_back():
+    runs = [calibrate(*MEAN, clipped, progress=False, random_state=i) for i in range(4)]
+    result = next(r for r in runs if not r.calibrator.report_.applied)
+
+    assert np.array_equal(result.draws, result.observed_draws)
+    assert np.array_equal(result.calibrator.transform(result.draws), result.draws)
+    assert not result.report.changed
+    assert "rows like the observation" in repr(result.report)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_numeric_penalty_applies_the_whole_fit_whatever_the_nearest_rows_say():
+    whole = ScoringRuleCalibrator(penalty=0)
+    result = calibrate(*MEAN, clipped, calibrator=whole, progress=False, random_state=0)
+    assert result.calibrator.report_.applied
+    assert not result.calibrator.report_.held_back
+
+
+def test_the_misfit_of_far_rows_is_not_taken_for_the_width_at_the_observation():
+    scales = []
+    for seed in range(10):
+        z, noise = np.random.default_rng(seed).normal(size=(2, 100, 1))
+        offsets = 6.7 * np.expm1(0.75 * z)
+        terms = curved_terms(offsets, 0 * z, np.empty((100, 0)))
+        errors = 5 * z - offsets + noise
+        scales.append(fit_trend(terms, errors, 1 + 0 * z, np.ones(100)).scale)
+    assert 0.85 < np.mean(scales) < 1.2

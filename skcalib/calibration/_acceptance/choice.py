@@ -56,7 +56,7 @@ def accept(
 
     Each step is compared with the best so far, at first the draws as they came.
     Unless ``enforce``, all are applied. With ``trade_shape``, a worse shape is only
-    reported.
+    reported. A trial's ``nearby`` rows must gain from a step too.
     """
     judge, draws, weight = Judge(trial), trial.draws, trial.weight
     marks = first_marks = judge.marks(draws)

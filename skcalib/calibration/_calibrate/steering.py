@@ -29,7 +29,9 @@ if TYPE_CHECKING:
 
 _MIN_EFFECTIVE = 20
 _BANDWIDTH = 0.8  # Of the kernel on the log of a posterior's sd over the observation's.
-_NEAR = 0.5  # The sd of the kernel that picks the rows like the observation.
+# The sds of the kernel that picks the rows like the observation. A drift of half a bias
+# would cancel the gain of removing it, so that one is narrow.
+_NEAR, _NEAR_DRIFT = 1 / 2, 1 / 6
 _MAX_MEMBERS = 200  # More draws would hardly improve a row's total weight.
 _MAX_DATA = 200  # Larger data sets are thinned evenly.
 _RIDGE = (
@@ -106,8 +108,12 @@ class Steering:
         Their posterior mean is near its own, and the trend has changed them little.
         """
         spread = np.quantile(np.abs(self.offsets), 0.68, axis=0) + 1e-100
-        gaps = self.offsets / spread, trend.drift / trend.scale, np.log(trend.stretch)
-        distances = np.sum(np.square(gaps), axis=0) / (2 * _NEAR**2)
+        gaps = (
+            self.offsets / spread / _NEAR,
+            np.log(trend.stretch) / _NEAR,
+            trend.drift / trend.scale / _NEAR_DRIFT,
+        )
+        distances = np.sum(np.square(gaps), axis=0) / 2
         with np.errstate(divide="ignore"):
             base = np.log(weight)
         return np.column_stack(
