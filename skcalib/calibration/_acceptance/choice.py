@@ -101,7 +101,7 @@ def accept(
     traded = trade_shape & (chosen >= 0)
     if traded.any():
         reasons = _marginal_harm(marks, first_marks, weight, traded.sum())
-        bent = _bends(judge, draws, trial.draws, traded, z=1)
+        bent = _bends(judge, draws, trial.draws, traded)
         traded &= (reasons == WORSE_SHAPE) | bent
 
     applied: dict[str, tuple[str, ...]] = {}
@@ -179,12 +179,11 @@ def _fails_nearby(judge: Judge, step: Step, best: Array) -> Array:
     return fails
 
 
-def _bends(judge: Judge, new: Array, old: Array, wanted: Array, z: float = 0) -> Array:
+def _bends(judge: Judge, new: Array, old: Array, wanted: Array) -> Array:
     """Tell which of the ``wanted`` changes spoil the joint shape.
 
-    The loss of all together must exceed ``z`` standard errors, by default none, since a
-    real repair is far above zero. If it does, those stay that each improve the shape,
-    unless together they clearly spoil it.
+    If all together do, those stay that each improve it, provided that they pass
+    together.
     """
     none, weight = np.zeros_like(wanted), judge.trial.weight
     if len(wanted) == 1 or not wanted.any():
@@ -193,15 +192,17 @@ def _bends(judge: Judge, new: Array, old: Array, wanted: Array, z: float = 0) ->
     before = judge.joint(errors)
     groups = group_rows(new[..., wanted], old[..., wanted])
 
-    def harms(mask: Array, z: float) -> bool:
+    def harms(mask: Array) -> bool:
         after = judge.joint(errors + judge.whiten(change * mask))
         gain = after.gain_over(before, weight, groups)
+        # Only a change that gains at some bandwidth gets the benefit of the doubt.
+        z = float(np.any(gain.value > gain.error))
         return bool(gain.is_below(-_SHAPE_LOSS, z).any())
 
-    if not harms(wanted, z):
+    if not harms(wanted):
         return none
     helps = none.copy()
     for j in np.flatnonzero(wanted).tolist():
         after = judge.joint(errors + judge.whiten(change, j))
         helps[j] = after.gain_over(before, weight, groups).value.mean() > 0
-    return wanted if harms(helps, 1) else wanted & ~helps
+    return wanted if harms(helps) else wanted & ~helps
