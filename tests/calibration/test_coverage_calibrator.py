@@ -1,4 +1,5 @@
 import warnings
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,10 @@ def fit(X, y, sample_weight=None, bounds=None):
 def test_every_level_is_repaired(truth):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(6000, 99, 1)), truth.rvs((6000, 1), random_state=rng)
-    corrected = fit(X[:3000], y[:3000]).transform(X[3000:])
+    # 99 normal draws cannot be made to reach the last percent of a longer tail.
+    is_longer = truth.dist.name != "norm"
+    with pytest.warns(match="too light a tail") if is_longer else nullcontext():
+        corrected = fit(X[:3000], y[:3000]).transform(X[3000:])
     levels = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
     quantiles = np.quantile(corrected, levels, axis=1, method="weibull")
     assert_allclose(np.mean(y[3000:] < quantiles, axis=(1, 2)), levels, atol=0.045)

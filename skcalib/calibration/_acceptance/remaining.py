@@ -15,6 +15,7 @@ from skcalib.calibration._acceptance.trial import Trial, usable_widths
 _ALPHA = 0.001
 _COVERAGE_GAP, _BIAS, _CORRELATION, _UNEVEN = 0.06, 0.5, 0.2, 0.1
 _VARYING = 1.3  # Quartiles of widths any closer differ by sampling noise alone.
+_FAILURE_RATIO = 2  # Of truths to draws that lie far outside the other draws.
 _MAX_PAIRED = 2000  # Parameters whose correlations are checked.
 
 
@@ -88,11 +89,12 @@ def _failure_fault(theta: Array, draws: Array) -> list[str]:
         int(failed_fits((values - mean) / widths, rest).any(axis=1).sum())
         for values in (theta, *draws.swapaxes(0, 1)[:n_controls])
     )
-    if bdtrc(failed - 1, failed + sum(controls), 1 / (1 + n_controls)) > _ALPHA:
+    pvalue = bdtrc(failed - 1, failed + sum(controls), 1 / (1 + n_controls))
+    if pvalue > _ALPHA or failed < _FAILURE_RATIO * np.mean(controls):
         return []
     return [
         f"In {failed} of {len(theta)} simulations the truth lies far outside the "
-        "draws, as when a fit fails or misses a mode."
+        "draws, as when a fit fails, misses a mode or has too light a tail."
     ]
 
 
