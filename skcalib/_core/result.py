@@ -1,6 +1,7 @@
 """The result of a check at the observed data or of a surrogate."""
 
 from dataclasses import dataclass, field
+from math import isnan
 from typing import Any
 
 
@@ -11,7 +12,8 @@ class CheckResult:
     Attributes
     ----------
     pvalue : float
-        The p-value, which accounts for everything that the check looked at.
+        The p-value, which accounts for everything that the check looked at. NaN if the
+        check cannot hold its level on this input; ``reading`` then says why.
     effect : float
         The size of the departure, in the units that the check's docstring gives.
     alpha : float
@@ -35,14 +37,16 @@ class CheckResult:
     display: Any = field(repr=False)
 
     @property
-    def passed(self) -> bool:
-        """Whether the p-value is above ``alpha``."""
-        return bool(self.pvalue > self.alpha)
+    def passed(self) -> bool | None:
+        """Whether the p-value is above ``alpha``; None if there is no verdict."""
+        return None if isnan(self.pvalue) else bool(self.pvalue > self.alpha)
 
     def __str__(self) -> str:
         return f"{self._verdict()}\n{self.reading}"
 
     def _verdict(self) -> str:
+        if self.passed is None:
+            return f"{self.name}: no verdict"
         outcome = "passed" if self.passed else "FAILED"
         return f"{self.name}: {outcome} (p = {self.pvalue:.3g}, alpha = {self.alpha:g})"
 

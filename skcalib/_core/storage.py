@@ -17,7 +17,8 @@ from skcalib._core.typing import Array
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
-VERSION = 1
+# The newest that can be read. In 2, a table of simulations has sampler statistics.
+VERSION = 2
 _HEADER = "skcalib.json"
 _ARRAY = re.compile(r"\d+\.npy")
 
@@ -76,14 +77,17 @@ def atomic_file(path: FilePath) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-def write_archive(path: FilePath, kind: str, content: Mapping[str, Any]) -> None:
+def write_archive(
+    path: FilePath, kind: str, content: Mapping[str, Any], *, version: int = 1
+) -> None:
     """Save nested dicts, lists and tuples of arrays, numbers, text and None.
 
     ``kind`` names the class that can load the file. Anything else in ``content``
-    raises a TypeError that names its key, and nothing is written.
+    raises a TypeError that names its key, and nothing is written. ``version`` is the
+    oldest that can hold the content, so that earlier releases open what they can.
     """
     arrays: list[Array] = []
-    header = {"version": VERSION, "kind": kind, "content": encode(content, arrays)}
+    header = {"version": version, "kind": kind, "content": encode(content, arrays)}
     with atomic_file(path) as file, ZipFile(file, "w") as archive:
         archive.writestr(_HEADER, json.dumps(header, indent=1))
         for number, array in enumerate(arrays):

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.utils import check_array
 
 from skcalib._core.blocks import row_blocks
+from skcalib._core.draws.precision import match_precision
 from skcalib._core.typing import Array
 
 _CONVERT = "skcalib.as_draws converts the containers of other libraries."
@@ -85,7 +86,7 @@ def check_draws(
     """Return draws (n_sims, n_draws, n_params) and truths (n_sims, n_params).
 
     A 2-D ``X`` is (n_sims, n_draws) of a single parameter. Float arrays come back as
-    views, so never write to the results.
+    views, so never write to the results. Ties that rounding broke are restored.
     """
     if y is None:
         raise ValueError(
@@ -101,7 +102,7 @@ def check_draws(
     check_finite(draws, "X")
     check_finite(theta, "y")
     _warn_if_transposed(draws, theta)
-    return draws, theta
+    return match_precision(draws, theta)
 
 
 def _check_shapes(x: tuple[int, ...], y: tuple[int, ...]) -> None:

@@ -42,8 +42,8 @@ class CoverageTest(Validator):
     levels : float or array-like of shape (n_levels,), default=None
         Credible levels, between 0 and 1; by default 0.1, 0.2, ..., 0.9 and 0.95.
     thin : "auto" or int, default="auto"
-        Keep every ``thin``-th draw. "auto" thins autocorrelated draws by at least
-        their autocorrelation time, with a warning, and leaves others alone.
+        Keep every ``thin``-th draw. "auto" thins each autocorrelated fit by at
+        least its autocorrelation time, with a warning, and drops resampled copies.
     alpha : float, default=0.05
         Significance level.
     n_resamples : "auto" or int, default="auto"
@@ -78,7 +78,7 @@ class CoverageTest(Validator):
     parameter_names_ : list of str
         Names of the parameters.
     thin_, n_draws_ : int
-        The thinning step, and the number of draws that it left.
+        The typical fit's thinning step, and the number of draws that were ranked.
     notes_ : list of str
         What was thinned or left out, and what limits the verdict.
     n_features_in_ : int

@@ -67,8 +67,8 @@ def diagnose(
     alpha : float, default=0.05
         Significance level.
     thin : "auto" or int, default="auto"
-        Keep every ``thin``-th draw. "auto" thins autocorrelated draws by at least
-        their autocorrelation time, says so in the report, and leaves others alone.
+        Keep every ``thin``-th draw. "auto" thins each autocorrelated fit by at
+        least its autocorrelation time, drops resampled copies, and says so.
     n_resamples : "auto" or int, default="auto"
         The smallest p-value is 1 / (n_resamples + 1). "auto" is 999, or more if
         ``alpha`` is below 0.01.
@@ -80,8 +80,8 @@ def diagnose(
     Returns
     -------
     report : Report
-        Print it, or use ``passed``, ``pvalue``, ``findings``, ``plot``, ``to_frame``
-        and ``to_html``.
+        Print it, or use ``passed``, ``pvalue``, ``findings``, ``suspect_fits``,
+        ``plot``, ``to_frame`` and ``to_html``.
 
     Examples
     --------

@@ -5,14 +5,17 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from skcalib._core.draws.sampler_stats import stats_of
 from skcalib._core.notes import Note
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.ranks import random_ranks, rank_counts, wilson_interval
 from skcalib._core.typing import Array
+from skcalib.diagnostics._explain.bad_fits import explain
 from skcalib.diagnostics._explain.effects import central_coverage
 from skcalib.diagnostics._explain.findings import Explainer
 from skcalib.diagnostics._explain.limits import limits
 from skcalib.diagnostics._measure.covariates import Reduced, reduce_data
+from skcalib.diagnostics._measure.fits import describe_fits
 from skcalib.diagnostics._measure.pool import Pool, gather
 from skcalib.diagnostics._measure.sharpness import (
     contraction,
@@ -42,8 +45,8 @@ class JointCalibrationTest(RankValidator):
         Functions ``f(theta, data)`` to rank beside the parameters. ``theta`` is
         (m, n_params), ``data`` is one simulation's, and the result is (m,).
     thin : "auto" or int, default="auto"
-        Keep every ``thin``-th draw. "auto" thins autocorrelated draws by at least
-        their autocorrelation time, with a warning, and leaves others alone.
+        Keep every ``thin``-th draw. "auto" thins each autocorrelated fit by at
+        least its autocorrelation time, with a warning, and drops resampled copies.
     alpha : float, default=0.05
         Significance level.
     n_resamples : "auto" or int, default="auto"
@@ -71,7 +74,7 @@ class JointCalibrationTest(RankValidator):
     parameter_names_ : list of str
         Names of the parameters.
     thin_, n_draws_ : int
-        The thinning step, and the number of draws that it left.
+        The typical fit's thinning step, and the number of draws that were ranked.
     notes_ : list of str
         What was thinned or left out.
     n_features_in_ : int
@@ -131,7 +134,7 @@ class JointCalibrationTest(RankValidator):
             log_ratio=log_ratio,
             min_sims=1,
         )
-        names, pool, _, reduced, _ = self._gather(members, data, rng)
+        names, pool, _, reduced, *_ = self._gather(members, data, rng)
         tally, _, _ = compute_statistics(pool, reduced, names, 0, rng)
         return -tally.largest / float(np.sqrt(len(pool.values)))
 
@@ -155,7 +158,7 @@ class JointCalibrationTest(RankValidator):
 
     def _gather(
         self, members: Members, data: Any, rng: np.random.Generator
-    ) -> tuple[list[str], Pool, Array, Reduced, Array]:
+    ) -> tuple[list[str], Pool, Array, Reduced, Array, Array]:
         if len(members.names) > MAX_PARAMETERS:
             raise ValueError(
                 f"The joint test looks at every pair of parameters and takes at most "
@@ -172,21 +175,24 @@ class JointCalibrationTest(RankValidator):
             kept = None if kept is None else kept[rows]
         labels = getattr(data, "columns", None)
         labels = None if labels is None else [f"data[{label!r}]" for label in labels]
-        return names, pool, picks, reduce_data(kept, labels, len(rows)), sd
+        return names, pool, picks, reduce_data(kept, labels, len(rows)), sd, rows
 
     def _fit(self, X: Any, y: Any, **metadata: Any) -> Members:
         n_resamples = self._n_resamples()
         rng = make_rng(self.random_state, "joint")
         members = self._prepare(X, y, **metadata)
-        names, pool, picks, reduced, sd = self._gather(members, metadata["data"], rng)
+        names, pool, picks, reduced, sd, rows = self._gather(
+            members, metadata["data"], rng
+        )
         constant = members.note_constant(pool.low, pool.high, names)
         verdict = run_test(
             pool, reduced, names, alpha=self.alpha, n_resamples=n_resamples, rng=rng
         )
         self._store_verdict(members, verdict.pvalue)
-        self.findings_ = Explainer(
-            verdict, pool, picks, reduced, names, self.alpha, rng
-        ).findings()
+        fits = describe_fits(members, stats_of(X, members.n_sims))
+        members.notes[:0] = fits.notes()
+        explainer = Explainer(verdict, pool, picks, reduced, names, self.alpha, rng)
+        self.findings_ = explain(explainer, fits, rows)
         if self.findings_ and members.probability is not None:
             text = (
                 "The findings describe the draws reweighted by log_ratio, in which a "
@@ -196,6 +202,9 @@ class JointCalibrationTest(RankValidator):
 
         n_tested = len(pool.values)
         level, covered = central_coverage(pool)
+        # A fit with too few draws to resolve the level would give just that level.
+        n_kept = members.n_kept[rows]
+        covered = covered[n_kept >= min(round(2 / (1 - level)) - 1, n_kept.max())]
         variance = prior_variance(members.theta, members.weight)
         contracted = contraction(sd, variance)
         ranks = random_ranks(pool.low[:, 0], pool.high[:, 0], pool.n_members, rng)
@@ -209,7 +218,7 @@ class JointCalibrationTest(RankValidator):
             parameter_names=members.names,
             level=level,
             coverage=covered.mean(axis=0),
-            coverage_interval=wilson_interval(covered.mean(axis=0), n_tested, 0.05),
+            coverage_interval=wilson_interval(covered.mean(axis=0), len(covered), 0.05),
             contraction=np.average(contracted, axis=0, weights=members.weight),
             energy_score=energy,
             prior_energy_score=prior_energy,
@@ -222,5 +231,6 @@ class JointCalibrationTest(RankValidator):
             or names,
             _counts=rank_counts(ranks[:, ~constant | constant.all()], pool.n_members),
             _band_seed=draw_seed(rng),
+            _fits=fits.table(),
         )
         return members

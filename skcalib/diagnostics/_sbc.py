@@ -44,8 +44,8 @@ class SBCValidator(RankValidator):
         Functions ``f(theta, data)`` to rank beside the parameters. ``theta`` is
         (m, n_params), ``data`` is one simulation's, and the result is (m,).
     thin : "auto" or int, default="auto"
-        Keep every ``thin``-th draw. "auto" thins autocorrelated draws by at least
-        their autocorrelation time, with a warning, and leaves others alone.
+        Keep every ``thin``-th draw. "auto" thins each autocorrelated fit by at
+        least its autocorrelation time, with a warning, and drops resampled copies.
     alpha : float, default=0.05
         Significance level.
     n_resamples : "auto" or int, default="auto"
@@ -85,7 +85,7 @@ class SBCValidator(RankValidator):
     parameter_names_ : list of str
         Names of the parameters.
     thin_, n_draws_ : int
-        The thinning step, and the number of draws that it left.
+        The typical fit's thinning step, and the number of draws that were ranked.
     notes_ : list of str
         What was thinned or left out, and what limits the verdict.
     n_features_in_ : int

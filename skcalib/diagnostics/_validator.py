@@ -24,6 +24,7 @@ class Validator(Scorer):
     thin: Any
     n_resamples: Any
     parameter_names: Any
+    random_state: RandomState
 
     def __call__(
         self,
@@ -74,7 +75,12 @@ class Validator(Scorer):
 
     def _prepare(self, X: Any, y: Any, **metadata: Any) -> Members:
         return prepare(
-            X, y, thin=self.thin, parameter_names=self.parameter_names, **metadata
+            X,
+            y,
+            thin=self.thin,
+            parameter_names=self.parameter_names,
+            random_state=self.random_state,
+            **metadata,
         )
 
     def _n_resamples(self) -> int:
@@ -85,7 +91,7 @@ class Validator(Scorer):
         self.passed_ = bool(self.pvalue_ > self.alpha)
         self.parameter_names_ = members.names
         self.n_draws_ = members.n_members - 1
-        self.thin_ = members.thinning.step
+        self.thin_ = members.thinning.usual_step
         self.notes_ = members.notes
         self.n_features_in_ = members.given.shape[1]
 

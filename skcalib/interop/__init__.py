@@ -1,9 +1,15 @@
 """Adapters for the containers, priors and estimators of other libraries."""
 
-from skcalib.interop._containers.draws import as_draws, read_fits, read_truth
+from skcalib.interop._containers.draws import (
+    as_draws,
+    read_fits,
+    read_fits_and_stats,
+    read_truth,
+)
 from skcalib.interop._containers.lengths import stack_fits
 from skcalib.interop._containers.libraries import is_from
 from skcalib.interop._containers.sampler_output import as_posterior, layout_of
+from skcalib.interop._containers.sampler_stats import read_stats, stack_stats
 from skcalib.interop._containers.variables import check_same_order, to_floats
 from skcalib.interop._estimators import (
     draws_from,
@@ -33,10 +39,13 @@ _INTERNAL = [
     layout_of,
     log_prob_from,
     read_fits,
+    read_fits_and_stats,
     read_observation,
+    read_stats,
     read_truth,
     seeded_torch,
     stack_fits,
+    stack_stats,
     to_floats,
     with_names,
 ]

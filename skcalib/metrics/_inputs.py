@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 
 from skcalib._core.blocks import row_blocks
+from skcalib._core.draws.precision import match_precision
 from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats, check_sample, match_columns
 
@@ -33,6 +34,7 @@ def check_samples(
             f"{names[0]} and {names[1]} must both be (n_draws, n_params), with the "
             f"same n_params; got shapes {first.shape} and {second.shape}.{hint}"
         )
+    first, second = match_precision(first, second)
     return first.astype(np.float64), second.astype(np.float64)
 
 

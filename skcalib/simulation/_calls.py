@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import PCG64, Generator
 
 from skcalib._core.typing import Array
-from skcalib.interop import as_posterior, layout_of, read_fits
+from skcalib.interop import as_posterior, layout_of, read_fits_and_stats, read_stats
 from skcalib.simulation._data import parts_of, read_data, read_data_set, stack_data
 
 
@@ -46,7 +46,8 @@ class Stage:
     """Runs a simulator, a sampler or, if neither is vectorized, both on a unit.
 
     A call returns, for each simulation, ``[data]``, ``[draws]``, ``[data, draws]``
-    or a ``Failed``. It never raises, so finished neighbours are not lost with it.
+    or a ``Failed``; any sampler statistics follow the draws. It never raises, so
+    finished neighbours are not lost with it.
     """
 
     simulator: Callable[..., Any] | None
@@ -77,7 +78,7 @@ class Stage:
                 stage, reading = "sampler", False
                 draws = self.sampler(data, rng)
                 reading = True
-                outputs.append(self._read_draws(draws, n_sims))
+                outputs += self._read_draws(draws, n_sims)
         except Exception as error:
             if self.isolate and n_sims > 1 and not reading:
                 return [self(_single(unit, i))[0] for i in range(n_sims)]
@@ -86,7 +87,9 @@ class Stage:
         rows = [[output[i] for output in outputs] for i in range(n_sims)]
         if self.sampler is None:
             return rows
-        return [_check_draws(row, seed) for row in rows]
+        return [
+            _check_draws(row, int(self.simulator is not None), seed) for row in rows
+        ]
 
     def crashed(self, unit: Unit) -> list[Any]:
         """Return the outcomes of a call that killed its worker."""
@@ -113,12 +116,15 @@ class Stage:
             )
         return array
 
-    def _read_draws(self, draws: Any, n_sims: int) -> Any:
+    def _read_draws(self, draws: Any, n_sims: int) -> list[Any]:
+        """Return the fits, then their sampler statistics if they have any."""
         if draws is None or (isinstance(draws, list) and not draws):
-            return [np.empty((0, len(self.names)))] * n_sims
+            return [[np.empty((0, len(self.names)))] * n_sims]
         if not self.vectorized:
-            return [as_posterior(draws, self.names)]
-        return deepcopy(read_fits(draws, layout_of(self.names), n_sims))
+            fit, row = as_posterior(draws, self.names), read_stats(draws)
+            return [[fit]] if row is None else [[fit], [row]]
+        fits, stats = read_fits_and_stats(draws, layout_of(self.names), n_sims)
+        return [deepcopy(fits)] if stats is None else [deepcopy(fits), stats]
 
 
 def _check_data(data: Array, seed: int) -> list[Any]:
@@ -126,10 +132,10 @@ def _check_data(data: Array, seed: int) -> list[Any]:
     return [[row] if np.isfinite(row).all() else failed for row in data]
 
 
-def _check_draws(row: list[Array], seed: int) -> list[Array] | Failed:
-    if len(row[-1]) and np.isfinite(row[-1]).all():
+def _check_draws(row: list[Array], column: int, seed: int) -> list[Array] | Failed:
+    if len(row[column]) and np.isfinite(row[column]).all():
         return row
-    found = "NaN or infinity" if len(row[-1]) else "no draws"
+    found = "NaN or infinity" if len(row[column]) else "no draws"
     return Failed("sampler", f"it returned {found}", seed)
 
 

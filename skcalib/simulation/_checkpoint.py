@@ -18,7 +18,7 @@ from skcalib._core.typing import RandomState
 from skcalib.interop import Prior
 from skcalib.simulation._journal import pack, unpack
 
-_VERSION = 1
+_VERSION = 2  # Since 2, sampler statistics may follow a simulation's draws.
 _RUN = ""  # The key of the record that opens each file and says whose it is.
 
 

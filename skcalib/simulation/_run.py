@@ -33,7 +33,11 @@ class Run:
         from tqdm import tqdm
 
         name = "sampler" if stage.simulator is None else "simulator"
-        functions = {"data": stage.simulator, "draws": stage.sampler}
+        functions = {
+            "data": stage.simulator,
+            "draws": stage.sampler,
+            "stats": stage.sampler,
+        }
         columns = [self.outputs.setdefault(k, {}) for k, f in functions.items() if f]
         todo = []
         for key, rows in self._batches(stage, name):
@@ -105,7 +109,8 @@ class Run:
     ) -> None:
         for i, outcome in zip(rows, outcomes, strict=True):
             if not isinstance(outcome, Failed):
-                for column, values in zip(columns, outcome, strict=True):
+                # Not every fit comes with sampler statistics.
+                for column, values in zip(columns, outcome, strict=False):
                     column[i] = values
             elif outcome.fatal or self.on_error == "raise":
                 error = self._error(outcome, i, rows)
@@ -145,8 +150,8 @@ def _to_piece(outcomes: list[Any]) -> Any:
     if not any(isinstance(outcome, Failed) for outcome in outcomes):
         if len(outcomes) == 1:
             return [values[None] for values in outcomes[0]]
-        if len({outcome[0].shape for outcome in outcomes}) == 1:
-            return [np.array([outcome[0] for outcome in outcomes])]
+        if len({tuple(v.shape for v in outcome) for outcome in outcomes}) == 1:
+            return [np.array(column) for column in zip(*outcomes, strict=True)]
     return [
         {"stage": o.stage, "message": o.message, "seed": o.seed}
         if isinstance(o, Failed)

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from skcalib._core.draws.sampler_stats import with_stats
 from skcalib._core.random import make_rng
 from skcalib._core.settings import check_count, check_option
 from skcalib._core.storage import FilePath
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import check_names, given_names, is_transposed
-from skcalib.interop import as_prior, stack_fits, with_names
+from skcalib.interop import as_prior, stack_fits, stack_stats, with_names
 from skcalib.simulation._calls import Stage, check_function
 from skcalib.simulation._checkpoint import Checkpoint, fingerprint, is_same
 from skcalib.simulation._data import stack_data
@@ -55,9 +56,10 @@ def simulate(
         tuple of unequal shapes, are stored end to end in the order that they come.
     sampler : callable, default=None
         ``sampler(data, rng) -> draws``: an array (n_draws, n_params), a dict, a
-        DataFrame, an xarray object or an InferenceData. Fits of unequal length are
-        thinned to the shortest, with a warning. It gets the data as the simulator
-        returned them or, if either is vectorized, as they are stored.
+        DataFrame, an xarray object, an InferenceData or NumPyro's ``MCMC``. Chains,
+        sampler statistics and unequal lengths are treated as in `as_draws`. It gets
+        the data as the simulator returned them or, if either is vectorized, as they
+        are stored.
     n_simulations : int
         The number of simulations to attempt.
     proposal : same types as ``prior``, default=None
@@ -161,6 +163,9 @@ def simulate(
     ratios = (
         {} if proposal is None else importance_ratios(prior, proposal, theta, draws)
     )
+    if draws is not None:
+        stats = stack_stats([run.outputs["stats"].get(i) for i in kept])
+        draws = with_stats(draws, stats)
     return Simulations._assemble(
         names, failures, theta=theta, data=data, draws=draws, **ratios
     )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from skcalib._core.draws.sampler_stats import STATS, stats_of, with_stats
 from skcalib._core.settings import check_option
 from skcalib._core.storage import FilePath, read_archive, write_archive
 from skcalib._core.typing import Array
@@ -18,7 +19,7 @@ from skcalib._core.validation import (
     check_rows,
     check_sample_weight,
 )
-from skcalib.interop import read_fits, read_truth, stack_fits
+from skcalib.interop import read_fits_and_stats, read_truth, stack_fits
 from skcalib.simulation._data import bad_rows, read_data, stack_data
 from skcalib.simulation._failures import ON_ERROR, Failure, report_failures
 
@@ -96,7 +97,9 @@ class Simulations:
                 f"data must have one row for each of the {n_sims} simulations; got "
                 f"shape {self.data.shape}."
             )
-        fits = None if draws is None else read_fits(draws, layout, n_sims, truth=theta)
+        fits = stats = None
+        if draws is not None:
+            fits, stats = read_fits_and_stats(draws, layout, n_sims, truth=theta)
         self.failures = self._find_failures(fits, on_error)
         report_failures(self.failures, n_sims)
         kept: Any = slice(None)
@@ -108,6 +111,8 @@ class Simulations:
             self.draws = stack_fits([fits[i] for i in np.arange(n_sims)[kept]])
         else:
             self.draws = None if fits is None else fits[kept]
+        if stats is not None:
+            self.draws = with_stats(self.draws, stats[kept])
         self.sample_weight = self.log_ratio = None
         if sample_weight is not None:
             weight = check_rows(sample_weight, "sample_weight", n_sims)[kept]
@@ -148,6 +153,16 @@ class Simulations:
         columns = {name: getattr(self, name) for name in _COLUMNS}
         return {name: values for name, values in columns.items() if values is not None}
 
+    @property
+    def sampler_stats(self) -> dict[str, Array]:
+        """What the sampler said of each fit: arrays (n_sims,), with NaN if unknown.
+
+        Those of "n_chains", "divergences", "max_depth_hits" and "bfmi" that any fit
+        gave. ``draws`` carries them to `diagnose`.
+        """
+        columns = zip(STATS, stats_of(self.draws, len(self)).T, strict=True)
+        return {name: v.copy() for name, v in columns if not np.isnan(v).all()}
+
     def __len__(self) -> int:
         return len(self.theta)
 
@@ -172,7 +187,7 @@ class Simulations:
     def concatenate(cls, tables: Iterable["Simulations"]) -> "Simulations":
         """Join tables of the same model, matching their parameters by name.
 
-        Fits of unequal length are thinned to the shortest, with a warning. If only
+        Fits of unequal length are treated as in `as_draws`, with a warning. If only
         some tables have weights, the others are taken to come from the prior.
 
         Parameters
@@ -200,7 +215,9 @@ class Simulations:
             content["data"] = list(self.data)
         content["parameter_names"] = self.parameter_names
         content["failures"] = [asdict(failure) for failure in self.failures]
-        write_archive(path, "Simulations", content)
+        if stats := self.sampler_stats:
+            content["sampler_stats"] = stats
+        write_archive(path, "Simulations", content, version=2 if stats else 1)
 
     @classmethod
     def load(cls, path: FilePath) -> "Simulations":
@@ -221,7 +238,14 @@ class Simulations:
             names = content.pop("parameter_names")
             if isinstance(content.get("data"), list):
                 content["data"] = np.fromiter(content["data"], object)
+            stats = content.pop("sampler_stats", None)
             _check_stored(content, len(names))
+            if stats:
+                unknown = np.full(len(content["theta"]), np.nan)
+                table = np.column_stack(
+                    [unknown, *(stats.get(k, unknown) for k in STATS)]
+                )
+                content["draws"] = with_stats(content["draws"], table[:, 1:])
             return cls._assemble(names, failures, **content)
 
 
@@ -260,7 +284,9 @@ def _join(tables: list[Simulations]) -> Simulations:
             raise ValueError(f"The tables' data must have one shape; got {shapes}.")
         columns["data"] = stack_data([row for table in tables for row in table.data])
     if tables[0].draws is not None:
-        columns["draws"] = stack_fits([f for t, o in parts for f in t.draws[..., o]])
+        draws = stack_fits([f for t, o in parts for f in t.draws[..., o]])
+        stats = np.concatenate([stats_of(t.draws, len(t)) for t in tables])
+        columns["draws"] = with_stats(draws, stats)
     if any(table.sample_weight is not None for table in tables):
         columns["sample_weight"] = np.concatenate([_weights(t) for t in tables])
     known = [t.log_ratio is not None or t.sample_weight is None for t in tables]

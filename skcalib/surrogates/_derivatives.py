@@ -69,8 +69,8 @@ def whitener(scores: Array) -> Array:
 
 def maximise(
     objective: Objective, theta: Array, steps: Array, scores: Array
-) -> tuple[Array, Array]:
-    """Climb from each row of theta by BFGS; return the gains, and which converged.
+) -> tuple[Array, Array, Array]:
+    """Climb from each row of theta by BFGS; return maximisers, gains and convergence.
 
     SciPy's optimisers take one problem at a time, and would call a network once for
     each data set where this calls it once for all.
@@ -98,7 +98,7 @@ def maximise(
         new = gradients(objective, theta[rows], rows, steps) @ basis
         inverse[rows] = _update(inverse[rows], move, slope[rows] - new)
         slope[rows] = new
-    return value - start, converged
+    return theta, value - start, converged
 
 
 def _line_search(

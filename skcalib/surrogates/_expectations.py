@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
+from scipy.stats import binom
 
 from skcalib._core.random import make_rng
 from skcalib._core.result import CheckResult
@@ -22,7 +23,7 @@ from skcalib.surrogates._inputs import (
     in_order,
 )
 from skcalib.surrogates._means import MeanTest, bridge_test, unit_mean_test
-from skcalib.surrogates._proposal import DataProposal
+from skcalib.surrogates._proposal import DataProposal, is_continuous
 
 _MIN_ROWS = 20
 
@@ -40,8 +41,10 @@ def normalization_test(
     """Test that a likelihood integrates to 1 over the data, by importance sampling.
 
     It finds a lost Jacobian or constant. The p-value is asymptotic and somewhat
-    conservative. Mass that the proposal misses counts as lost, and past a few dozen
-    features the weights are often too uneven to tell, which gives a warning.
+    conservative. The default proposal misses a mode that is too rare to show in
+    ``data``, so a shortfall below about 4 / n is no evidence. Mass that a given
+    proposal misses counts as lost. Past a few dozen features the weights are often too
+    uneven to tell, which gives a warning.
 
     Parameters
     ----------
@@ -87,7 +90,35 @@ def normalization_test(
     found = unit_mean_test(
         logs - law.log_prob(draws), "Raise n_draws, or pass a closer proposal."
     )
+    if proposal is None and found.mean < 1:
+        at_data = _logs(log_likelihood, "log_likelihood", rows, point)
+        n_missed = _count_unreached(flat, at_data, n_draws, rng)
+        # The chance of so few such rows, if the whole shortfall were out of reach.
+        unseen = 2 * float(binom.cdf(n_missed, len(flat), 1 - found.mean))
+        if unseen > found.pvalue:
+            text = (
+                f"With {len(flat)} rows of data the proposal may have missed so much "
+                "mass. Add rows, or pass a proposal."
+            ) * (unseen > alpha >= found.pvalue)
+            caveat = f"{found.caveat} {text}".strip()
+            found = found._replace(pvalue=min(unseen, 1.0), caveat=caveat)
     return _result("Normalization test", "The likelihood's integral", found, alpha)
+
+
+def _count_unreached(
+    data: Array, log_density: Array, n_draws: int, rng: np.random.Generator
+) -> int:
+    """Count the rows that a proposal fitted to the other half would hardly reach."""
+    halves, count = np.array_split(rng.permutation(len(data)), 2), 0
+    for fitted, held in (halves, halves[::-1]):
+        if not is_continuous(data[fitted]):
+            count += len(held)
+            continue
+        law = DataProposal(data[fitted], rng)
+        # One draw of such a weight would move the integral by 1%.
+        log_weight = log_density[held] - law.log_prob(data[held])
+        count += int(np.sum(log_weight > np.log(n_draws / 100)))
+    return count
 
 
 def ratio_mean_test(

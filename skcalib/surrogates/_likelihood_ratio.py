@@ -4,7 +4,7 @@ import warnings
 from typing import Any
 
 import numpy as np
-from scipy.stats import chi2, ks_1samp
+from scipy.stats import chi2, kstwo
 
 from skcalib._core.result import CheckResult
 from skcalib._core.settings import check_alpha, check_count
@@ -16,6 +16,8 @@ from skcalib.surrogates._score import as_objective, numerical_scores
 
 _MIN_SETS = 20
 _MAX_PARAMS = 100
+# Beyond these, exact likelihoods fail too often; see benchmarks/awkward_draws.py.
+_MAX_STUCK, _MAX_SLACK = 0.02, 0.5
 
 
 def likelihood_ratio_test(
@@ -33,9 +35,11 @@ def likelihood_ratio_test(
     from theta. It is too large if the surrogate is biased or too sharp, and too small
     if it is too flat. A log ratio gives the same statistic as its likelihood.
 
-    The law is asymptotic (Wilks, 1938): even an exact likelihood fails if it is far
-    from normal in shape, or peaks at a bound. Raise ``n_replicates`` until that cannot
-    be the cause; a surrogate's bias then shows more, not less.
+    The law is asymptotic (Wilks, 1938), and exact only for a quadratic log likelihood.
+    The p-value allows for the error that the departure from a quadratic can cause, and
+    for discrete data. If that error is too large, or the likelihood peaks at a bound,
+    there is a warning and no verdict. Raise ``n_replicates`` then; a surrogate's bias
+    shows more, not less. Computed statistics get the allowance for ties only.
 
     Parameters
     ----------
@@ -66,38 +70,43 @@ def likelihood_ratio_test(
     Wilks (1938). The large-sample distribution of the likelihood ratio for testing
     composite hypotheses.
     """
-    alpha, caveat = check_alpha(alpha), ""
+    alpha, slack, stuck = check_alpha(alpha), 0.0, 0.0
     df = None if df is None else check_count(df, "df")
     if callable(log_likelihood):
         size = check_count(n_replicates, "n_replicates")
-        statistics, rank, n_stuck = _statistics(log_likelihood, data, theta, size)
+        statistics, rank, slack, stuck = _statistics(log_likelihood, data, theta, size)
         df = df or rank
-        if n_stuck > 0.02 * len(statistics):
-            caveat = (
-                f" No maximum was found for {n_stuck} of {len(statistics)} statistics: "
-                "the likelihood is rough, or peaks at a bound or far away, so the "
-                "chi-squared law may not apply. Raise n_replicates."
-            )
-            warnings.warn(caveat.strip(), stacklevel=2)
     else:
         statistics = check_values(log_likelihood, "log_likelihood", 1, data, theta)
         check_logs(statistics, "The statistic", finite=True)
     if df is None:
         raise ValueError("With computed statistics, pass df, the number of parameters.")
-    law, total, mean = chi2(df), chi2(df * len(statistics)), float(statistics.mean())
-    of_mean = 2 * min(total.cdf(statistics.sum()), total.sf(statistics.sum()))
-    of_law = ks_1samp(statistics, law.cdf).pvalue
+    law, mean = chi2(df), float(statistics.mean())
+    pvalue = _pvalue(statistics, df, slack)
+    caveat = f"The law is asymptotic; the p-value allows it an error of {slack:.0%}."
+    if stuck > _MAX_STUCK or slack > _MAX_SLACK:
+        cause = (
+            f"No maximum was found for {stuck:.0%} of the statistics: the likelihood "
+            "is rough, or peaks at a bound or far away"
+            if stuck > _MAX_STUCK
+            else "The log likelihood is far from quadratic"
+        )
+        pvalue = np.nan
+        caveat = (
+            f"{cause}. The chi-squared law does not apply, so there is no verdict. "
+            "Raise n_replicates, or use score_test."
+        )
+        warnings.warn(caveat, stacklevel=2)
     coverage = float(np.mean(statistics <= law.isf(alpha)))
     return CheckResult(
         name="Likelihood-ratio test",
-        pvalue=float(np.clip(2 * min(of_mean, of_law), 1e-300, 1)),
+        pvalue=pvalue,
         effect=mean / df - 1,
         alpha=alpha,
         details={"mean": mean, "df": float(df), "coverage": coverage},
         reading=(
             f"The statistic has mean {mean:.3g} ({df} if exact), and "
-            f"{100 * (1 - alpha):g}% confidence regions cover {coverage:.1%}.\nThe law "
-            f"is asymptotic: with few replicates an exact likelihood can fail.{caveat}"
+            f"{100 * (1 - alpha):g}% confidence regions cover {coverage:.1%}.\n{caveat}"
         ),
         display=QuantileDisplay(
             law.ppf((np.arange(len(statistics)) + 0.5) / len(statistics)),
@@ -108,10 +117,38 @@ def likelihood_ratio_test(
     )
 
 
+def _pvalue(statistics: Array, df: int, slack: float) -> float:
+    """Test the mean and the law, whose scale may be off by a factor of 1 + slack."""
+    n, total, factor = len(statistics), statistics.sum(), 1 + slack
+    of_mean = 2 * min(chi2.cdf(total * factor, df * n), chi2.sf(total / factor, df * n))
+    # The law need only pass through each jump that a tie makes in the ECDF.
+    ordered = np.sort(statistics)
+    below = np.searchsorted(ordered, ordered * (1 - 1e-6), side="left") / n
+    through = np.searchsorted(ordered, ordered * (1 + 1e-6), side="right") / n
+    gap = max(
+        np.max(below - chi2.cdf(ordered * factor, df)),
+        np.max(chi2.cdf(ordered / factor, df) - through),
+    )
+    of_law = kstwo.sf(gap + 1 / n, n)
+    return float(np.clip(2 * min(of_mean, of_law), 1e-300, 1))
+
+
+def _slack(statistics: Array, linear: Array, rank: int) -> float:
+    """Bound the relative error of the chi-squared law, which is Bartlett's factor.
+
+    For a quadratic log likelihood the statistic equals ``linear``, the score times the
+    step to the maximum, however biased or sharp it is. The mean square of their
+    difference falls as 1 / n_replicates, as that error does.
+    """
+    difference = np.minimum(np.abs(linear - statistics), statistics)
+    scale = max(statistics.mean() / rank, 1)
+    return float(np.mean(difference**2) / (rank * scale**2))
+
+
 def _statistics(
     log_likelihood: Any, data: Any, theta: Any, size: int
-) -> tuple[Array, int, int]:
-    """Return the statistics, the rank of the information, and how many got stuck."""
+) -> tuple[Array, int, float, float]:
+    """Return the statistics, the information's rank, `_slack`, and the share stuck."""
     pairs = check_pairs(data, theta, _MIN_SETS * size)
     n, n_params = len(pairs.data) // size, len(pairs.names)
     if n_params > _MAX_PARAMS or n < 2 * n_params:
@@ -128,5 +165,6 @@ def _statistics(
     rank = whitener(scores).shape[1]
     if not rank:
         raise ValueError("log_likelihood does not depend on theta at these data.")
-    gain, converged = maximise(objective, theta, steps, scores)
-    return 2 * gain, rank, int(np.sum(~converged))
+    best, gain, converged = maximise(objective, theta, steps, scores)
+    slack = _slack(2 * gain, np.vecdot(scores, best - theta), rank)
+    return 2 * gain, rank, slack, float(np.mean(~converged))

@@ -13,6 +13,13 @@ _MAX_FITTED_ROWS = 5000
 _WIDE_SHARE = 0.15
 
 
+def is_continuous(data: Array) -> bool:
+    """Tell whether every feature varies, and takes more than whole numbers."""
+    return not np.any(
+        np.all(data == data.round(), axis=0) | (np.ptp(data, axis=0) == 0)
+    )
+
+
 class DataProposal(Prior):
     """A mixture of Student laws fitted to data (n, n_features), and one wide law.
 
@@ -25,7 +32,7 @@ class DataProposal(Prior):
         from sklearn.mixture import GaussianMixture
 
         data = data[rng.permutation(len(data))[:_MAX_FITTED_ROWS]].astype(float)
-        if np.any(np.all(data == data.round(), axis=0) | (np.ptp(data, axis=0) == 0)):
+        if not is_continuous(data):
             raise ValueError(
                 "A feature of data is constant or holds whole numbers only, so the "
                 "likelihood may be a sum and not an integral. Pass proposal=, a law "

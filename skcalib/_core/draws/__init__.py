@@ -1,1 +1,1 @@
-"""What is inferred about draws: their repeats, order and dependence."""
+"""What is inferred about draws: their precision, repeats, order and dependence."""

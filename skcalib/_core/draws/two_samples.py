@@ -5,14 +5,17 @@ from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.stats import rankdata
 
-from skcalib._core.draws.autocorrelation import autocovariance, integrated_time
+from skcalib._core.draws.autocorrelation import integrated_time
+from skcalib._core.draws.chains import Correlogram, chain_series, correlogram
+from skcalib._core.draws.order import count_walkers, drifts, is_sorted
+from skcalib._core.draws.repeats import copy_groups
 from skcalib._core.settings import check_option
 from skcalib._core.typing import Array
 
-_MAX_WALKERS = 1024
-_MAX_COLUMNS = 50
+_MAX_COLUMNS = 100
+# One sample shows a chain less clearly than many fits, and thinning it costs little.
+_FALSE_CHAIN_RATE = 0.02
 MIN_UNITS = 10
 
 
@@ -39,7 +42,7 @@ def find_dependence(first: Array, second: Array, groups: Any) -> Dependence:
         group = _given_groups(groups, len(first), len(second))
         return Dependence(group, time, memory, thinned)
     check_option(groups, "groups", ["auto"])
-    group = _copy_groups(first, second)
+    group = copy_groups(first, second)
     for sample, start in ((first, 0), (second, len(first))):
         order, tau = _as_chain(sample)
         rows, size = start + order, len(sample)
@@ -69,14 +72,6 @@ def check_n_groups(group: Array, label: Array, minimum: int) -> None:
             f"Each sample needs at least {minimum} groups; got {n_groups}. A group "
             'counts as one independent draw. For MCMC chains, use groups="auto".'
         )
-
-
-def value_ids(rows: Array) -> Array:
-    """Return ids from 0 for the distinct rows, in an order free of their units."""
-    if len(np.unique(rows[:, 0])) == len(rows):
-        return np.arange(len(rows))
-    _, first, ids = np.unique(rows, axis=0, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(first))[ids]
 
 
 def label_ids(labels: Any, n_rows: int) -> Array:
@@ -115,76 +110,24 @@ def _given_groups(groups: Any, n_first: int, n_second: int) -> Array:
     return label_ids(np.concatenate([first, second]), n_first + n_second)
 
 
-def _copy_groups(first: Array, second: Array) -> Array:
-    """Group equal rows, but not where the law itself has atoms.
-
-    Frequencies are all that tells two discrete laws apart, so their ties must be free
-    to fall in different folds.
-    """
-    ids = value_ids(np.vstack([first, second]))
-    n_values = ids.max() + 1
-    counts = np.array(
-        [np.bincount(part, minlength=n_values) for part in np.split(ids, [len(first)])]
-    )
-    if np.array_equal(*counts):  # A sample against itself.
-        return ids
-    repeats = counts * (counts > 1)
-    also_in_other = np.sum(repeats * (counts[::-1] > 0), axis=1)
-    if repeats.any(axis=1).all() and np.any(2 * also_in_other > repeats.sum(axis=1)):
-        return np.arange(len(ids))
-    share = repeats / counts.sum(axis=1, keepdims=True)
-    # Resampling by weights makes a smooth tail of counts, and an atom stands out of it.
-    usual = np.array([[np.quantile(row[row > 0], 0.9)] for row in counts])
-    atom = np.any((share > 0.2) | ((share > 0.05) & (counts > 20 * usual)), axis=0)
-    ids = np.where(atom[ids], n_values + np.arange(len(ids)), ids)
-    return np.unique(ids, return_inverse=True)[1]
-
-
 def _as_chain(sample: Array) -> tuple[Array, float]:
     """Return the rows in order of time, and their autocorrelation time (1 if none)."""
-    size = len(sample)
-    order = np.arange(size)
+    order = np.arange(len(sample))
     sample = sample[:, np.ptp(sample, axis=0) > 0]
-    if size < 20 or not sample.size or _is_sorted(sample):
+    if len(sample) < 20 or not sample.size or is_sorted(sample[None]):
         return order, 1.0
-    sample = sample[:, :: ceil(sample.shape[1] / _MAX_COLUMNS)]
-    ranks = rankdata(sample, axis=0).T / (size + 1) - 0.5
-    # A chain can be slow in its spread while its centre mixes well.
-    series = np.vstack([ranks, np.abs(ranks)])
-    series = series[np.ptp(series, axis=1) > 1e-12]
-    correlation = _autocorrelation(series)
-    noise = 1 / np.sqrt(size)
-    # A flattened ensemble sampler takes one step of every walker in turn.
-    lags = correlation[:, 1 : min(_MAX_WALKERS, size // 2) + 1].mean(axis=0)
-    n_walkers = 1 + int(np.argmax(lags > 0.7 * lags.max()))
-    # Its peak stands out of the lags before it, unlike those of rows that drift.
-    peak = lags[n_walkers - 1] - max(lags[: max(n_walkers - 1, 1)].mean(), 0)
-    if n_walkers > 1 and peak > 5 * noise * np.sqrt(2 / len(series)):
+    sample = sample[None, :, :: ceil(sample.shape[1] / _MAX_COLUMNS)]
+    found = correlogram(chain_series(sample), robust=False)
+    if (n_walkers := count_walkers(found)) > 1:
         order = np.argsort(order % n_walkers, kind="stable")
-        correlation = _autocorrelation(series[:, order])
-    lag = max(8, size // 25)
-    near, far = correlation[:, 1], correlation[:, 3 * lag // 4 : lag + 1].mean(axis=1)
-    # Rows arranged by mode or by distance drift slowly, yet neighbours are no closer
-    # than rows a few steps apart, as they are in a chain.
-    arranged = far > np.maximum(0.6 * near - 3 * noise, 2 * noise)
-    arranged &= 1 - near > 0.7 * (1 - correlation[:, 4])
-    dependent = (near > 3 * noise) & ~arranged
-    jointly = near[~arranged].sum() > 2.5 * noise * np.sqrt(np.sum(~arranged))
-    if arranged.any():  # A drifting spread makes the other series noisier.
-        jointly, noise = False, 1.5 * noise
-    if not (jointly or np.any(near[dependent] > 3.5 * noise)):
+        found = correlogram(chain_series(sample[:, order]), robust=False)
+    arranged = drifts(found)
+    # A drifting spread makes the other series noisier.
+    stderr = found.stderr * (1.5 if arranged.any() else 1)
+    found = Correlogram(found.correlation, stderr).rows(~arranged)
+    first_lag = Correlogram(found.correlation[:, :2], found.stderr[:, :2])
+    if not first_lag.strongest(_FALSE_CHAIN_RATE):
         return order, 1.0
-    chosen = dependent if dependent.any() else ~arranged
-    return order, max(1.0, float(integrated_time(correlation[chosen]).max()))
-
-
-def _autocorrelation(series: Array) -> Array:
-    covariance = autocovariance(series)
-    return covariance / covariance[:, :1]
-
-
-def _is_sorted(sample: Array) -> bool:
-    steps = np.diff(sample, axis=0)
-    monotone = np.all(steps >= 0, axis=0) | np.all(steps <= 0, axis=0)
-    # A chain that jumps once or twice can be monotone by chance.
-    return bool(np.any(monotone & (np.count_nonzero(steps, axis=0) > 8)))
+    z = found.correlation[:, 1] / found.stderr[:, 1]
+    slow = found.correlation[z >= min(3, z.max())]
+    return order, max(1.0, float(integrated_time(slow).max()))

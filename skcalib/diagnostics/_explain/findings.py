@@ -41,8 +41,8 @@ class Finding:
     Attributes
     ----------
     kind : str
-        "bias", "too_narrow", "too_wide", "shape", "dependence", "data_dependent" or
-        "other".
+        "bias", "too_narrow", "too_wide", "shape", "dependence", "data_dependent",
+        "failed_fits", "label_switching" or "other".
     parameters : list of str
         Names of the parameters or quantities concerned, the worst first.
     pvalue : float

@@ -42,6 +42,9 @@ class Reduced(NamedTuple):
     summaries: Columns
     directions: Columns
 
+    def subset(self, rows: Array) -> "Reduced":
+        return Reduced(*(Columns(part.values[rows], part.labels) for part in self))
+
 
 class Covariates(NamedTuple):
     """What the test multiplies its responses by, the most promising first."""

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from skcalib._core.blocks import row_blocks
-from skcalib._core.notes import Note
 from skcalib._core.ranks import rank_spans
 from skcalib._core.typing import Array
 from skcalib._core.validation import check_magnitude
@@ -56,7 +55,7 @@ def gather(
     rng: np.random.Generator,
     n_jobs: int | None,
 ) -> tuple[Pool, Array, Array]:
-    """Return the pool, its indices among the members, and the sd of all draws."""
+    """Return the pool, its indices (0 for a truth), and the sd of all draws."""
     size = int(np.clip(2**22 // members.theta.size, N_CANDIDATES, 128))
     if members.probability is not None:
         size = min(size, max(members.n_members, N_CANDIDATES))
@@ -66,40 +65,9 @@ def gather(
         partial(_gather_block, quantities), picks, n_jobs=n_jobs
     )
     check_magnitude(values)
-    repeats = members.thinning.step > 1 or _are_resampled(members)
-    return Pool(values, low, high, members.n_members, repeats), picks, sd
-
-
-def _are_resampled(members: Members) -> bool:
-    """Note draws that tie with each other, unlike the truth; tell if that is harmless.
-
-    Resampling a large sample does this, and so does rounding for storage.
-    """
-    some = members.subset(slice(None, None, 1 + members.given.size // 2**17))
-    ordered = np.sort(some.values()[..., 1:])
-    n_draws = ordered.shape[2]
-    equal = np.pad(ordered[..., 1:] == ordered[..., :-1], [(0, 0), (0, 0), (1, 1)])
-    expected = members.n_sims * np.mean(equal[..., 1:] | equal[..., :-1], axis=(0, 2))
-    n_distinct = []
-    for j in np.flatnonzero(expected > 5):
-        tied = np.any(members.given[..., j] == members.theta[:, None, j], axis=1)
-        if tied.sum() < expected[j] / 10:
-            runs = np.diff(np.flatnonzero(~equal[:, j, :-1]), append=ordered[:, j].size)
-            n_distinct.append(len(ordered) * n_draws**2 / np.sum(runs**2))
-    if not n_distinct:
-        return False
-    harmless = bool(min(n_distinct) >= min(50, 0.4 * n_draws))
-    text = (
-        f"Draws repeat one another but not the truth: {n_draws} are worth about "
-        f"{min(n_distinct):.0f} distinct values, as after resampling or rounding. "
-        + (
-            "The statistics of near neighbours were left out."
-            if harmless
-            else "That alone can fail the test."
-        )
-    )
-    members.notes.append(Note(text, "repeats"))
-    return harmless
+    if members.source is not None:
+        picks = np.take_along_axis(members.source, picks, axis=1)
+    return Pool(values, low, high, members.n_members, members.repeats), picks, sd
 
 
 def _gather_block(

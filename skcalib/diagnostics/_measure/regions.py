@@ -41,8 +41,16 @@ def covered(
 
 def note_resolution(members: Members, levels: Array, region: str) -> None:
     """Note levels whose regions reach past the outermost draws."""
-    highest = 1 - (2 if region == "central" else 1) / members.n_members
-    if levels.max() > highest + 1e-9:
+    ends = 2 if region == "central" else 1
+    highest = 1 - ends / members.n_members
+    n_short = np.sum(levels.max() > 1 - ends / (members.n_kept + 1) + 1e-9)
+    if 0 < n_short < members.n_sims:
+        text = (
+            f"{n_short} fits keep too few draws to resolve the level {levels.max():g}, "
+            "and draw the coverage towards it."
+        )
+        members.notes.append(Note(text, "resolution"))
+    elif n_short:
         text = (
             f"{members.n_members - 1} draws resolve levels up to {highest:.3g}. Above "
             "that an exact posterior still gives the nominal coverage, but a fault is "
@@ -103,11 +111,12 @@ def _tarp_centres(
     """Return reference points and units of distance that ignore who is the truth."""
     rows = np.arange(members.n_sims)
     pick = rng.integers(members.n_members, size=members.n_sims)
-    sample = np.where(pick[:, None] == 0, members.theta, members.draws[rows, pick - 1])
+    pick = pick if members.source is None else members.source[rows, pick]
+    sample = np.where(pick[:, None] == 0, members.theta, members.given[rows, pick - 1])
     check_magnitude(sample)
     scale = np.std(sample.astype(np.float64) - sample[0], axis=0)
     for j in np.flatnonzero(scale <= 1e-7 * np.abs(sample[0])):
-        columns = members.draws[..., j], members.theta[:, j]
+        columns = members.given[..., j], members.theta[:, j]
         scale[j] = max(map(np.max, columns)) - min(map(np.min, columns)) or np.inf
     if references is None:
         order = rng.permutation(members.n_sims)

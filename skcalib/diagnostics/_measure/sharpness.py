@@ -12,7 +12,7 @@ _ENERGY_DRAWS = 64
 
 def draw_moments(block: Members, values: Array) -> tuple[Array, Array]:
     """Return the mean of all draws minus the truth, and their sd."""
-    if block.thinning.step > 1:
+    if block.source is not None:
         values = side_by_side(block.theta, block.given.swapaxes(1, 2))
     errors = np.subtract(values[..., 1:], values[..., :1], dtype=np.float64)
     mean = errors.mean(axis=-1)
@@ -46,7 +46,7 @@ def energy_beside_prior(
     scale = truth_scale(theta)
     # Chains are sampled evenly; other draws at random, as they may be sorted.
     some = rng.permutation(n_draws)[:_ENERGY_DRAWS]
-    if members.thinning.step > 1:
+    if members.thinning.usual_step > 1:
         some = np.arange(n_draws)[:: max(1, n_draws // _ENERGY_DRAWS)]
     scores = [
         energy_scores(members.given[rows][:, some], theta[rows], scale=scale)

@@ -150,6 +150,7 @@ class LocalC2ST(BaseEstimator):
             y,
             thin=self.thin,
             parameter_names=self.parameter_names,
+            random_state=self.random_state,
             data=data,
             sample_weight=sample_weight,
             log_ratio=log_ratio,
@@ -185,7 +186,8 @@ class LocalC2ST(BaseEstimator):
         self._seed, self._n_members = draw_seed(rng), members.n_members
         self._named = given_names(y, self.parameter_names) is not None
         self.parameter_names_, self.notes_ = members.names, members.notes
-        self.thin_, self.n_features_in_ = members.thinning.step, members.given.shape[1]
+        self.thin_ = members.thinning.usual_step
+        self.n_features_in_ = members.given.shape[1]
         return self
 
     def test(self, draws: Any, observed: Any) -> CheckResult:

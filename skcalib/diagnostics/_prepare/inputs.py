@@ -5,9 +5,13 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from skcalib._core.draws.thinning import find_thinning, stuck_note, thinning_note
+from skcalib._core.draws.repeats import can_drop_copies, drop_copies, tied_worth
+from skcalib._core.draws.sampler_stats import STATS, stats_of
+from skcalib._core.draws.selection import member_sources
+from skcalib._core.draws.thinning import find_thinning, thinning_note
 from skcalib._core.notes import Note
-from skcalib._core.typing import Array
+from skcalib._core.random import make_rng
+from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import (
     check_data,
     check_draws,
@@ -17,6 +21,9 @@ from skcalib._core.validation import (
 )
 from skcalib.diagnostics._prepare.members import MIN_SIMS, Members, side_by_side
 
+# What thinning leaves of the dependence in this share of the fits does not show.
+_FEW_FITS = 0.1
+
 
 def prepare(
     X: Any,
@@ -24,6 +31,7 @@ def prepare(
     *,
     thin: Any,
     parameter_names: Any,
+    random_state: RandomState,
     data: Any = None,
     log_prob: Any = None,
     log_prob_true: Any = None,
@@ -35,13 +43,10 @@ def prepare(
     draws, theta = check_draws(X, y, min_sims=min_sims)
     n_sims, n_draws, n_params = draws.shape
     names = check_names(y, parameter_names, n_params)
-    thinning = find_thinning(draws, thin)
-    index = np.arange(n_sims)
-    members = Members(draws, _match_precision(theta, draws), names, thinning, index)
-    if text := thinning_note(thinning, n_draws):
-        members.notes.append(Note(text, "thinning", warns=thinning.time != 1))
-    if text := stuck_note(draws, thinning):
-        members.notes.append(Note(text, "stuck_chains"))
+    are_chains = bool(np.any(stats_of(X, n_sims)[:, STATS.index("n_chains")] > 1))
+    thinning = find_thinning(draws, thin, are_chains=are_chains)
+    members = Members(draws, theta, names, thinning, np.arange(n_sims))
+    _choose_members(members, thin, random_state)
     if data is not None:
         members.data = check_data(data, n_sims)
 
@@ -54,15 +59,13 @@ def prepare(
         at_truth = check_log_values(log_prob_true, "log_prob_true", (n_sims,))
         at_draws = check_log_values(log_prob, "log_prob", (n_sims, n_draws))
         members.log_prob = _merge_close(
-            side_by_side(at_truth, thinning.select(at_draws, index))
+            members.select(side_by_side(at_truth, at_draws))
         )
 
     weight = check_sample_weight(sample_weight, n_sims)
     if log_ratio is not None:
         log_ratio = _check_log_ratio(log_ratio, (n_sims, n_draws + 1))
-        ratios = np.column_stack(
-            [log_ratio[:, 0], thinning.select(log_ratio[:, 1:], index)]
-        ).astype(np.float64)
+        ratios = members.select(log_ratio).astype(np.float64)
         # A draw that the prior excludes cannot have been the truth.
         excluded = np.isposinf(ratios)
         members.probability = softmax(np.where(excluded, -np.inf, ratios), axis=1)
@@ -73,16 +76,47 @@ def prepare(
     return members
 
 
-def _match_precision(theta: Array, draws: Array) -> Array:
-    """Return float32 truths if they or the draws were widened from it, losing ties."""
-    rows = slice(None, None, 1 + draws.size // 2**15)
-    truth, some = theta[rows, None], draws[rows]
-    with np.errstate(over="ignore"):
-        narrow_truth, narrow = truth.astype(np.float32), some.astype(np.float32)
-    widened = np.array_equal(narrow_truth, truth) or np.array_equal(narrow, some)
-    if widened and np.mean((narrow == narrow_truth) & (some != truth)) > 1e-4:
-        return theta.astype(np.float32)
-    return theta
+def _choose_members(members: Members, thin: Any, random_state: RandomState) -> None:
+    """Keep the draws of each fit that are independent, and note what was left out."""
+    draws, theta, thinning = members.given, members.theta, members.thinning
+    n_draws, notes = draws.shape[1], members.notes
+    if text := thinning_note(thinning, n_draws):
+        notes.append(Note(text, "thinning", warns=bool(thinning.time.max() > 1)))
+    if thinning.n_members > 1:
+        text = (
+            f"The draws come in {thinning.n_members} parts that differ, and were "
+            "tested as one ensemble. If the parts are MCMC chains, they have not mixed."
+        )
+        notes.append(Note(text, "ensemble"))
+    are_chains = bool(np.mean(thinning.step > 1) > _FEW_FITS)
+    # The repeats of a few stuck fits say nothing of the others.
+    rows = thinning.step < (n_draws if are_chains else 2)
+    usual = (draws, theta) if rows.all() else (draws[rows], theta[rows])
+    has_copies = isinstance(thin, str) and rows.any() and can_drop_copies(*usual)
+    # Even a thinned chain leaves a few draws close together.
+    members.repeats = are_chains or has_copies
+    if thinning.step.max() > 1 or has_copies:
+        rng, kept = make_rng(random_state, "members"), thinning.kept(n_draws)
+        kept = drop_copies(draws, theta, kept, rng) if has_copies else kept
+        members.source = member_sources(kept, rng)
+    if has_copies and not are_chains:
+        text = (
+            "Draws repeat one another but not the truth, as after resampling. The test "
+            f"uses {members.n_members - 1} distinct draws of {n_draws}, chosen in "
+            "proportion to their counts."
+        )
+        notes.append(Note(text, "repeats"))
+    elif not are_chains and (worth := tied_worth(*usual)):
+        members.repeats = worth >= min(50, 0.4 * n_draws)
+        text = (
+            f"Draws repeat one another but not the truth: {n_draws} are worth about "
+            f"{worth:.0f} distinct values, as after rounding. "
+        ) + (
+            "Any statistics of near neighbours were left out."
+            if members.repeats
+            else "That alone can fail the test."
+        )
+        notes.append(Note(text, "repeats"))
 
 
 def _merge_close(members: Array) -> Array:

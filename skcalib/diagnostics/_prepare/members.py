@@ -16,7 +16,16 @@ from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
 
 MIN_SIMS = 5
-_ROW_FIELDS = ("given", "theta", "index", "data", "log_prob", "probability", "weight")
+_ROW_FIELDS = (
+    "given",
+    "theta",
+    "index",
+    "source",
+    "data",
+    "log_prob",
+    "probability",
+    "weight",
+)
 
 
 @dataclass
@@ -29,6 +38,10 @@ class Members:
     thinning: Thinning
     # (n_sims,): each simulation's row in the user's arrays.
     index: Array
+    # (n_sims, n_members): see `member_sources`. None if every draw is a member.
+    source: Array | None = None
+    # Whether draws may lie closer to each other than to the truth, though exact.
+    repeats: bool = False
     data: Array | None = None
     # (n_sims, n_members): the approximation's log density.
     log_prob: Array | None = None
@@ -39,8 +52,11 @@ class Members:
     notes: list[Note] = field(default_factory=list)
 
     @property
-    def draws(self) -> Array:
-        return self.thinning.select(self.given, self.index)
+    def n_kept(self) -> Array:
+        """The number of distinct draws among each simulation's members."""
+        if self.source is None:
+            return np.full(self.n_sims, self.given.shape[1])
+        return np.count_nonzero(np.diff(np.sort(self.source)), axis=1)
 
     @property
     def n_sims(self) -> int:
@@ -48,8 +64,7 @@ class Members:
 
     @property
     def n_members(self) -> int:
-        n_draws = self.given.shape[1]
-        return len(range(n_draws)[self.thinning.kept(n_draws)]) + 1
+        return self.given.shape[1] + 1 if self.source is None else self.source.shape[1]
 
     @property
     def rank_weight(self) -> Array | None:
@@ -63,9 +78,11 @@ class Members:
 
     @property
     def informative_share(self) -> float:
-        """How much of a simulation's evidence the reweighting by log_ratio leaves."""
+        """How much of a simulation's evidence short fits and log_ratio leave."""
         if self.probability is None:
-            return 1.0
+            # The variance of a uniform rank's level, which is k / (k + 2) of its limit.
+            size, full = self.n_kept, self.n_members - 1
+            return float(np.mean(size / (size + 2) / (full / (full + 2))).round(12))
         differ = 1 - np.mean(np.sum(self.probability**2, axis=1))
         return max(float(differ) / (1 - 1 / self.n_members), 1e-9)
 
@@ -76,7 +93,17 @@ class Members:
 
     def values(self) -> Array:
         """Return a copy of the members, (n_sims, n_params, n_members)."""
-        return side_by_side(self.theta, self.draws.swapaxes(1, 2))
+        if self.source is None:
+            return side_by_side(self.theta, self.given.mT)
+        draws = self.given[np.arange(self.n_sims)[:, None], self.source[:, 1:] - 1]
+        values = side_by_side(self.theta, draws.mT)
+        return np.where(self.source[:, None] == 0, values[..., :1], values)
+
+    def select(self, values: Array) -> Array:
+        """Pick the members' columns of (n_sims, 1 + n_draws), the truth first."""
+        if self.source is None:
+            return values
+        return np.take_along_axis(values, self.source, axis=1)
 
     def candidates(self, n_candidates: int, rng: np.random.Generator) -> Array:
         """Pick the members that may play the truth; see `pick_candidates`."""

@@ -76,30 +76,44 @@ class Report:
     _columns: list[str]
     _counts: Array
     _band_seed: int
+    # None in a report that the first release pickled.
+    _fits: dict[str, Array] | None = None
 
     @property
     def passed(self) -> bool:
         """Whether the p-value is above ``alpha``."""
         return bool(self.pvalue > self.alpha)
 
+    @property
+    def suspect_fits(self) -> list[int]:
+        """The rows of the fits that diverged, are stuck, did not mix or are far off."""
+        return [] if self._fits is None else self._fits["suspect"].nonzero()[0].tolist()
+
     def to_frame(self, rows: str = "findings") -> Any:
-        """Return the findings, or the parameters' figures, as a table.
+        """Return the findings, or the figures of each parameter or fit, as a table.
 
         Parameters
         ----------
-        rows : {"findings", "parameters"}, default="findings"
+        rows : {"findings", "parameters", "fits"}, default="findings"
             What each row is.
 
         Returns
         -------
         table : DataFrame
-            The fields of `Finding`; or coverage, its interval and contraction.
+            The fields of `Finding`; or coverage, its interval and contraction; or each
+            fit's R-hat, effective size, sampler statistics and distance from its truth.
         """
-        check_option(rows, "rows", ["findings", "parameters"])
+        check_option(rows, "rows", ["findings", "parameters", "fits"])
         pandas = import_extra("pandas", extra="pandas")
         if rows == "findings":
             columns = [column.name for column in fields(Finding)]
             return pandas.DataFrame(list(map(asdict, self.findings)), columns=columns)
+        if rows == "fits":
+            if self._fits is None:
+                raise ValueError(
+                    "This report has no figures of its fits; run diagnose again."
+                )
+            return pandas.DataFrame(self._fits).rename_axis("simulation")
         table = {
             "level": self.level,
             "coverage": self.coverage,
@@ -167,7 +181,9 @@ class Report:
             if self.passed
             else "FAILED: the posterior is miscalibrated"
         )
-        return f"{outcome} ({self._p(self.pvalue)}, alpha = {self.alpha:g})"
+        n = len(self.suspect_fits)
+        suspect = f"; {n} suspect fit{'s' * (n > 1)}" * (n > 0)
+        return f"{outcome} ({self._p(self.pvalue)}, alpha = {self.alpha:g}){suspect}"
 
     def _p(self, pvalue: float) -> str:
         return f"p {'<=' if pvalue <= self._smallest_pvalue else '='} {pvalue:.2g}"

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from skcalib._core.draws.sampler_stats import STATS, SampledDraws, with_stats
 from skcalib._core.random import make_rng
 from skcalib._core.settings import check_count
 from skcalib._core.typing import Array, RandomState
@@ -16,6 +17,11 @@ from skcalib.interop._containers.libraries import (
     is_table,
     is_xarray,
     read_variables,
+)
+from skcalib.interop._containers.sampler_stats import (
+    read_joined_stats,
+    read_stats,
+    stack_stats,
 )
 from skcalib.interop._containers.simulations import (
     drop_labels,
@@ -54,14 +60,15 @@ def as_draws(
 
     Parameters are matched by name and come out in the order of ``truth``. Variables
     that only the draws hold are left out. Chains are joined one after another, so
-    that thinning still works.
+    that thinning still works. ``X`` remembers their number and the sampler's statistics,
+    such as divergences, for `diagnose`.
 
     Parameters
     ----------
     draws : container, or list of containers with one fit for each simulation
-        An array or tensor, a dict of them, a DataFrame, an xarray object or an
-        InferenceData. A plain array has no names, so its parameters must be in the
-        order of the truth.
+        An array or tensor, a dict of them, a DataFrame, an xarray object, an
+        InferenceData or NumPyro's ``MCMC``. A plain array has no names, so its
+        parameters must be in the order of the truth.
     truth : container, or list of containers with one for each simulation
         The parameters that generated each simulation. Arrays and a dict's values are
         (n_sims, ...). An InferenceData gives its ``prior`` group.
@@ -81,8 +88,8 @@ def as_draws(
         ``"param"``.
     n_draws : int, default=None
         The number of draws to keep. By default fits of unequal length are thinned to
-        the shortest, with a warning, and weighted draws are resampled to an effective
-        sample size that nine fits in ten reach.
+        the shortest, with a warning, but a few far shorter ones repeat their draws.
+        Weighted draws are resampled to an effective size that nine fits in ten reach.
     return_names : bool, default=False
         Whether to return the names too.
     random_state : int, Generator, RandomState or None, default=0
@@ -113,24 +120,27 @@ def as_draws(
     theta, layout = read_truth(truth, parameter_names, sim_dim)
     check_finite(theta, "truth")
     read = partial(
-        read_fits, n_sims=len(theta), axes=order, sim_dim=sim_dim, truth=truth
+        read_fits_and_stats, n_sims=len(theta), axes=order, sim_dim=sim_dim, truth=truth
     )
-    fits = read(draws, layout)
+    fits, stats = read(draws, layout)
     # Checked first, since thinning or resampling could hide a failed fit.
     check_finite(np.array([np.abs(fit).max(initial=0) for fit in fits]), "draws")
     if weights is not None:
         if isinstance(weights, str):
-            weights = read(draws, Layout.from_names([weights]))
+            weights = read(draws, Layout.from_names([weights]))[0]
         elif is_xarray(weights[0] if _is_list(weights) and len(weights) else weights):
-            weights = read(weights, Layout({}))
+            weights = read(weights, Layout({}))[0]
         else:
             _check_sorted(draws, truth, sim_dim, layout, len(theta))
             weights = _read_weights(weights, order)
         X = resample_fits(fits, weights, n_draws, make_rng(random_state, "as_draws"))
+        if stats is not None:  # Resampling leaves chains of unequal lengths.
+            stats = np.where(np.array(STATS) == "n_chains", np.nan, stats)
     elif isinstance(fits, np.ndarray) and n_draws is None and fits.size:
         X = fits
     else:
         X = stack_fits(fits, n_draws)
+    X = with_stats(X, stats)
     names = check_names(None, layout.names, theta.shape[1])
     return (X, theta, names) if return_names else (X, theta)
 
@@ -210,16 +220,22 @@ def _choose(found: Any, names: list[str] | None) -> Layout:
     return Layout.from_names(expanded)
 
 
-def read_fits(
+def read_fits(draws: Any, layout: Layout, n_sims: int) -> Any:
+    """Return the fits of `read_fits_and_stats` alone."""
+    return read_fits_and_stats(draws, layout, n_sims)[0]
+
+
+def read_fits_and_stats(
     draws: Any,
     layout: Layout,
     n_sims: int,
     axes: tuple[str, ...] = _DEFAULT_AXES,
     sim_dim: str | None = None,
     truth: Any = None,
-) -> Any:
-    """Return (n_sims, n_draws, n_params), or a list of fits that may be ragged.
+) -> tuple[Any, Array | None]:
+    """Return the fits, and their table of sampler statistics if they have one.
 
+    The fits are (n_sims, n_draws, n_params), or a list that may be ragged.
     Simulations that both the draws and ``truth`` label come in the truth's order.
     """
     if is_table(draws):
@@ -231,7 +247,9 @@ def read_fits(
         dim = find_sim_dim(draws, "posterior", sim_dim, layout.wanted, n_sims)
         found = read_variables(draws, axes, layout.wanted, sim_dim=dim)
         rows = sim_order(draws, truth, dim)
-        return _check_n_sims(layout.gather(found), n_sims)[rows]
+        values = _check_n_sims(layout.gather(found), n_sims)
+        stats = read_joined_stats(draws, axes, n_sims, dim)
+        return values[rows], None if stats is None else stats[rows]
     elif isinstance(draws, Mapping) and _holds_ragged(draws) and axes[0] == "sim":
         lists = {name: value for name, value in draws.items() if _is_list(value)}
         lengths = {len(_check_n_sims(value, n_sims)) for value in lists.values()}
@@ -239,7 +257,8 @@ def read_fits(
     if _is_list(draws) and "sim" not in axes[1:]:
         each = tuple(axis for axis in axes if axis != "sim")
         _check_n_sims(draws, n_sims)
-        return [_read_fit(fit, layout, each, i) for i, fit in enumerate(draws)]
+        fits = [_read_fit(fit, layout, each, i) for i, fit in enumerate(draws)]
+        return fits, stack_stats([read_stats(fit, each) for fit in draws])
     if "sim" not in axes:
         raise ValueError(
             f"axes={axes} has no 'sim', so draws must be a list with one fit for each "
@@ -248,7 +267,10 @@ def read_fits(
     found = read_variables(draws, axes, layout.wanted)
     for values, _ in found.values():
         _check_n_sims(values, n_sims)
-    return layout.gather(found, hint=_HINT)
+    values = layout.gather(found, hint=_HINT)
+    if isinstance(draws, SampledDraws) and axes == _DEFAULT_AXES:
+        return values, draws.stats
+    return values, read_joined_stats(draws, axes, n_sims)
 
 
 def _read_fit(fit: Any, layout: Layout, axes: tuple[str, ...], row: int) -> Array:

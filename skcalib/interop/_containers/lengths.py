@@ -12,7 +12,10 @@ from skcalib.interop._containers.variables import to_floats
 
 
 def stack_fits(fits: Sequence[Array], n_draws: int | None = None) -> Array:
-    """Stack fits (n_draws_i, n_params), thinned evenly and in order to one length."""
+    """Stack fits (n_draws_i, n_params), thinned evenly and in order to one length.
+
+    A few far shorter fits are stretched, and tests thin those again.
+    """
     lengths = [len(fit) for fit in fits]
     shortest, longest = min(lengths), max(lengths)
     if shortest < (n_draws or 1):
@@ -20,14 +23,19 @@ def stack_fits(fits: Sequence[Array], n_draws: int | None = None) -> Array:
             f"Simulation {lengths.index(shortest)} (counting from 0) has {shortest} "
             f"draws; every fit needs at least {n_draws or 1}."
         )
-    if n_draws is None and shortest < longest:
-        warnings.warn(
-            f"The fits have unequal lengths, from {shortest} to {longest} draws; each "
-            f"was thinned to {shortest}.",
-            stacklevel=3,
-        )
-    n_draws = n_draws or shortest
-    if n_draws < longest:
+    if n_draws is None:
+        usual = np.quantile(lengths, 0.25, method="lower")
+        n_draws = min(length for length in lengths if 2 * length >= usual)
+        if shortest < longest:
+            n_short = sum(length < n_draws for length in lengths)
+            warnings.warn(
+                f"The fits have unequal lengths, from {shortest} to {longest} draws; "
+                f"each was thinned to {n_draws}"
+                + f", but for {n_short} far shorter, whose draws repeat" * (n_short > 0)
+                + ".",
+                stacklevel=3,
+            )
+    if not shortest == n_draws == longest:
         fits = [fit[np.arange(n_draws) * len(fit) // n_draws] for fit in fits]
     return np.array(fits)
 

@@ -19,9 +19,9 @@ from skcalib.interop._containers.variables import (
 
 # Dimensions and columns that number the draws, slowest first.
 DRAW_DIMS = ("chain", "walker", "draw", "step", "sample", "__sample__")
-_CHAIN_COUNTERS = ("chain", "chain__", ".chain")
+CHAIN_COUNTERS = ("chain", "chain__", ".chain")
 _DRAW_COUNTERS = ("draw", "draw__", ".draw", ".iteration")
-_COUNTERS = _CHAIN_COUNTERS + _DRAW_COUNTERS
+_COUNTERS = CHAIN_COUNTERS + _DRAW_COUNTERS
 
 
 def is_from(value: Any, *libraries: str) -> bool:
@@ -48,6 +48,11 @@ def is_xarray(value: Any) -> bool:
     return not (is_array and value.dims == tuple(f"dim_{j}" for j in range(value.ndim)))
 
 
+def is_mcmc(value: Any) -> bool:
+    """Tell whether a value is NumPyro's ``MCMC``."""
+    return is_from(value, "numpyro") and hasattr(value, "get_extra_fields")
+
+
 def is_table(value: Any) -> bool:
     """Tell whether a value is a DataFrame whose columns have names."""
     return any(isinstance(column, str) for column in getattr(value, "columns", ()))
@@ -65,6 +70,8 @@ def read_variables(
     ``axes`` names the axes of arrays and of a dict's values. xarray objects and
     tables label their own, and use it only to learn whether there are draws.
     """
+    if is_mcmc(container):
+        container, axes = container.get_samples(), ("draw",)
     if is_xarray(container):
         return _read_xarray(container, "draw" in axes, wanted, sim_dim)
     if is_table(container):
@@ -174,7 +181,7 @@ def draw_order(container: Any) -> Any:
 def _table_order(table: Any) -> Any:
     chains, draws = (
         [values for name in names if (values := column_of(table, name)) is not None]
-        for names in (_CHAIN_COUNTERS, _DRAW_COUNTERS)
+        for names in (CHAIN_COUNTERS, _DRAW_COUNTERS)
     )
     return _sort(chains + draws, chains)
 

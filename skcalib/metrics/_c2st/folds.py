@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skcalib._core.draws.repeats import has_copies, value_ids
 from skcalib._core.draws.thinning import find_thinning
-from skcalib._core.draws.two_samples import find_dependence, label_ids, value_ids
+from skcalib._core.draws.two_samples import find_dependence, label_ids
 from skcalib._core.settings import check_option
 from skcalib._core.typing import Array
 
@@ -132,10 +133,10 @@ def _split_draws(
     arranged there are no others, and one draw: that is exact under any dependence.
     """
     n_sims, n_draws, _ = draws.shape
-    step = find_thinning(draws, "auto").step if n_draws > _MIN_CONTEXT else 1
+    step = find_thinning(draws, "auto").step.max() if n_draws > _MIN_CONTEXT else 1
     kept = draws[:, :: 1 if step == 1 else 2 * step]
     sims = np.arange(n_sims)[:, None]
-    if kept.shape[1] <= _MIN_CONTEXT or _has_copies(kept[:200], theta[:200]):
+    if kept.shape[1] <= _MIN_CONTEXT or has_copies(kept, theta):
         return draws[sims, rng.integers(n_draws, size=(n_sims, 1))], None
     n_kept = kept.shape[1]
     n_candidates = int(
@@ -144,15 +145,3 @@ def _split_draws(
     order = rng.permuted(np.broadcast_to(np.arange(n_kept), (n_sims, n_kept)), axis=1)
     chosen = kept[sims, order[:, : n_candidates + 200]]
     return chosen[:, :n_candidates], chosen[:, n_candidates:]
-
-
-def _has_copies(draws: Array, theta: Array) -> bool:
-    """Tell whether draws tie with each other more often than with the truth."""
-    spread = np.ptp(draws, axis=(0, 1)).astype(np.float64)
-    direction = np.sqrt(np.arange(2, len(spread) + 2) + np.pi) / (
-        spread + (spread == 0)
-    )
-    keys = np.sort(np.sum(draws * direction, axis=2), axis=1)
-    among_draws = np.mean(np.diff(keys, axis=1) == 0)
-    with_truth = np.mean(np.all(draws == theta[:, None], axis=2).any(axis=1))
-    return bool(among_draws > 0.02 + 2 * with_truth)
