@@ -140,9 +140,12 @@ def _slack(statistics: Array, linear: Array, rank: int) -> float:
     step to the maximum, however biased or sharp it is. The mean square of their
     difference falls as 1 / n_replicates, as that error does.
     """
-    difference = np.minimum(np.abs(linear - statistics), statistics)
+    difference = np.abs(linear - statistics)
+    # A maximum at infinity, as for a count of 0, must not rule the mean.
+    difference = np.minimum(difference, np.quantile(difference, 0.95))
     scale = max(statistics.mean() / rank, 1)
-    return float(np.mean(difference**2) / (rank * scale**2))
+    # For Poisson and exponential data this is about twice the error itself.
+    return float(2 * np.mean(difference**2) / (rank * scale**3))
 
 
 def _statistics(

@@ -56,12 +56,10 @@ def test_a_cut_or_changed_file_gives_a_clear_error_or_the_right_content(path):
                 assert_equal(content, CONTENT)
 
 
-def test_a_newer_version_and_another_kind_are_named(path, monkeypatch):
+def test_a_newer_version_and_another_kind_are_named(path):
     with pytest.raises(ValueError, match="holds a Thing, not a Table"):
         load(path, "Table")
-    with monkeypatch.context() as patch:
-        patch.setattr(storage, "VERSION", 99)
-        write_archive(path, "Thing", {})
+    write_archive(path, "Thing", {}, version=99)
     with pytest.raises(ValueError, match=r"version 99.*Upgrade"):
         load(path)
 

@@ -100,10 +100,10 @@ def test_resampled_draws_pass_and_a_coarse_grid_does_not():
     picks = rng.integers(100, size=(600, 40, 1))
     report = diagnose(np.take_along_axis(X, picks, 1), y, random_state=0)
     assert report.pvalue > 0.002
-    assert "near neighbours were left out" in report.notes[0]
+    assert "distinct draws of 40" in report.notes[-1]
     report = diagnose(np.round(X * 4) / 4, y, random_state=0)
     assert not report.passed
-    assert "That alone can fail" in report.notes[0]
+    assert "That alone can fail" in report.notes[-1]
 
 
 def test_a_bias_under_a_proposal_is_no_shape():

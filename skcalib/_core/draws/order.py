@@ -32,8 +32,8 @@ def shares_trend(series: Array, found: float, rate: float) -> bool:
     return correlogram(rest).strongest(rate) <= found / 4
 
 
-def count_members(series: Array, rate: float) -> int:
-    """Count the members of an ensemble that was joined end to end; 1 if it is none.
+def is_ensemble(series: Array, rate: float) -> bool:
+    """Tell whether the fits are those of an ensemble's members, joined end to end.
 
     Each member's draws are independent, and the members change at the same places in
     every fit. A chain has no such places: it forgets at one pace throughout.
@@ -43,13 +43,12 @@ def count_members(series: Array, rate: float) -> int:
     flat = flat[flat.any(axis=1)]
     edges = _change_points(flat) if n_fits >= _MIN_FITS else []
     if not 3 <= len(edges) <= _MAX_MEMBERS + 1:
-        return 1
-    parts = [flat[:, start:stop] for start, stop in pairwise(edges)]
-    halves = [[h.mean(axis=1) for h in np.array_split(p, 2, axis=1)] for p in parts]
-    within = np.mean([early @ late for early, late in halves])
-    across = np.mean([left[1] @ right[0] for left, right in pairwise(halves)])
+        return False
+    middles = [(start + stop) // 2 for start, stop in pairwise(edges)]
+    width = max(1, int(np.median(np.diff(edges))) // 8)
+    within, across = (_carry_over(flat, at, width) for at in (middles, edges[1:-1]))
     if across > within / 4:
-        return 1
+        return False
     lagged = np.zeros(series.shape[:2])
     for part in map(standardised, np.split(series, edges[1:-1], axis=2)):
         # Shuffled values have products of neighbours that sum to -1 on average.
@@ -57,7 +56,14 @@ def count_members(series: Array, rate: float) -> int:
     # The median, so that a few stuck fits do not speak for the rest.
     left = np.abs(np.median(lagged, axis=0)).max() / n_draws
     noise = 1.25 * np.sqrt(2 * np.log(series.shape[1] / rate) / (n_fits * n_draws))
-    return len(parts) if left < noise + 0.01 else 1
+    return bool(left < noise + 0.01)
+
+
+def _carry_over(series: Array, places: list[int], width: int) -> float:
+    """Return the mean product of the levels just before and just after some places."""
+    before = [series[:, max(t - width, 0) : t].mean(axis=1) for t in places]
+    after = [series[:, t : t + width].mean(axis=1) for t in places]
+    return float(np.mean(np.multiply(before, after)))
 
 
 def _change_points(series: Array) -> list[int]:
@@ -67,7 +73,7 @@ def _change_points(series: Array) -> list[int]:
     for independent values of variance 1.
     """
     sums = np.pad(series.cumsum(axis=1), [(0, 0), (1, 0)])
-    # Three or four series of a fit may be nearly the same one.
+    # Several series of a fit may be nearly the same one.
     limit = 1 + 10 * np.sqrt(2 / len(series))
     edges, todo = [0, series.shape[1]], [(0, series.shape[1])]
     while todo and len(edges) <= _MAX_MEMBERS + 1:

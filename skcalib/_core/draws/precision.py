@@ -31,8 +31,9 @@ def match_precision(draws: Array, reference: Array) -> tuple[Array, Array]:
     }
     if not anchors and not is_zero.any():
         return draws, reference
-    dtype = min(draws.dtype, reference.dtype, key=lambda kind: kind.itemsize)
-    draws, reference = draws.copy(), reference.copy()
+    is_single = _is_single(some).all() or _is_single(known).all()
+    dtype = np.float32 if is_single else np.float64
+    draws, reference = draws.copy(), reference.astype(dtype)
     for values in (draws, reference):
         values[..., is_zero] = 0
         for j, points in anchors.items():
@@ -42,14 +43,19 @@ def match_precision(draws: Array, reference: Array) -> tuple[Array, Array]:
     return draws, reference
 
 
+def _is_single(values: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return np.all(values.astype(np.float32) == values, axis=0)
+
+
 def _resolution(values: Array, dtype: np.dtype) -> Array:
     """Return each column's relative rounding error, from how it was once stored."""
     with np.errstate(all="ignore"):
-        single = np.all(values.astype(np.float32) == values, axis=0)
         few = values[:: 1 + len(values) // 64]
         half = np.all(few.astype(np.float16) == few, axis=0)
         digits = few / 10 ** (np.floor(np.log10(np.abs(few))) + 1 - _TEXT_DIGITS)
         text = ~np.any(np.abs(digits - digits.round()) > 1e-8, axis=0)
+    single = _is_single(values)
     # Whole numbers are exact in every format, so they tell nothing of theirs.
     fractional = np.any(values != values.round(), axis=0)
     return np.select(

@@ -13,7 +13,7 @@ from skcalib._core.draws.chains import (
     own_times,
     some_fits,
 )
-from skcalib._core.draws.order import count_members, is_sorted, shares_trend
+from skcalib._core.draws.order import is_ensemble, is_sorted, shares_trend
 from skcalib._core.draws.repeats import frozen_fits
 from skcalib._core.settings import check_count, check_option
 from skcalib._core.typing import Array
@@ -32,14 +32,14 @@ class Thinning(NamedTuple):
     """Each fit's ``step`` and longest autocorrelation ``time``, both (n_fits,).
 
     ``frozen`` flags fits that never move. ``is_ordered`` tells that the draws are
-    independent but sorted or grouped, and ``n_members`` that they are an ensemble's.
+    independent but sorted or grouped, and ``is_ensemble`` that they are an ensemble's.
     """
 
     step: Array
     time: Array
     frozen: Array
     is_ordered: bool = False
-    n_members: int = 1
+    is_ensemble: bool = False
 
     @property
     def usual_step(self) -> int:
@@ -78,9 +78,9 @@ def find_thinning(draws: Array, thin: Any, *, are_chains: bool = False) -> Thinn
         if is_sorted(some) or (
             found and shares_trend(series, found, _FALSE_THINNING_RATE)
         ):
-            return Thinning(step, time, frozen, True)
-        if not are_chains and (n := count_members(series, _FALSE_THINNING_RATE)) > 1:
-            return Thinning(step, time, frozen, True, n)
+            return Thinning(step, time, frozen, is_ordered=True)
+        if not are_chains and is_ensemble(series, _FALSE_THINNING_RATE):
+            return Thinning(step, time, frozen, is_ordered=True, is_ensemble=True)
         slow = ~frozen
     for rows in _alike(draws, np.flatnonzero(slow)):
         if 2 * len(rows) > n_fits or _dependence(draws, rows, robust=False):

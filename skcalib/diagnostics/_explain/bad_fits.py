@@ -7,7 +7,7 @@ import numpy as np
 from skcalib._core.settings import check_n_resamples
 from skcalib._core.typing import Array
 from skcalib.diagnostics._explain.findings import Explainer, Finding
-from skcalib.diagnostics._measure.fits import FAR, SWITCHED, Fits
+from skcalib.diagnostics._measure.fits import FAR, Fits
 from skcalib.diagnostics._test.verdict import run_test
 
 # More fits than this that are far off are a fault of the method, not accidents.
@@ -31,41 +31,59 @@ _ADVICE = {
 def explain(explainer: Explainer, fits: Fits, tested: Array) -> list[Finding]:
     """Return all findings; ``tested`` are the rows of the fits in the pool.
 
-    A few failed fits would pass for long tails or a wrong width, so the other causes
-    are sought without them.
+    A few bad fits would pass for long tails or a wrong width, so the other causes are
+    sought without them.
     """
     if not explainer.significant:
         return []
     names, pvalue = explainer.names, explainer.verdict.pvalue
-    failed = _failed_rows(fits)
-    if not failed[tested].any():
-        return _with_label_switching(explainer.findings(), fits, names, pvalue)
-    rest = np.flatnonzero(~failed[tested])
+    failed, switched = _failed_rows(fits), fits.switched.any(axis=1)
+    labels = []
+    if switched.any():
+        effect = (
+            f"in {switched.sum()} of {len(switched)} fits, the truths lie among the "
+            "draws of each other's parameters"
+        )
+        labels = [_finding("label_switching", fits.switched, names, pvalue, effect)]
+    if switched.mean() > _RARE:
+        moved = np.array(names[: fits.switched.shape[1]])[fits.switched.any(axis=0)]
+        return labels + [
+            f for f in explainer.findings() if f.parameters[0] not in moved
+        ]
+    bad = (failed | switched)[tested]
+    if not bad.any():
+        return explainer.findings()
+    explainer = _without(explainer, bad)
+    findings = [*explainer.findings(), *labels]
+    if failed.any():
+        distance = np.quantile(fits.columns["distance"][failed], 0.5, method="lower")
+        by = f"typically by {distance:.3g} sd" if distance < np.inf else "and are stuck"
+        effect = (
+            f"{failed.sum()} of {len(failed)} fits miss their truth, {by}; without "
+            f"them the test {'fails' if explainer.significant else 'passes'} "
+            f"(p = {explainer.verdict.pvalue:.2g})"
+        )
+        findings.append(
+            _finding("failed_fits", fits.far[failed], names, pvalue, effect)
+        )
+    return findings
+
+
+def _without(explainer: Explainer, rows: Array) -> Explainer:
+    """Test again without some flagged rows."""
+    rest, alpha = np.flatnonzero(~rows), explainer.alpha
     pool, reduced = explainer.pool.subset(rest), explainer.reduced.subset(rest)
-    n_resamples = check_n_resamples("auto", explainer.alpha)
+    n_resamples = check_n_resamples("auto", alpha)
     verdict = run_test(
         pool,
         reduced,
-        names,
-        alpha=explainer.alpha,
+        explainer.names,
+        alpha=alpha,
         n_resamples=n_resamples,
         rng=explainer.rng,
     )
-    others = replace(
-        explainer,
-        verdict=verdict,
-        pool=pool,
-        picks=explainer.picks[rest],
-        reduced=reduced,
-    ).findings()
-    distance = np.quantile(fits.columns["distance"][failed], 0.5, method="lower")
-    by = f"typically by {distance:.3g} sd" if distance < np.inf else "and do not move"
-    effect = (
-        f"{failed.sum()} of {len(failed)} fits miss their truth, {by}; the other fits "
-        f"{'fail' if others else 'pass'} without them (p = {verdict.pvalue:.2g})"
-    )
-    finding = _finding("failed_fits", fits.far[failed], names, pvalue, effect)
-    return _with_label_switching([*others, finding], fits, names, pvalue)
+    picks = explainer.picks[rest]
+    return replace(explainer, verdict=verdict, pool=pool, picks=picks, reduced=reduced)
 
 
 def _failed_rows(fits: Fits) -> Array:
@@ -74,23 +92,6 @@ def _failed_rows(fits: Fits) -> Array:
     if 0 < far.mean() <= _RARE:
         return far & (np.median(fits.columns["distance"][far]) > _CLEAR_DISTANCE)
     return np.zeros_like(far)
-
-
-def _with_label_switching(
-    findings: list[Finding], fits: Fits, names: list[str], pvalue: float
-) -> list[Finding]:
-    """Put label switching first, in place of the findings that it causes."""
-    rows = fits.problems[SWITCHED]
-    if not rows.any():
-        return findings
-    effect = (
-        f"in {rows.sum()} of {len(rows)} fits, draws of these parameters lie where "
-        "another of them belongs"
-    )
-    first = _finding("label_switching", fits.switched, names, pvalue, effect)
-    rest = [f for f in findings if f.parameters[0] not in first.parameters]
-    # A few switched fits need not be the main cause of what else is wrong.
-    return [first, *rest] if rows.mean() > _RARE else [*rest, first]
 
 
 def _finding(

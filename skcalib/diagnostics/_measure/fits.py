@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from scipy.special import ndtri
 from scipy.stats import chi2
 
 from skcalib._core.blocks import row_blocks
 from skcalib._core.draws.convergence import convergence
 from skcalib._core.draws.sampler_stats import STATS
+from skcalib._core.draws.thinning import FEW_EFFECTIVE_DRAWS
 from skcalib._core.notes import Note
 from skcalib._core.typing import Array
 from skcalib.diagnostics._prepare.members import Members
@@ -18,11 +18,15 @@ from skcalib.diagnostics._prepare.members import Members
 _R_HAT, _BFMI = 1.05, 0.3
 # The number of sound fits that each criterion may flag in one report, on average.
 _FALSE_FLAGS = 0.1
+# Long tails would hide every fit that is far off, unless more were allowed.
+_FALSE_FLAGS_IN_TAILS = 0.5
+# Chains with a smaller R-hat overlap, and sorting would make them agree in any case.
+_APART = 1.3
 # Chains are not excused a large R-hat by an effective size below this.
 _MIN_SIZE = 50
 # Ranking more independent draws than this would cost more than the test.
 _MAX_RANKED = 2**21
-_MAX_MEASURED, _MAX_MATCHED = 256, 500
+_MAX_MEASURED = 256
 # A truth this many sds off is outside its draws, and a permuted one that near inside.
 _OFF, _NEAR = 4.0, 3.5
 
@@ -35,7 +39,7 @@ class Fits:
 
     columns: dict[str, Array]
     problems: dict[str, Array]
-    # (n_sims, n_params): which parameters are far off, and which changed labels.
+    # (n_sims, n_params): which parameters are far off, and whose truths changed labels.
     far: Array
     switched: Array
 
@@ -89,18 +93,20 @@ def describe_fits(members: Members, stats: Array) -> Fits:
     limit = _r_hat_limit(
         max(usual, min(_MIN_SIZE, draws.shape[1])), n_chains, r_hat.size
     )
-    stuck = thinning.frozen | (least < min(10, usual / 5)) & (thinning.time > 1)
-    unmixed = worst > limit
-    stuck &= ~unmixed | thinning.frozen
+    # Independent draws of one run have no chains to mix.
+    unmixed = (worst > limit) & ((thinning.time > 1) | (n_chains > 1))
+    slow = (least < FEW_EFFECTIVE_DRAWS) & (
+        thinning.time > 5 * np.median(thinning.time)
+    )
+    stuck = thinning.frozen | (slow & ~unmixed)
     z, far = _distances(members, ~stuck & ~unmixed, usual)
     switched = _switched_truths(members, z)
-    for i in np.flatnonzero(unmixed)[:_MAX_MATCHED]:
-        # Chains that differ only in their labels agree once each draw is sorted.
-        apart = r_hat[i] > (1 + limit[i]) / 2
-        ordered = np.sort(draws[i][:, apart])[None]
-        if apart.sum() > 1 and np.all(convergence(ordered, n_chains[i])[0] < limit[i]):
-            switched[i] |= apart
     relabelled = switched.any(axis=1)
+    for i in np.flatnonzero(unmixed & (worst > _APART)):
+        # Chains that differ only in their labels agree once each draw is sorted.
+        apart = np.sort(draws[i][:, r_hat[i] > limit[i]])[None]
+        if apart.shape[2] > 1:
+            relabelled[i] |= np.all(convergence(apart, n_chains[i])[0] < limit[i])
     far &= ~relabelled[:, None]
     columns = {
         "n_chains": n_chains,
@@ -184,15 +190,15 @@ def _distances(members: Members, sound: Array, size: float) -> tuple[Array, Arra
         return z[:, :-1], np.zeros((n_sims, n_params), bool)
 
     # A truth passes the k-th largest of these in about k / n_draws of the fits.
-    rank = _FALSE_FLAGS * min(size, n_draws) / np.r_[[n_params] * n_params, 1]
-    rank = np.clip(rank.astype(int), 0, (sound.sum() - 1) // 2)
+    flags = np.r_[[_FALSE_FLAGS_IN_TAILS / n_params] * n_params, _FALSE_FLAGS]
+    rank = np.clip((flags * min(size, n_draws)).astype(int), 0, (sound.sum() - 1) // 2)
     limit = np.sort(outermost[sound], axis=0)[-1 - rank, range(n_params + 1)]
-    limit[:-1] = np.maximum(limit[:-1], -ndtri(_FALSE_FLAGS / (2 * z[:, :-1].size)))
+    df = np.r_[[1] * n_params, n_params]
+    normal = chi2.isf(_FALSE_FLAGS / (n_sims * n_params), df) / df
+    limit = np.maximum(limit, np.sqrt(normal))
     limit *= np.sqrt(1 + 2 / min(size, n_draws))
     usual = np.quantile(np.abs(z), 0.75, axis=0, method="lower")
-    expected = np.r_[
-        [ndtri(0.875)] * n_params, np.sqrt(chi2.ppf(0.75, n_params) / n_params)
-    ]
+    expected = np.sqrt(chi2.ppf(0.75, df) / df)
     with np.errstate(invalid="ignore"):
         far = np.abs(z) > limit * np.maximum(usual / expected, 1)
     z, pooled = z[:, :-1], far[:, -1] & ~far[:, :-1].any(axis=1)

@@ -82,10 +82,10 @@ def _choose_members(members: Members, thin: Any, random_state: RandomState) -> N
     n_draws, notes = draws.shape[1], members.notes
     if text := thinning_note(thinning, n_draws):
         notes.append(Note(text, "thinning", warns=bool(thinning.time.max() > 1)))
-    if thinning.n_members > 1:
+    if thinning.is_ensemble:
         text = (
-            f"The draws come in {thinning.n_members} parts that differ, and were "
-            "tested as one ensemble. If the parts are MCMC chains, they have not mixed."
+            "Each fit's draws come in parts that differ, and were tested as one "
+            "ensemble. If the parts are MCMC chains, they have not mixed."
         )
         notes.append(Note(text, "ensemble"))
     are_chains = bool(np.mean(thinning.step > 1) > _FEW_FITS)

@@ -60,7 +60,7 @@ def as_draws(
 
     Parameters are matched by name and come out in the order of ``truth``. Variables
     that only the draws hold are left out. Chains are joined one after another, so
-    that thinning still works. ``X`` remembers their number and the sampler's statistics,
+    that thinning still works. ``X`` remembers their number and sampler statistics,
     such as divergences, for `diagnose`.
 
     Parameters
