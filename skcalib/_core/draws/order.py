@@ -47,7 +47,7 @@ def is_ensemble(series: Array, rate: float) -> bool:
     middles = [(start + stop) // 2 for start, stop in pairwise(edges)]
     width = max(1, int(np.median(np.diff(edges))) // 8)
     within, across = (_carry_over(flat, at, width) for at in (middles, edges[1:-1]))
-    if across > within / 4:
+    if across.mean() + 3 * across.std() / np.sqrt(len(flat)) > within.mean() / 2:
         return False
     lagged = np.zeros(series.shape[:2])
     for part in map(standardised, np.split(series, edges[1:-1], axis=2)):
@@ -59,11 +59,11 @@ def is_ensemble(series: Array, rate: float) -> bool:
     return bool(left < noise + 0.01)
 
 
-def _carry_over(series: Array, places: list[int], width: int) -> float:
-    """Return the mean product of the levels just before and just after some places."""
+def _carry_over(series: Array, places: list[int], width: int) -> Array:
+    """Multiply each series' levels just before and after some places, and average."""
     before = [series[:, max(t - width, 0) : t].mean(axis=1) for t in places]
     after = [series[:, t : t + width].mean(axis=1) for t in places]
-    return float(np.mean(np.multiply(before, after)))
+    return np.mean(np.multiply(before, after), axis=0)
 
 
 def _change_points(series: Array) -> list[int]:

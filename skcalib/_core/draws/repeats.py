@@ -63,6 +63,27 @@ def drop_copies(
     return result
 
 
+def may_be_resampled(draws: Array, theta: Array) -> bool:
+    """Tell whether discrete draws tie a little more with each other than with truths.
+
+    Resampling n draws from n adds 1 / n to the chance of a tie. So does a slight
+    overconfidence, and nothing in the draws tells the two apart.
+    """
+    rows, n_draws = slice(None, None, 1 + draws.size // 2**19), draws.shape[1]
+    if n_draws < 20 or not np.any(
+        draws[rows, :, 0] == theta[rows, :1].astype(draws.dtype)
+    ):
+        return False
+    keys = _keys(draws[rows])
+    with_truth = np.mean(
+        keys == _keys(theta[rows].astype(draws.dtype))[:, None], axis=1
+    )
+    counts = _counts(keys, np.empty(0, np.uint64))[0]
+    excess = np.mean(counts - 1, axis=1) / (n_draws - 1) - with_truth
+    stderr = excess.std() / np.sqrt(len(excess))
+    return bool(with_truth.any() and 2 * stderr < excess.mean() < 3 / n_draws)
+
+
 def tied_worth(draws: Array, theta: Array) -> float | None:
     """Return how many distinct values the draws of the most tied parameter are worth.
 

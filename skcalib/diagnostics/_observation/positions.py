@@ -55,6 +55,8 @@ def find_positions(
         ]
         features = np.concatenate(parts, axis=2, dtype=np.float32)
         features -= features.mean(axis=1, keepdims=True)
+        # The distance from the nearest draws would take repeats for a fault.
+        features[..., -1] *= not members.repeats
         return features, posterior_summaries(values, members.n_members)
 
     features, summaries = members.map_blocks(describe, picks, n_jobs=n_jobs)

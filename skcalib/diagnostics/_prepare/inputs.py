@@ -5,7 +5,12 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from skcalib._core.draws.repeats import can_drop_copies, drop_copies, tied_worth
+from skcalib._core.draws.repeats import (
+    can_drop_copies,
+    drop_copies,
+    may_be_resampled,
+    tied_worth,
+)
 from skcalib._core.draws.sampler_stats import STATS, stats_of
 from skcalib._core.draws.selection import member_sources
 from skcalib._core.draws.thinning import find_thinning, thinning_note
@@ -115,6 +120,13 @@ def _choose_members(members: Members, thin: Any, random_state: RandomState) -> N
             "Any statistics of near neighbours were left out."
             if members.repeats
             else "That alone can fail the test."
+        )
+        notes.append(Note(text, "repeats"))
+    elif not are_chains and may_be_resampled(*usual):
+        members.repeats = True
+        text = (
+            "Discrete draws tie with each other a little more than with the truth, as "
+            "after resampling. Any statistics of near neighbours were left out."
         )
         notes.append(Note(text, "repeats"))
 
