@@ -99,3 +99,16 @@ def test_uneven_weights_are_reported_and_can_still_show_a_high_mean():
     with pytest.warns(UserWarning, match="only a value above 1"):
         assert ratio_mean_test(logs).passed
         assert not ratio_mean_test(logs + 10).passed
+
+
+def test_a_mode_that_the_data_lack_is_not_lost_mass():
+    def density(data, theta, factor=1):
+        modes = np.exp(-((data - [0, 40]) ** 2) / 2) / np.sqrt(2 * np.pi)
+        return np.log(factor * modes @ [0.99, 0.01] + 1e-300)
+
+    data = np.random.default_rng(0).normal(size=(100, 1))
+    assert normalization_test(density, data, [0], random_state=0).passed
+    lost = normalization_test(
+        lambda x, t: density(x, t, 0.8), data, [0], random_state=0
+    )
+    assert lost.passed is False

@@ -75,3 +75,33 @@ def test_bad_input_is_named():
         likelihood_ratio_test(
             log_ratio, at_theta(0, 50), at_theta(1, 50), n_replicates=2
         )
+
+
+def poisson(data, theta, power=1):
+    return power * (data * theta[:, 0] - np.exp(theta[:, 0]))
+
+
+@pytest.mark.parametrize("mean", [5, 50])
+def test_discrete_data_are_no_fault(mean):
+    def experiment(rng):
+        return likelihood_ratio_test(poisson, rng.poisson(mean, 500), [np.log(mean)])
+
+    pvalues = repeat(experiment, 40)
+    assert not np.isnan(pvalues).any()
+    assert_level(pvalues, conservative=True)
+
+
+def test_a_sharp_likelihood_of_counts_is_still_rejected():
+    counts = np.random.default_rng(0).poisson(5, 1000)
+    result = likelihood_ratio_test(partial(poisson, power=2), counts, [np.log(5)])
+    assert result.passed is False
+
+
+def test_there_is_no_verdict_where_the_law_does_not_apply():
+    with pytest.warns(UserWarning, match="no verdict"):
+        result = likelihood_ratio_test(
+            poisson, np.random.default_rng(0).poisson(1, 500), [0]
+        )
+    assert result.passed is None
+    assert np.isnan(result.pvalue)
+    assert "no verdict" in result.plot().ax_.get_title()
