@@ -5,6 +5,9 @@ from math import ceil, inf
 from numbers import Integral, Real
 from typing import Any
 
+# The most numbers in a data set that the conditional family takes; advice obeys it too.
+MAX_CONDITIONAL_DATA = 2000
+
 
 def check_count(value: Any, name: str, *, minimum: int = 1) -> int:
     """Return ``value`` if it is an integer of at least ``minimum``."""

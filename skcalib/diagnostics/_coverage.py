@@ -22,6 +22,7 @@ from skcalib.diagnostics._measure.regions import (
 )
 from skcalib.diagnostics._prepare.members import Members, side_by_side
 from skcalib.diagnostics._test.uniformity import max_test
+from skcalib.diagnostics._report.selection import choose
 from skcalib.diagnostics._validator import Validator
 from skcalib.interop import log_prob_from
 from skcalib.plot import CoverageDisplay
@@ -233,15 +234,20 @@ class CoverageTest(Validator):
         )
         return -float(np.mean(np.abs(coverage - levels[:, None])))
 
-    def plot(self, *, max_curves: int = 8, ax: Any = None) -> CoverageDisplay:
+    def plot(self, *, parameters: Any = None, max_curves: int = 8, ax: Any = None, label: str | None = None) -> CoverageDisplay:
         """Draw coverage against level, for the worst columns.
 
         Parameters
         ----------
+        parameters : str or list of str, default=None
+            Names of what to show; "beta" stands for ``beta[0]`` and the
+            rest. By default the worst.
         max_curves : int, default=8
             Largest number of columns shown.
         ax : Axes, default=None
             Where to draw.
+        label : str, default=None
+            Name in the legend, to tell apart plots on the same axes.
 
         Returns
         -------
@@ -250,14 +256,20 @@ class CoverageTest(Validator):
         """
         check_is_fitted(self, "coverage_")
         gaps = np.abs(self.coverage_ - self.levels_[:, None]).max(axis=0)
+        order = np.argsort(-gaps)
+        if not self.constant_.all():
+            order = order[~self.constant_[order]]
+        limit = check_count(max_curves, "max_curves")
+        shown, choice = choose(self.names_, order, parameters, limit)
         # In their own order, so that a parameter keeps its colour between plots.
-        shown = np.sort(np.argsort(-gaps)[: check_count(max_curves, "max_curves")])
+        shown = np.sort(shown)
         return CoverageDisplay(
             self.levels_,
             self.coverage_[:, shown],
             self.coverage_interval_[:, shown],
             names=[self.names_[j] for j in shown],
-        ).plot(ax=ax)
+            title=choice,
+        ).plot(ax=ax, label=label)
 
     def _spans(
         self,

@@ -27,6 +27,7 @@ def diagnose(
     parameter_names: Any = None,
     observed: Any = None,
     observed_draws: Any = None,
+    exact: bool = False,
     alpha: float = 0.05,
     thin: str | int = "auto",
     n_resamples: str | int = "auto",
@@ -64,6 +65,9 @@ def diagnose(
         The real data, shaped as one row of ``data``. Adds `MisspecificationTest`.
     observed_draws : array-like of shape (n_draws, n_params), default=None
         The posterior at ``observed``. Adds `LocalC2ST`.
+    exact : bool, default=False
+        Whether the sampler should be exact, as MCMC is. The advice then names bugs to
+        look for, and never a correction. The verdict is the same.
     alpha : float, default=0.05
         Significance level.
     thin : "auto" or int, default="auto"
@@ -109,7 +113,7 @@ def diagnose(
         "random_state": random_state,
     }
     rows = {"data": data, "sample_weight": sample_weight, "log_ratio": log_ratio}
-    test = JointCalibrationTest(quantities=quantities, **settings)
+    test = JointCalibrationTest(quantities=quantities, exact=exact, **settings)
     members = test._fit(X, y, log_prob=log_prob, log_prob_true=log_prob_true, **rows)
     if observed is None:
         return test.report_

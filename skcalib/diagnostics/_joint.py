@@ -9,17 +9,20 @@ from skcalib._core.draws.sampler_stats import stats_of
 from skcalib._core.notes import Note
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.ranks import random_ranks, rank_counts, wilson_interval
-from skcalib._core.typing import Array
+from skcalib._core.typing import Array, RandomState
+from skcalib.diagnostics._explain.advice import Adviser
 from skcalib.diagnostics._explain.bad_fits import explain
 from skcalib.diagnostics._explain.effects import central_coverage
 from skcalib.diagnostics._explain.findings import Explainer
-from skcalib.diagnostics._explain.limits import limits
+from skcalib.diagnostics._explain.limits import detectable_faults, limits
+from skcalib.diagnostics._explain.modes import some_draws
 from skcalib.diagnostics._measure.covariates import Reduced, reduce_data
 from skcalib.diagnostics._measure.fits import describe_fits
 from skcalib.diagnostics._measure.pool import Pool, gather
 from skcalib.diagnostics._measure.sharpness import (
     contraction,
     energy_beside_prior,
+    estimates,
     prior_variance,
 )
 from skcalib.diagnostics._prepare.members import Members
@@ -27,7 +30,7 @@ from skcalib.diagnostics._prepare.quantities import check_quantities, column_nam
 from skcalib.diagnostics._report.report import Report
 from skcalib.diagnostics._test.verdict import compute_statistics, run_test
 from skcalib.diagnostics._validator import RankValidator
-from skcalib.plot import ReportDisplay
+from skcalib.plot import ErrorDisplay, RecoveryDisplay, ReportDisplay
 
 MAX_PARAMETERS = 1000
 
@@ -44,6 +47,9 @@ class JointCalibrationTest(RankValidator):
     quantities : callable, list or dict of callables, default=None
         Functions ``f(theta, data)`` to rank beside the parameters. ``theta`` is
         (m, n_params), ``data`` is one simulation's, and the result is (m,).
+    exact : bool, default=False
+        Whether the sampler should be exact, as MCMC is. The advice then names bugs to
+        look for, and never a correction. The verdict is the same.
     thin : "auto" or int, default="auto"
         Keep every ``thin``-th draw. "auto" thins each autocorrelated fit by at
         least its autocorrelation time, with a warning, and drops resampled copies.
@@ -102,6 +108,33 @@ class JointCalibrationTest(RankValidator):
     'data_dependent'
     """
 
+    exact = False  # For a pickle of the first release.
+
+    def __init__(
+        self,
+        *,
+        quantities: Any = None,
+        exact: bool = False,
+        thin: str | int = "auto",
+        alpha: float = 0.05,
+        n_resamples: str | int = "auto",
+        parameter_names: Any = None,
+        n_draws: int = 200,
+        n_jobs: int | None = None,
+        random_state: RandomState = None,
+    ) -> None:
+        super().__init__(
+            quantities=quantities,
+            thin=thin,
+            alpha=alpha,
+            n_resamples=n_resamples,
+            parameter_names=parameter_names,
+            n_draws=n_draws,
+            n_jobs=n_jobs,
+            random_state=random_state,
+        )
+        self.exact = exact
+
     def score(
         self,
         X: Any,
@@ -138,23 +171,49 @@ class JointCalibrationTest(RankValidator):
         tally, _, _ = compute_statistics(pool, reduced, names, 0, rng)
         return -tally.largest / float(np.sqrt(len(pool.values)))
 
-    def plot(self, *, max_panels: int = 6, figure: Any = None) -> ReportDisplay:
-        """Draw the evidence, the coverage, and the ranks of the worst parameters.
+    def plot(
+        self,
+        kind: str = "summary",
+        *,
+        parameters: Any = None,
+        max_panels: int = 6,
+        figure: Any = None,
+        ax: Any = None,
+        label: str | None = None,
+    ) -> ReportDisplay | RecoveryDisplay | ErrorDisplay:
+        """Draw a summary, the estimates against the truths, or the errors.
 
         Parameters
         ----------
+        kind : {"summary", "recovery", "errors"}, default="summary"
+            The evidence, the coverage and the ranks; each fit's estimate against its
+            truth; or the errors against the feature of a "data_dependent" finding.
+        parameters : str or list of str, default=None
+            Names of what to show, in order; "beta" stands for ``beta[0]`` and the
+            rest. By default the worst, or those that ``ax`` already shows.
         max_panels : int, default=6
-            Largest number of panels of ranks.
+            Largest number of parameters that get a panel.
         figure : Figure or SubFigure, default=None
-            Where to draw; by default a new figure.
+            Where to draw the summary; by default a new figure.
+        ax : Axes or array of Axes, default=None
+            Where to draw the other kinds, one for each panel.
+        label : str, default=None
+            Their name in the legend, to tell apart plots on the same axes.
 
         Returns
         -------
-        display : ReportDisplay
+        display : ReportDisplay, RecoveryDisplay or ErrorDisplay
             The values drawn, with ``figure_`` and ``ax_``.
         """
         check_is_fitted(self, "report_")
-        return self.report_.plot(max_panels=max_panels, figure=figure)
+        return self.report_.plot(
+            kind,
+            parameters=parameters,
+            max_panels=max_panels,
+            figure=figure,
+            ax=ax,
+            label=label,
+        )
 
     def _gather(
         self, members: Members, data: Any, rng: np.random.Generator
@@ -179,20 +238,39 @@ class JointCalibrationTest(RankValidator):
 
     def _fit(self, X: Any, y: Any, **metadata: Any) -> Members:
         n_resamples = self._n_resamples()
+        if not isinstance(self.exact, bool | np.bool_):
+            raise ValueError(f"exact must be True or False; got {self.exact!r}.")
         rng = make_rng(self.random_state, "joint")
         members = self._prepare(X, y, **metadata)
         names, pool, picks, reduced, sd, rows = self._gather(
             members, metadata["data"], rng
         )
         constant = members.note_constant(pool.low, pool.high, names)
+        n_params = len(members.names)
+        # Constants have no error to test or explain; they stay only if all are such.
+        kept = ~constant
+        kept[:n_params] |= constant[:n_params].all()
+        columns = np.flatnonzero(kept[:n_params])
+        if not kept.all():
+            pool, names = pool.select(kept), [names[j] for j in np.flatnonzero(kept)]
         verdict = run_test(
             pool, reduced, names, alpha=self.alpha, n_resamples=n_resamples, rng=rng
         )
         self._store_verdict(members, verdict.pvalue)
         fits = describe_fits(members, stats_of(X, members.n_sims))
         members.notes[:0] = fits.notes()
-        explainer = Explainer(verdict, pool, picks, reduced, names, self.alpha, rng)
-        self.findings_ = explain(explainer, fits, rows)
+        adviser = Adviser(
+            exact=bool(self.exact),
+            n_draws=members.given.shape[1],
+            data_size=0 if members.data is None else members.data[0].size,
+            weighted=members.weight is not None,
+            n_unconverged=fits.n_unconverged,
+        )
+        draws = some_draws(members.given)[..., columns]
+        explainer = Explainer(
+            verdict, pool, picks, reduced, names, self.alpha, rng, draws, adviser
+        )
+        self.findings_, errors = explain(explainer, fits, rows, members.names)
         if self.findings_ and members.probability is not None:
             text = (
                 "The findings describe the draws reweighted by log_ratio, in which a "
@@ -209,28 +287,40 @@ class JointCalibrationTest(RankValidator):
         contracted = contraction(sd, variance)
         ranks = random_ranks(pool.low[:, 0], pool.high[:, 0], pool.n_members, rng)
         energy, prior_energy = energy_beside_prior(members, rng)
+        detectable = detectable_faults(verdict, n_tested, members, columns, rng)
+
+        def by_parameter(values: Array) -> Array:
+            full = np.full(n_params, np.nan)
+            full[columns] = values
+            return np.where(constant[:n_params], np.nan, full)
+
+        coverage = by_parameter(covered.mean(axis=0))
         self.report_ = Report(
             pvalue=self.pvalue_,
             alpha=self.alpha,
             findings=self.findings_,
             notes=members.notes,
-            limits=limits(verdict, n_tested, members),
+            limits=limits(detectable, n_tested, members),
             parameter_names=members.names,
             level=level,
-            coverage=covered.mean(axis=0),
-            coverage_interval=wilson_interval(covered.mean(axis=0), len(covered), 0.05),
+            coverage=coverage,
+            coverage_interval=wilson_interval(coverage, len(covered), 0.05),
             contraction=np.average(contracted, axis=0, weights=members.weight),
             energy_score=energy,
             prior_energy_score=prior_energy,
             _shape=members.given.shape,
             _smallest_pvalue=1 / (n_resamples + 1),
             _aspects=verdict.by_aspect(),
-            _columns=[
-                name for name, fixed in zip(names, constant, strict=True) if not fixed
-            ]
-            or names,
-            _counts=rank_counts(ranks[:, ~constant | constant.all()], pool.n_members),
+            _columns=names,
+            _counts=rank_counts(ranks, pool.n_members),
             _band_seed=draw_seed(rng),
             _fits=fits.table(),
+            _strengths=verdict.strength_by_aspect(),
+            _detectable={
+                f"detectable_{kind}": by_parameter(getattr(detectable, kind))
+                for kind in ("bias", "too_narrow", "too_wide")
+            },
+            _estimates=estimates(members),
+            _errors=None if errors is None else errors._asdict(),
         )
         return members

@@ -25,6 +25,7 @@ from skcalib.diagnostics._prepare.quantities import (
     column_spans,
 )
 from skcalib.diagnostics._report.rank_plots import ecdf_display, histogram_display
+from skcalib.diagnostics._report.selection import choose
 from skcalib.diagnostics._test.uniformity import max_test, uniformity_statistics
 from skcalib.diagnostics._validator import RankValidator
 from skcalib.plot import ECDFDifferenceDisplay, RankHistogramDisplay, SharpnessDisplay
@@ -176,9 +177,11 @@ class SBCValidator(RankValidator):
         self,
         kind: str = "ecdf",
         *,
+        parameters: Any = None,
         max_panels: int = 12,
         n_bins: int | None = None,
         ax: Any = None,
+        label: str | None = None,
     ) -> ECDFDifferenceDisplay | RankHistogramDisplay | SharpnessDisplay:
         """Draw one panel for each column, the worst first.
 
@@ -187,12 +190,17 @@ class SBCValidator(RankValidator):
         kind : {"ecdf", "histogram", "sharpness"}, default="ecdf"
             The ECDF difference with a band that a whole exact curve keeps to with
             probability 1 - alpha; the rank histogram; or z-scores against contraction.
+        parameters : str or list of str, default=None
+            Names of what to show, in order; "beta" stands for ``beta[0]`` and the
+            rest. By default the worst, or those that ``ax`` already shows.
         max_panels : int, default=12
             Largest number of columns shown.
         n_bins : int, default=None
             Bins of the histogram; by default one for 20 simulations, from 4 to 20.
         ax : Axes or array of Axes, default=None
             Where to draw, one for each panel.
+        label : str, default=None
+            Name in the legend, to tell apart plots on the same axes.
 
         Returns
         -------
@@ -201,19 +209,22 @@ class SBCValidator(RankValidator):
         """
         check_is_fitted(self, "ranks_")
         check_option(kind, "kind", ["ecdf", "histogram", "sharpness"])
-        shown = self._worst_first
+        known = self.parameter_names_ if kind == "sharpness" else self.names_
+        order = self._worst_first[self._worst_first < len(known)]
+        if not self.constant_[order].all():
+            order = order[~self.constant_[order]]
+        limit = check_count(max_panels, "max_panels")
+        shown, choice = choose(known, order, parameters, limit, ax)
+        names, counts = [known[j] for j in shown], self._counts[:, shown]
+        display: ECDFDifferenceDisplay | RankHistogramDisplay | SharpnessDisplay
         if kind == "sharpness":
-            shown = shown[shown < len(self.parameter_names_)]
-        shown = shown[: check_count(max_panels, "max_panels")]
-        names = [self.names_[j] for j in shown]
-        if kind == "sharpness":
-            return SharpnessDisplay(
-                self.contraction_[:, shown], self.z_scores_[:, shown], names=names
-            ).plot(ax=ax)
-        counts = self._counts[:, shown]
-        if kind == "histogram":
-            return histogram_display(counts, names, self.alpha, n_bins).plot(ax=ax)
-        return ecdf_display(counts, names, self.alpha, self._band_seed).plot(ax=ax)
+            points = self.contraction_[:, shown], self.z_scores_[:, shown]
+            display = SharpnessDisplay(*points, names=names, title=choice)
+        elif kind == "histogram":
+            display = histogram_display(counts, names, self.alpha, n_bins, choice)
+        else:
+            display = ecdf_display(counts, names, self.alpha, self._band_seed, choice)
+        return display.plot(ax=ax, label=label)
 
     def _rank(
         self, members: Members, n_candidates: int, rng: np.random.Generator

@@ -10,6 +10,7 @@ from skcalib.plot._checks import (
 )
 from skcalib.plot._correction import CorrectionDisplay, PosteriorDisplay
 from skcalib.plot._coverage import CoverageDisplay
+from skcalib.plot._errors import ErrorDisplay, RecoveryDisplay
 from skcalib.plot._ranks import ECDFDifferenceDisplay, RankHistogramDisplay
 from skcalib.plot._report import ReportDisplay
 from skcalib.plot._sharpness import SharpnessDisplay
@@ -20,10 +21,12 @@ __all__ = [
     "CorrectionDisplay",
     "CoverageDisplay",
     "ECDFDifferenceDisplay",
+    "ErrorDisplay",
     "PosteriorDisplay",
     "PredictiveDisplay",
     "QuantileDisplay",
     "RankHistogramDisplay",
+    "RecoveryDisplay",
     "ReportDisplay",
     "SharpnessDisplay",
 ]

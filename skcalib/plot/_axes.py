@@ -21,6 +21,31 @@ def label(name: object) -> str:
     return plain(text if len(text) <= 30 else f"{text[:18]}...{text[-9:]}")
 
 
+def name_panel(axes: Any, name: str) -> None:
+    """Give a panel its title, and the whole name as its label for a later overlay."""
+    axes.set(title=label(name), label=name)
+
+
+def named(text: str | None) -> dict[str, str]:
+    """Return the keyword that puts an artist in the legend, if it has a name."""
+    return {} if text is None else {"label": plain(text)}
+
+
+def add_legend(axes: Any) -> None:
+    """List each named artist once, if there are any."""
+    handles, labels = axes.get_legend_handles_labels()
+    if entries := dict(zip(labels, handles, strict=True)):
+        axes.legend(entries.values(), entries, fontsize="small", frameon=False)
+
+
+def add_title(axes: Any, title: str | None) -> Any:
+    """Return the figure of some axes, with a title unless it has one of the user's."""
+    figure = axes.figure
+    if title and not figure.texts:
+        figure.suptitle(plain(title), fontsize="medium")
+    return figure
+
+
 def new_figure(width: float, height: float) -> Any:
     """Return an empty figure; the size is in inches."""
     pyplot = import_extra("matplotlib.pyplot", extra="plot")

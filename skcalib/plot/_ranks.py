@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from skcalib._core.typing import Array
-from skcalib.plot._axes import label, panels
+from skcalib.plot._axes import add_legend, add_title, name_panel, named, panels
 
 _BAND = {"color": "0.87", "linewidth": 0, "zorder": 0}
 
@@ -27,6 +27,8 @@ class ECDFDifferenceDisplay:
         Limits that a whole exact curve keeps to.
     names : list of str
         Title of each panel.
+    title : str, default=None
+        Title of the figure.
 
     Attributes
     ----------
@@ -36,21 +38,26 @@ class ECDFDifferenceDisplay:
         Their figure.
     """
 
+    title: str | None = None  # For a pickle of the first release.
+
     def __init__(
-        self, levels: Array, difference: Array, band: Array, *, names: Sequence[str]
+        self, levels: Array, difference: Array, band: Array, *, names: Sequence[str], title: str | None = None
     ) -> None:
         self.levels = levels
         self.difference = difference
         self.band = band
         self.names = names
+        self.title = title
 
-    def plot(self, *, ax: Any = None, **kwargs: Any) -> Self:
+    def plot(self, *, ax: Any = None, label: str | None = None, **kwargs: Any) -> Self:
         """Draw the curves.
 
         Parameters
         ----------
         ax : Axes or array of Axes, default=None
             One for each panel; by default a new figure.
+        label : str, default=None
+            Name in the legend, to tell apart plots on the same axes.
         **kwargs : dict
             Passed to `matplotlib.axes.Axes.plot`.
 
@@ -66,10 +73,12 @@ class ECDFDifferenceDisplay:
         for axes, name, curve in zip(self.ax_, self.names, curves, strict=True):
             axes.fill_between(levels, *band.T, **_BAND)
             axes.axhline(0, color="0.5", linewidth=0.6)
-            axes.plot(levels, curve, **kwargs)
-            axes.set(title=label(name), xlim=(0, 1), xlabel="Fractional rank")
+            axes.plot(levels, curve, **named(label) | kwargs)
+            name_panel(axes, name)
+            axes.set(xlim=(0, 1), xlabel="Fractional rank")
         self.ax_[0].set_ylabel("ECDF difference")
-        self.figure_ = self.ax_[0].figure
+        add_legend(self.ax_[0])
+        self.figure_ = add_title(self.ax_[0], self.title)
         return self
 
 
@@ -90,6 +99,8 @@ class RankHistogramDisplay:
         Counts that all bins of an exact histogram keep to.
     names : list of str
         Title of each panel.
+    title : str, default=None
+        Title of the figure.
 
     Attributes
     ----------
@@ -99,6 +110,8 @@ class RankHistogramDisplay:
         Their figure.
     """
 
+    title: str | None = None  # For a pickle of the first release.
+
     def __init__(
         self,
         edges: Array,
@@ -107,20 +120,24 @@ class RankHistogramDisplay:
         band: Array,
         *,
         names: Sequence[str],
+        title: str | None = None,
     ) -> None:
         self.edges = edges
         self.counts = counts
         self.expected = expected
         self.band = band
         self.names = names
+        self.title = title
 
-    def plot(self, *, ax: Any = None, **kwargs: Any) -> Self:
+    def plot(self, *, ax: Any = None, label: str | None = None, **kwargs: Any) -> Self:
         """Draw the histograms.
 
         Parameters
         ----------
         ax : Axes or array of Axes, default=None
             One for each panel; by default a new figure.
+        label : str, default=None
+            Name in the legend, to tell apart plots on the same axes.
         **kwargs : dict
             Passed to `matplotlib.axes.Axes.stairs`.
 
@@ -131,12 +148,14 @@ class RankHistogramDisplay:
         """
         self.ax_ = panels(len(self.names), ax)
         lower, upper = self.band.T / self.expected
-        style = {"fill": True, "alpha": 0.6} | kwargs
+        style = {"fill": True, "alpha": 0.6} | named(label) | kwargs
         for axes, name, counts in zip(self.ax_, self.names, self.counts.T, strict=True):
             axes.stairs(upper, self.edges, baseline=lower, fill=True, **_BAND)
             axes.stairs(counts / self.expected, self.edges, **style)
             axes.axhline(1, color="0.4", linewidth=0.6)
-            axes.set(title=label(name), xlim=self.edges[[0, -1]], xlabel="Rank")
+            name_panel(axes, name)
+            axes.set(xlim=self.edges[[0, -1]], xlabel="Rank")
         self.ax_[0].set_ylabel("Count / expected")
-        self.figure_ = self.ax_[0].figure
+        add_legend(self.ax_[0])
+        self.figure_ = add_title(self.ax_[0], self.title)
         return self

@@ -1,37 +1,70 @@
-"""What to do about each kind of fault."""
+"""What to do about each kind of fault, given what else is known of the draws."""
 
-ADVICE = {
+from dataclasses import dataclass
+
+from skcalib._core.result import listing
+from skcalib._core.settings import MAX_CONDITIONAL_DATA
+
+# A calibrator is named only where it is recommended.
+_CORRECTIONS = {
     "bias": (
-        'ScoringRuleCalibrator removes a shared shift; family="shift" is enough if '
+        'ScoringRuleCalibrator() removes a shared shift; family="shift" is enough if '
         "nothing else is wrong."
     ),
     "too_narrow": (
-        "Intervals are overconfident. ScoringRuleCalibrator widens the draws, unless "
-        "held-out rows show that this takes them off a ridge or out of a mode. Give it "
-        "any bounds that the draws obey, and read its report_."
+        "Intervals are overconfident. ScoringRuleCalibrator() widens the draws. Give "
+        "it any bounds that both draws and truths obey, and read its report_."
     ),
     "too_wide": (
-        "Intervals are too cautious. ScoringRuleCalibrator narrows the draws where "
-        "that helps on held-out rows; read its report_."
+        "Intervals are too cautious. ScoringRuleCalibrator() narrows the draws; read "
+        "its report_."
     ),
     "dependence": (
         'ScoringRuleCalibrator(family="affine") restores linear correlation. Until '
         "then, distrust sums and differences of these parameters."
     ),
+    "shape": (
+        "CoverageCalibrator() repairs each parameter's intervals. For more than "
+        "intervals, use a more flexible approximation, or one on another scale."
+    ),
+    "data_dependent": (
+        "The error changes from one data set to another, so no shared correction "
+        "removes it. Check that the inference uses all of the data, or try "
+        'ScoringRuleCalibrator(family="conditional"){data}.'
+    ),
+}
+_NO_CORRECTION = {
     "curvature": (
         "The dependence is curved or differs between data sets, and no correction here "
         "restores it. Reparametrise, or use a more flexible approximation."
     ),
-    "shape": (
-        "For skewness or tails, CoverageCalibrator repairs each parameter's intervals. "
-        "Do not use it for a missing mode, since it would widen the mode that is "
-        "right. No correction restores a mode or a joint shape: improve the inference."
+    "joint shape": (
+        "No correction here restores a joint shape, such as modes or a ridge. Use a "
+        "more flexible approximation, or train it for longer."
     ),
-    "data_dependent": (
-        "The error changes from one data set to another, so no shared correction "
-        'removes it. Try ScoringRuleCalibrator(family="conditional") with data=, or '
-        "check that the inference uses all of the data and that no fit is stuck in one "
-        "mode."
+    "changing form": (
+        "No correction here follows a skewness or a correlation that changes with the "
+        "data. Use a more flexible approximation, and check that it gets all the data."
+    ),
+    "missing_mode": (
+        "Do not widen the draws: that would spoil the fits that are right. Run each "
+        "fit from several starting points and pool the modes by their mass, use an "
+        "approximation that can hold several modes or a long tail, or remove a "
+        "symmetry from the model."
+    ),
+    "failed_fits": (
+        "Look at report.suspect_fits, and run those fits again from other starting "
+        "points. If they are sound, the method misses a rare mode or a long tail. No "
+        "correction mends either."
+    ),
+    "label_switching": (
+        "The labels of these parameters are not identified, or their columns are "
+        "mixed up. Order them by one rule in both the truths and the draws, or test "
+        "quantities that do not depend on labels. No correction is needed for that."
+    ),
+    "point": (
+        "The draws have no spread for a correction to widen. Check that the fit "
+        "moves, or give the estimate a rough spread and test again."
     ),
     "few draws": (
         "Fewer than 4 independent draws can show that the posterior is wrong, but not "
@@ -42,3 +75,102 @@ ADVICE = {
         "of what is named with SBCValidator, and revisit the inference."
     ),
 }
+# The usual causes in a sampler that should be exact (Modrak et al., 2025).
+_BUGS = {
+    "bias": (
+        "Look for a missing Jacobian of a transformed parameter, a prior whose centre "
+        "differs from the simulator's, or an index that is off by one."
+    ),
+    "too_narrow": (
+        "Look for a parametrisation that differs from the simulator's (sd, variance or "
+        "precision; rate or scale), data or a prior counted twice, a prior narrower "
+        "than the simulator's, or chains that have not mixed."
+    ),
+    "too_wide": (
+        "Look for a parametrisation that differs from the simulator's (sd, variance or "
+        "precision; rate or scale), an index that skips observations, or a prior that "
+        "is missing or wider than the simulator's."
+    ),
+    "dependence": (
+        "Look for an index that pairs the wrong parameters, a transposed Cholesky "
+        "factor, an update that uses stale values, or columns shuffled separately."
+    ),
+    "shape": (
+        "Look for a missing Jacobian, a prior or likelihood of another family than the "
+        "simulator's, a truncation without its normalising constant, or a proposal "
+        "ratio left out of the acceptance step."
+    ),
+    "data_dependent": (
+        "Look for a prior that differs from the simulator's, an index that skips or "
+        "misplaces data, or draws and truths whose rows are in different orders."
+    ),
+    "missing_mode": (
+        "The chains may not cross between modes: start them far apart, or temper them. "
+        "Otherwise look for a constraint or a prior that excludes values which the "
+        "simulator draws."
+    ),
+    "point": (
+        "The sampler does not move. Look for a step size that rejects every proposal, "
+        "a log density that is NaN, or a parameter that is never updated."
+    ),
+    "other": (
+        "Compare each term of the log density with the simulator: the prior, the "
+        "Jacobians, the indices and each distribution's parametrisation."
+    ),
+}
+_BUGS |= {
+    "curvature": _BUGS["dependence"],
+    "joint shape": _BUGS["shape"],
+    "changing form": _BUGS["data_dependent"],
+}
+
+
+@dataclass(frozen=True)
+class Adviser:
+    """Gives advice that can be followed on the input at hand."""
+
+    exact: bool
+    n_draws: int
+    # Numbers in each data set; 0 without data.
+    data_size: int
+    weighted: bool
+    n_unconverged: int
+    # Why no correction may be recommended, if there is a reason.
+    obstacle: str = ""
+
+    def corrects(self, topic: str) -> bool:
+        """Tell whether the advice on a topic recommends a correction."""
+        return topic in _CORRECTIONS and not self.exact and not self.obstacle
+
+    def __call__(self, topic: str) -> str:
+        if self.exact and topic in _BUGS:
+            first = (
+                f"First mend the {self.n_unconverged} of report.suspect_fits that "
+                "diverged or did not mix, which can cause this alone. "
+            )
+            return first * (self.n_unconverged > 0) + _BUGS[topic]
+        if topic not in _CORRECTIONS:
+            return _NO_CORRECTION[topic]
+        if self.n_draws < 2:
+            return "One draw cannot be corrected. Test again with more draws."
+        if self.obstacle:
+            return self.obstacle
+        data = " with data=" * (self.data_size > 0)
+        if self.data_size > MAX_CONDITIONAL_DATA:
+            data = f" with at most {MAX_CONDITIONAL_DATA:,} summaries of them as data="
+        weights = " Pass the importance weights to its fit as sample_weight."
+        return _CORRECTIONS[topic].format(data=data) + weights * self.weighted
+
+
+def mend_first(kind: str) -> str:
+    """Return the obstacle that another finding puts in the way of a correction."""
+    return f"Mend the {kind.replace('_', ' ')} first, and then test again."
+
+
+def would_move(names: list[str]) -> str:
+    """Return the obstacle of modes or a ridge."""
+    return (
+        f"The draws of {listing(names, 4)} lie in separate modes or along a ridge, and "
+        "a correction would move them off. Improve the inference: use more training "
+        "simulations, or a more flexible approximation."
+    )

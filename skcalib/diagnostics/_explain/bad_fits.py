@@ -1,4 +1,4 @@
-"""Findings that concern some fits: rare failures, and label switching."""
+"""Findings that concern some fits: a missing mode, rare failures, label switching."""
 
 from dataclasses import replace
 
@@ -6,98 +6,145 @@ import numpy as np
 
 from skcalib._core.settings import check_n_resamples
 from skcalib._core.typing import Array
-from skcalib.diagnostics._explain.findings import Explainer, Finding
+from skcalib.diagnostics._explain import effects
+from skcalib.diagnostics._explain.advice import mend_first
+from skcalib.diagnostics._explain.changing import ErrorsByFeature
+from skcalib.diagnostics._explain.effects import Effect
+from skcalib.diagnostics._explain.findings import SECOND_LEVEL, Explainer, Finding
+from skcalib.diagnostics._explain.modes import Outside, missing_mode
+from skcalib.diagnostics._explain.trends import find_trend
+from skcalib.diagnostics._measure.features import standardise
 from skcalib.diagnostics._measure.fits import FAR, Fits
+from skcalib.diagnostics._prepare.members import MIN_SIMS
 from skcalib.diagnostics._test.verdict import run_test
 
 # More fits than this that are far off are a fault of the method, not accidents.
 _RARE = 0.1
 # The outermost truths of a tail that is too light lie just past the limit of "far".
 _CLEAR_DISTANCE = 6
-_ADVICE = {
-    "failed_fits": (
-        "Look at report.suspect_fits, and run those fits again from other starting "
-        "points. If they are sound, the method misses a rare mode or a long tail. No "
-        "correction mends either."
-    ),
-    "label_switching": (
-        "The labels of these parameters are not identified, or their columns are "
-        "mixed up. Order them by one rule in both the truths and the draws, or test "
-        "quantities that do not depend on labels. No correction is needed for that."
-    ),
-}
 
 
-def explain(explainer: Explainer, fits: Fits, tested: Array) -> list[Finding]:
-    """Return all findings; ``tested`` are the rows of the fits in the pool.
+def explain(
+    explainer: Explainer, fits: Fits, tested: Array, names: list[str]
+) -> tuple[list[Finding], ErrorsByFeature | None]:
+    """Return all findings, and the errors along the feature that one of them names.
 
-    A few bad fits would pass for long tails or a wrong width, so the other causes are
-    sought without them.
+    ``tested`` are the rows of the fits in the pool, and ``names`` their parameters. Fits
+    that miss their truth would pass for long tails or a wrong width, so the other
+    causes are sought without them.
     """
     if not explainer.significant:
-        return []
-    names, pvalue = explainer.names, explainer.verdict.pvalue
-    failed, switched = _failed_rows(fits), fits.switched.any(axis=1)
+        return [], None
+    pvalue, advise = explainer.verdict.pvalue, explainer.adviser
+
+    def finding(kind: str, parameters: list[str], effect: Effect) -> Finding:
+        return Finding(kind, parameters, pvalue, advice=advise(kind), **effect._asdict())
+
+    failed = _failed_rows(fits)
+    switched: Array = np.any(fits.switched, axis=1)
     labels = []
     if switched.any():
-        effect = (
+        text = (
             f"in {switched.sum()} of {len(switched)} fits, the truths lie among the "
             "draws of each other's parameters"
         )
-        labels = [_finding("label_switching", fits.switched, names, pvalue, effect)]
+        effect = effects.share_of_fits(text, switched.mean(), len(switched))
+        labels = [finding("label_switching", _named(fits.switched, names), effect)]
     if switched.mean() > _RARE:
-        moved = np.array(names[: fits.switched.shape[1]])[fits.switched.any(axis=0)]
-        return labels + [
-            f for f in explainer.findings() if f.parameters[0] not in moved
-        ]
+        moved = np.array(names)[fits.switched.any(axis=0)]
+        rest = _blocked(explainer, "label_switching")
+        others = [f for f in rest.findings() if f.parameters[0] not in moved]
+        is_shown = any(f.kind == "data_dependent" for f in others)
+        return labels + others, rest.errors_by_feature if is_shown else None
+
     bad = (failed | switched)[tested]
-    if not bad.any():
-        return explainer.findings()
-    explainer = _without(explainer, bad)
-    findings = [*explainer.findings(), *labels]
+    outside = missing_mode(explainer.pool.values)
+    if outside and np.sum(~(bad | outside.rows)) >= MIN_SIMS and (
+        outside.rows.mean() > _RARE or not bad.any()
+    ):
+        rest = _without(_blocked(explainer, "missing_mode"), bad | outside.rows)
+        named = [explainer.names[j] for j in outside.columns]
+        first = finding("missing_mode", named, _lost(explainer, outside, rest))
+        return [first, *rest.findings(), *labels], rest.errors_by_feature
+    rest = _without(explainer, bad) if bad.any() else explainer
+    findings = [*rest.findings(), *labels]
     if failed.any():
         distance = np.quantile(fits.columns["distance"][failed], 0.5, method="lower")
         by = f"typically by {distance:.3g} sd" if distance < np.inf else "and are stuck"
-        effect = (
-            f"{failed.sum()} of {len(failed)} fits miss their truth, {by}; without "
-            f"them the test {'fails' if explainer.significant else 'passes'} "
-            f"(p = {explainer.verdict.pvalue:.2g})"
-        )
-        findings.append(
-            _finding("failed_fits", fits.far[failed], names, pvalue, effect)
-        )
-    return findings
+        text = f"{failed.sum()} of {len(failed)} fits miss their truth, {by}; "
+        effect = effects.share_of_fits(text + _retest(rest), failed.mean(), len(failed))
+        findings.append(finding("failed_fits", _named(fits.far[failed], names), effect))
+    return findings, rest.errors_by_feature
+
+
+def _lost(explainer: Explainer, outside: Outside, rest: Explainer) -> Effect:
+    """Describe how often and how far truths lie outside, and on which data."""
+    rows, j, pool = outside.rows, outside.columns[0], explainer.pool
+    values = pool.values[rows][..., [j]]
+    _, mean, sd = standardise(values[:, 1:])
+    gap = np.abs(values[:, 0] - mean)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        distance = np.nanquantile(gap / sd, 0.5, method="lower")
+    text = (
+        f"in {effects.percent(rows.mean(), len(rows))} of the fits the truth lies "
+        "outside the draws, as in a mode or a long tail that they lack; "
+        f"{explainer.names[j]} is then typically off by {np.median(gap):.2g}, or "
+        f"{distance:.3g} sd;\n{_retest(rest)}"
+    )
+    effect = effects.share_of_fits(text, rows.mean(), len(rows))
+    trend = find_trend(rows[:, None], [j], pool, explainer.reduced, explainer.names)
+    if trend.pvalues[0] > SECOND_LEVEL:
+        return effect
+    along = effects.variation("their share", rows, trend, ".0%", "share")
+    return effect._replace(effect=f"{text};\n{along.effect}", feature=along.feature)
+
+
+def _retest(rest: Explainer) -> str:
+    outcome = "fails" if rest.significant else "passes"
+    return (
+        f"without them the test {outcome} (p = {rest.verdict.pvalue:.2g}, alpha = "
+        f"{rest.alpha:g})"
+    )
+
+
+def _blocked(explainer: Explainer, kind: str) -> Explainer:
+    """Recommend no correction while a fault of this kind stands."""
+    adviser = replace(explainer.adviser, obstacle=mend_first(kind))
+    return replace(explainer, adviser=adviser)
 
 
 def _without(explainer: Explainer, rows: Array) -> Explainer:
     """Test again without some flagged rows."""
-    rest, alpha = np.flatnonzero(~rows), explainer.alpha
+    rest, alpha = np.flatnonzero(~rows), min(explainer.alpha, SECOND_LEVEL)
     pool, reduced = explainer.pool.subset(rest), explainer.reduced.subset(rest)
-    n_resamples = check_n_resamples("auto", alpha)
     verdict = run_test(
         pool,
         reduced,
         explainer.names,
         alpha=alpha,
-        n_resamples=n_resamples,
+        n_resamples=check_n_resamples("auto", alpha),
         rng=explainer.rng,
     )
-    picks = explainer.picks[rest]
-    return replace(explainer, verdict=verdict, pool=pool, picks=picks, reduced=reduced)
+    return replace(
+        explainer,
+        verdict=verdict,
+        pool=pool,
+        picks=explainer.picks[rest],
+        reduced=reduced,
+        alpha=alpha,
+    )
 
 
 def _failed_rows(fits: Fits) -> Array:
     """Flag the fits that missed their truth by far, if they are rare."""
     far = fits.problems[FAR]
     if 0 < far.mean() <= _RARE:
-        return far & (np.median(fits.columns["distance"][far]) > _CLEAR_DISTANCE)
+        return far & (np.median(fits.excess[far]) > _CLEAR_DISTANCE)
     return np.zeros_like(far)
 
 
-def _finding(
-    kind: str, flags: Array, names: list[str], pvalue: float, effect: str
-) -> Finding:
+def _named(flags: Array, names: list[str]) -> list[str]:
+    """Return the parameters that are often flagged, the most often first."""
     counts = flags.sum(axis=0)
     order = np.argsort(-counts, kind="stable")
-    named = [names[j] for j in order if 5 * counts[j] >= counts.max()]
-    return Finding(kind, named, pvalue, effect, _ADVICE[kind])
+    return [names[j] for j in order if 5 * counts[j] >= counts.max()]

@@ -1,6 +1,6 @@
 """Estimate the shift, scale and correlation by which the draws miss the truths.
 
-One fault moves many statistics. Undoing the simple ones, and testing again,
+One fault moves many statistics. Undoing shift and scale, and testing again,
 shows which of the others stand on their own. None of this enters the verdict.
 """
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtri
-from scipy.stats import chi2, norm
+from scipy.stats import chi2, norm, t
 
 from skcalib._core.ranks import normal_scores
 from skcalib._core.typing import Array
@@ -46,22 +46,22 @@ class Distortion:
     def ratio(self) -> Array:
         return self.scale[0] / self.scale[1]
 
+    @property
+    def is_point(self) -> Array:
+        """Whether the draws of each parameter have next to no spread."""
+        return self.ratio > 1e4
+
     def correlation_z(self) -> Array:
         """Return Fisher's z of the difference, for each pair of parameters."""
         first, second = np.triu_indices(self.errors.shape[2], 1)
         truths, draws = np.arctanh(self.correlation[:, first, second] * (1 - 1e-6))
         return (truths - draws) * np.sqrt(max(len(self.errors) - 3, 0) / 1.15)
 
-    def with_pairs(self, pairs: Array) -> Array:
-        """Return the draws' correlation, with the truths' for the chosen pairs."""
-        chosen = np.zeros(self.correlation.shape[1:], bool)
-        chosen[np.triu_indices(len(chosen), 1)] = pairs
-        if pairs.any() and len(self.errors) > 10 * len(chosen):
-            return self.correlation[0]
-        return np.where(chosen | chosen.T, self.correlation[0], self.correlation[1])
+    def undone(self, moved: Array) -> Array:
+        """Return the pool's values, with the chosen truths' shift and scale undone.
 
-    def undone(self, moved: Array, pairs: Array) -> Array:
-        """Return the pool's values, with truths free of the chosen distortions."""
+        Correlations stay: mixing the parameters would distort their marginals.
+        """
         location = np.where(moved, self.location[0], self.location[1])
         scale = np.where(moved, self.scale[0], self.scale[1])
         truths = self.errors[:, 0] - location
@@ -70,9 +70,6 @@ class Distortion:
         fixed = self.shift * (inverse / inverse.mean(axis=0) - 1)
         share = np.sum(truths * fixed, axis=0) / (np.sum(fixed**2, axis=0) + 1e-12)
         truths = (truths - np.clip(share, 0, moved & ~self.by_rank) * fixed) / scale
-        if pairs.any():
-            whiten = _power(self.with_pairs(pairs), -0.5)
-            truths = truths @ whiten @ _power(self.correlation[1], 0.5)
         values = self.errors * self.sd[:, None]
         values[:, 0] = (self.location[1] + self.scale[1] * truths) * self.sd
         values += self.mean[:, None]
@@ -80,8 +77,13 @@ class Distortion:
 
     def correlation_size(self, pairs: Array) -> float:
         """Return the Kullback-Leibler divergence that the chosen pairs cause."""
-        whiten = _power(self.correlation[1], -0.5)
-        ratios = np.linalg.eigvalsh(whiten @ _power(self.with_pairs(pairs), 1) @ whiten)
+        truths, draws = self.correlation
+        if len(self.errors) <= 10 * len(truths):
+            chosen = np.zeros(truths.shape, bool)
+            chosen[np.triu_indices(len(chosen), 1)] = pairs
+            truths = np.where(chosen | chosen.T, truths, draws)
+        whiten = _power(draws, -0.5)
+        ratios = np.linalg.eigvalsh(whiten @ _power(truths, 1) @ whiten)
         noise = len(ratios) ** 2 / (4 * len(self.errors))
         return float(np.sum(ratios - 1 - np.log(ratios)) / 2 - noise)
 
@@ -175,14 +177,28 @@ def explained_share(distortion: Distortion, reduced: Reduced) -> Array:
     return np.clip(1 - (np.sum(errors**2, axis=0) + 1e-12) / total, 0, 1)
 
 
-def confirmed(z: Array, rate: float, *, one_sided: bool = False) -> Array:
-    """Flag the z-scores that stand out, alone or as part of a pooled departure."""
+def confirmed(
+    z: Array, rate: float, *, shared: Array | None = None, one_sided: bool = False
+) -> Array:
+    """Flag the z-scores that stand out, alone or as part of a pooled departure.
+
+    ``shared`` holds the correlations of bootstrapped z-scores. Correlated ones depart
+    together by chance, so their sum and sum of squares must be larger.
+    """
     size = z if one_sided else np.abs(z)
-    alone = size > norm.isf(rate / 2 / max(len(z), 1))
+    law = norm if shared is None else t(_N_BOOTSTRAPS - 1)
+    alone = size > law.isf(rate / 2 / max(len(z), 1))
     rest = size[~alone]
     if not rest.size:
         return alone
+    variance = squares = len(rest)
+    if shared is not None:
+        among = shared[np.ix_(~alone, ~alone)]
+        variance, squares = max(among.sum(), variance), np.sum(among**2)
     total = rest.sum() if one_sided else abs(z[~alone].sum())
-    aligned = total > norm.isf(rate / 2) * np.sqrt(len(rest))
-    scattered = np.sum(np.maximum(rest, 0) ** 2) > chi2.isf(rate, len(rest))
+    aligned = total > norm.isf(rate / 2) * np.sqrt(variance)
+    # Satterthwaite's (1946) approximation.
+    unit = squares / len(rest)
+    limit = unit * chi2.isf(rate, len(rest) / unit) * law.var()
+    scattered = np.sum(np.maximum(rest, 0) ** 2) > limit
     return alone | ((aligned or scattered) & (size > min(1.5, rest.max() / 2)))

@@ -1,29 +1,14 @@
 """Put the size of a fault into the user's terms, with a 95% interval."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.stats import chi2
 
-from skcalib._core.ranks import (
-    covered_share,
-    quantile_levels,
-    rank_scores,
-    rank_spans,
-    span_means,
-    wilson_interval,
-)
+from skcalib._core.ranks import covered_share, rank_spans, wilson_interval
 from skcalib._core.typing import Array
 from skcalib.diagnostics._explain.distortion import Distortion
-from skcalib.diagnostics._measure.covariates import (
-    Columns,
-    Reduced,
-    covariates,
-    join,
-    unit,
-)
-from skcalib.diagnostics._measure.features import robust_moments
+from skcalib.diagnostics._explain.trends import Trend
 from skcalib.diagnostics._measure.pool import Pool
 from skcalib.diagnostics._test.aspects import Aspect
 from skcalib.diagnostics._test.evidence import Evidence
@@ -36,12 +21,47 @@ _RANGES = [
     *((start / 10, start / 10 + 0.2) for start in range(9)),
 ]
 _BY_RANK = ", in normal scores"
+_READINGS = {
+    Aspect.LOCATION: "the draws are off centre in a direction that mixes parameters",
+    Aspect.JOINT_SPREAD: "the draws have the wrong width in a direction that mixes "
+    "parameters",
+    Aspect.SHAPE: "the draws are dense in the wrong places, as with a wrong width or "
+    "weight of modes",
+    Aspect.DENSITY: "the draws have the wrong joint shape, as with modes or a ridge of "
+    "the wrong width",
+    Aspect.CORRELATION: "the errors are correlated otherwise than the draws",
+    Aspect.CURVATURE: "the parameters depend on each other in a curved way that the "
+    "draws get wrong",
+}
+
+
+class Effect(NamedTuple):
+    """The text and the numeric fields of a `Finding`."""
+
+    effect: str
+    measure: str | None = None
+    estimate: float | None = None
+    low: float | None = None
+    high: float | None = None
+    expected: float | None = None
+    feature: str | None = None
+
+
+def _effect(text: str, measure: str, *figures: Any) -> Effect:
+    estimate, low, high, expected = map(float, figures)
+    return Effect(text, measure, estimate, low, high, expected)
 
 
 def percent(share: float, n_sims: int) -> str:
     """Format a share of simulations."""
     low, high = wilson_interval(np.asarray(share), n_sims, 0.05)
     return f"{share:.0%} ({low:.0%} to {high:.0%})"
+
+
+def share_of_fits(text: str, share: float, n_sims: int, expected: float = 0) -> Effect:
+    """Give a text the figures of a share of simulations."""
+    interval = wilson_interval(np.asarray(share), n_sims, 0.05)
+    return _effect(text, "share", share, *interval, expected)
 
 
 def central_coverage(pool: Pool) -> tuple[float, Array]:
@@ -54,42 +74,53 @@ def central_coverage(pool: Pool) -> tuple[float, Array]:
     )
 
 
-def bias(distortion: Distortion, j: int) -> str:
+def bias(distortion: Distortion, j: int) -> Effect:
     """Describe a parameter's shift."""
-    shift = distortion.shift[j]
-    size, margin = abs(shift), _Z * distortion.shift_stderr[j]
-    return (
-        f"the draws are too {'low' if shift > 0 else 'high'} by {size:.2f} of their sd "
-        f"({size - margin:.2f} to {size + margin:.2f})"
-    ) + _BY_RANK * int(distortion.by_rank[j])
+    excess = -distortion.shift[j]
+    size, margin = abs(excess), _Z * distortion.shift_stderr[j]
+    typical = size * np.median(distortion.sd[:, j])
+    text = (
+        f"the draws are too {'high' if excess > 0 else 'low'} by {size:.2f} of their "
+        f"sd ({size - margin:.2f} to {size + margin:.2f})"
+    )
+    text += _BY_RANK if distortion.by_rank[j] else f", or {typical:.2g} in a typical fit"
+    return _effect(text, "bias", excess, excess - margin, excess + margin, 0)
 
 
-def spread(pool: Pool, distortion: Distortion, j: int) -> str:
+def spread(pool: Pool, distortion: Distortion, j: int) -> Effect:
     """Describe a parameter's coverage and width."""
     level, covered = central_coverage(pool)
     ratio, margin = distortion.ratio[j], np.exp(_Z * distortion.log_ratio_stderr[j])
-    cover = f"{level:.0%} intervals cover {percent(covered[:, j].mean(), len(covered))}"
-    if ratio > 1e4:
-        return f"{cover}, and the draws have almost no spread"
-    return (
-        f"{cover}, and errors are {ratio:.2f} ({ratio / margin:.2f} to "
-        f"{ratio * margin:.2f}) times as spread out as the draws"
+    share = covered[:, j].mean()
+    text = f"{level:.0%} intervals cover {percent(share, len(covered))}, and "
+    if distortion.is_point[j]:
+        text += "the draws have almost no spread"
+        return share_of_fits(text, share, len(covered), level)
+    text += (
+        f"errors are {ratio:.2f} ({ratio / margin:.2f} to {ratio * margin:.2f}) times "
+        "as spread out as the draws"
     ) + _BY_RANK * int(distortion.by_rank[j])
+    return _effect(text, "spread", ratio, ratio / margin, ratio * margin, 1)
 
 
-def correlation(distortion: Distortion, i: int, j: int) -> str:
+def correlation(distortion: Distortion, i: int, j: int) -> Effect:
     """Describe a pair's correlation."""
     truths, draws = distortion.correlation[:, i, j]
     margin = _Z / np.sqrt(max(len(distortion.errors) - 3, 1))
     low, high = np.tanh(np.arctanh(truths * (1 - 1e-6)) + np.array([-margin, margin]))
-    return (
+    text = (
         f"the errors have correlation {truths:z.2f} ({low:z.2f} to {high:z.2f}), but "
         f"the draws {draws:z.2f}"
     )
+    text += f", which narrows their {'sum' if truths > draws else 'difference'}"
+    return _effect(text, "correlation", truths, low, high, draws)
 
 
-def misplacement(words: str, feature: Array) -> str:
-    """Describe where among the draws the truth falls too often or too seldom."""
+def misplacement(words: str, feature: Array) -> Effect:
+    """Describe where among the draws the truth falls too often or too seldom.
+
+    ``feature`` is (n_sims, n_members); without ``words`` it is the variable itself.
+    """
     n_sims, size = feature.shape
     low, high = rank_spans(feature[:, None], np.zeros((n_sims, 1), int))
     start, stop = np.array(_RANGES).T
@@ -98,87 +129,85 @@ def misplacement(words: str, feature: Array) -> str:
     )
     expected = stop - start
     k = np.argmax(np.abs(np.arcsin(np.sqrt(shares)) - np.arcsin(np.sqrt(expected))))
+    often = shares[k] > expected[k]
     where = f"between the draws' {start[k]:.0%} and {stop[k]:.0%} quantiles"
+    reading = f"too {'few' if often else 'many'} draws lie there"
     if start[k] == 0 or np.isclose(stop[k], 1):
         where = f"in the draws' {'highest' if start[k] else 'lowest'} {expected[k]:.0%}"
-    return f"by {words}, " * bool(words) + (
+        if expected[k] < 0.25:
+            tail = "upper" if start[k] else "lower"
+            reading = f"their {tail} tail is too {'short' if often else 'long'}"
+    text = (
         f"the truth is {where} in {percent(shares[k], n_sims)} of simulations, not "
         f"{expected[k]:.0%}"
     )
+    text = f"by {words}, {text}" if words else f"{text}, so {reading}"
+    return share_of_fits(text, shares[k], n_sims, expected[k].round(9))
 
 
-def variation(words: str, response: Array, sources: Columns, style: str) -> str:
-    """Describe how the mean of a response runs along the source that moves it most."""
-    n_sims = len(response)
-    levels = quantile_levels(sources.values)
-    deviations = (response - response.mean()) / (response.std() + 1e-12)
-    best = []
-    for n_bins in {2, max(2, min(4, n_sims // 15)), max(2, min(10, n_sims // 25))}:
-        bins = (levels * n_bins).astype(np.intp)
-        statistic = sum(
-            (deviations @ (bins == k)) ** 2 / np.maximum(np.sum(bins == k, axis=0), 1)
-            for k in range(n_bins)
-        )
-        excess = statistic - chi2.isf(0.01, n_bins - 1)
-        # Among so many sources, chance would often beat the first and likeliest.
-        excess[0] += np.log(len(excess))
-        # Sources come plainest first, so take the first that does nearly as well.
-        source = int(np.argmax(excess >= excess.max() - 0.4 * max(excess.max() - 8, 0)))
-        best.append((excess.max(), source, n_bins))
-    _, source, n_bins = max(best)
-    bins = (levels[:, source] * n_bins).astype(np.intp)
-    groups = sorted((response[bins == k] for k in np.unique(bins)), key=np.mean)
-    ends = []
-    for group in (groups[0], groups[-1]):
-        margin = _Z * response.std() / np.sqrt(len(group))
-        ends.append(f"{group.mean():{style}} (+/- {margin:{style.lstrip('+')}})")
-    label = sources.labels[source]
-    return f"as {label} varies, {words} runs from {ends[0]} to {ends[1]}"
-
-
-def describe(piece: Evidence, pool: Pool, reduced: Reduced, names: list[str]) -> str:
-    """Describe the strongest cell of a piece of evidence."""
-    n_params = pool.values.shape[2]
-    owners = [j for j in piece.owners[np.argmax(piece.cells)] if j >= 0]
+def describe(piece: Evidence, names: list[str]) -> Effect:
+    """Describe the strongest cell of a piece of evidence: what it means, then why."""
+    owners = piece.strongest_owners()
     subject = " and ".join(dict.fromkeys(names[j] for j in owners)) or "all together"
-    if piece.witness is not None:
-        return f"{subject}: {misplacement(*piece.witness(owners))}"
-    if piece.aspect.kind != "data_dependent" and piece.aspect != Aspect.CORRELATION:
-        return f"{subject}: the truths differ from the draws in {piece.aspect.words}"
-
-    js = owners or list(range(n_params))
-    table = rank_scores(pool.n_members)[:, 0]
-    z = span_means(table, pool.low[:, :9, js], pool.high[:, :9, js])
-    level, covered = central_coverage(pool)
-    mean, sd = robust_moments(pool.values)
-    found = covariates(reduced, mean, sd, names[:n_params])
-    if not owners and piece.aspect == Aspect.DATA_LOCATION and found.linear.labels:
-        # Errors of opposite sign cancel in the mean, so one alone may show more.
-        errors = np.column_stack([z[:, 0].mean(axis=1), z[:, 0]])
-        j = np.argmax(np.abs(found.linear.values.T @ unit(errors)).max(axis=0)) - 1
-        if j >= 0:
-            js, subject, z = [j], names[j], z[..., [j]]
-    style = "+.2f"
-    if piece.aspect == Aspect.DATA_SPREAD:
-        words, style = f"the coverage of {level:.0%} intervals", ".0%"
-        response = covered[:, js].mean(axis=1)
-    elif piece.aspect == Aspect.DATA_LOCATION:
-        words, response = "the draws' bias in sds", -z[:, 0].mean(axis=1)
-    elif js[0] == js[-1]:
-        words, response = "the errors' skewness", z[:, 0, 0] ** 3 - 3 * z[:, 0, 0]
-    else:
-        words, products = "the correlation that the draws lack", z.prod(axis=2)
-        response = products[:, 0] - products[:, 1:].mean(axis=1)
-    own = Columns(mean[:, js[:1]], [f"the posterior mean of {names[js[0]]}"])
-    sources = join(own, reduced.features, found.linear, found.products)
-    return f"{subject}: {variation(words, response, sources, style)}"
+    reading = _READINGS.get(
+        piece.aspect, f"the truths differ from the draws in {piece.aspect.words}"
+    )
+    if piece.witness is None:
+        return Effect(f"{subject}: {reading}")
+    words, feature = piece.witness(owners)
+    found = misplacement(words, feature)
+    lead = f"{reading}; " * bool(words)
+    return found._replace(effect=f"{subject}: {lead}{found.effect}")
 
 
-def each(subjects: Any, names: list[str], effect: Callable[[Any], str]) -> str:
-    """Describe the first few parameters, or pairs of them, one on each line."""
+def variation(
+    words: str, response: Array, trend: Trend, style: str, measure: str
+) -> Effect:
+    """Describe the bins of a feature in which a mean response is lowest and highest."""
+    groups = [trend.bins == k for k in range(trend.bins.max() + 1)]
+    groups.sort(key=lambda rows: response[rows].mean())
+    ends = groups[0], groups[-1]
+    means = [response[rows].mean() for rows in ends]
+    margins = [_Z * response[rows].std() / np.sqrt(rows.sum()) for rows in ends]
+    first, last = (
+        f"{mean:{style}} (+/- {margin:{style.lstrip('+')}})"
+        for mean, margin in zip(means, margins, strict=True)
+    )
+    text = (
+        f"{words} is {first} where {trend.feature}{',' * (',' in trend.feature)} is "
+        f"{_place(trend, ends[0])}, but {last} where it is {_place(trend, ends[1])}"
+    )
+    gap, margin = means[1] - means[0], np.hypot(*margins)
+    found = _effect(text, f"range of {measure}", gap, gap - margin, gap + margin, 0)
+    return found._replace(feature=trend.feature)
+
+
+def _place(trend: Trend, rows: Array) -> str:
+    """Say which values of the feature some rows have."""
+    low, high = trend.values[rows].min(), trend.values[rows].max()
+    below, above = np.mean(trend.values < low), np.mean(trend.values > high)
+    if not trend.is_raw:
+        if below and above:
+            return f"between its {below:.0%} and {1 - above:.0%} quantiles"
+        return f"in its {'highest' if below else 'lowest'} {rows.mean():.0%}"
+    # Enough digits to tell the bins apart, however far from zero they lie.
+    scale = np.abs(trend.values).mean() / (trend.values.std() or 1)
+    digits = 3 + int(np.log10(max(scale, 1)))
+    if low == high:
+        return f"{low:.{digits}g}"
+    if below and above:
+        return f"{low:.{digits}g} to {high:.{digits}g}"
+    return f"at least {low:.{digits}g}" if below else f"at most {high:.{digits}g}"
+
+
+def each(subjects: Any, names: list[str], effect: Callable[[Any], Effect]) -> Effect:
+    """Describe the first few parameters or pairs, with the figures of the first."""
+    found = [effect(subject) for subject in subjects[:3]]
     lines = [
-        f"{' and '.join(names[j] for j in np.atleast_1d(subject))}: {effect(subject)}"
-        for subject in subjects[:3]
+        f"{' and '.join(names[j] for j in np.atleast_1d(subject))}: {one.effect}"
+        for subject, one in zip(subjects, found, strict=False)
     ]
     more = len(subjects) - len(lines)
-    return ";\n".join(lines + [f"and {more} more"] * (more > 0))
+    return found[0]._replace(
+        effect=";\n".join(lines + [f"and {more} more"] * (more > 0))
+    )

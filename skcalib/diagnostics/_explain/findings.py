@@ -1,14 +1,17 @@
 """Turn the evidence against a posterior into a short list of likely causes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from skcalib._core.ranks import rank_scores, span_means
 from skcalib._core.typing import Array
 from skcalib.diagnostics._explain import effects
-from skcalib.diagnostics._explain.advice import ADVICE
+from skcalib.diagnostics._explain.advice import Adviser, would_move
+from skcalib.diagnostics._explain.changing import ErrorsByFeature, changing_errors
 from skcalib.diagnostics._explain.distortion import (
     MIN_POOL,
     Distortion,
@@ -16,6 +19,8 @@ from skcalib.diagnostics._explain.distortion import (
     estimate,
     explained_share,
 )
+from skcalib.diagnostics._explain.effects import Effect
+from skcalib.diagnostics._explain.modes import fragile
 from skcalib.diagnostics._measure.covariates import Reduced
 from skcalib.diagnostics._measure.pool import Pool
 from skcalib.diagnostics._prepare.quantities import LOG_DENSITY
@@ -23,6 +28,8 @@ from skcalib.diagnostics._test.aspects import Aspect
 from skcalib.diagnostics._test.evidence import Evidence
 from skcalib.diagnostics._test.verdict import Verdict, run_test
 
+# The level at which a cause must stand beside one that is already known.
+SECOND_LEVEL = 0.01
 # A cause smaller than this share of one that can produce it is taken for a side effect.
 _GROSS = {"bias": 0.005, "too_narrow": 0.003}
 _SIDE_EFFECTS = {
@@ -42,7 +49,7 @@ class Finding:
     ----------
     kind : str
         "bias", "too_narrow", "too_wide", "shape", "dependence", "data_dependent",
-        "failed_fits", "label_switching" or "other".
+        "missing_mode", "failed_fits", "label_switching" or "other".
     parameters : list of str
         Names of the parameters or quantities concerned, the worst first.
     pvalue : float
@@ -50,7 +57,18 @@ class Finding:
     effect : str
         The size of the fault, with a 95% interval that ignores that it was selected.
     advice : str
-        Which correction would help, or that none can.
+        Which correction would help, or that none can; or which bug to look for.
+    measure : str or None
+        What the figures measure, for the first parameter or pair: "bias" (draws minus
+        truth, in the draws' sds), "spread" (the errors' over the draws'),
+        "correlation" (of the errors), "share" (of simulations), or "range of" one of
+        these or of "skewness" along ``feature``. None if ``effect`` has no figure.
+    estimate, low, high : float or None
+        The measured value and its 95% interval.
+    expected : float or None
+        The value for an exact posterior.
+    feature : str or None
+        What the error changes with, if it does.
     """
 
     kind: str
@@ -58,6 +76,23 @@ class Finding:
     pvalue: float
     effect: str
     advice: str
+    measure: str | None = None
+    estimate: float | None = None
+    low: float | None = None
+    high: float | None = None
+    expected: float | None = None
+    feature: str | None = None
+
+
+class _Cause(NamedTuple):
+    """A finding before its advice, which depends on the other findings."""
+
+    kind: str
+    columns: Sequence[int]
+    pvalue: float
+    effect: Effect
+    topic: str
+    size: float = 0
 
 
 @dataclass
@@ -71,76 +106,115 @@ class Explainer:
     names: list[str]
     alpha: float
     rng: np.random.Generator
+    # (n_fits, n_draws, n_params): some of the draws as given, before any thinning.
+    draws: Array
+    adviser: Adviser
 
     def __post_init__(self) -> None:
         self.n_sims, self.size, self.n_params = self.pool.values.shape
         self.significant = [e for e in self.verdict.evidence if e.pvalue <= self.alpha]
-        self.causes: dict[str, tuple[float, Finding]] = {}
+        self.causes: dict[str, _Cause] = {}
         # Under a proposal the pool holds copies of the truth, which no undoing moves.
         self.copies = bool(np.any(self.picks[:, 1:] == 0))
+        # Whether undoing shift and width leaves nothing that the test can find.
+        self.mended = False
+        # The errors along the feature that a "data_dependent" cause names.
+        self.errors_by_feature: ErrorsByFeature | None = None
 
     def findings(self) -> list[Finding]:
         """Return at most one finding of each kind, the likeliest cause first."""
         if not self.significant:
             return []
         if min(self.size, self.n_sims) >= MIN_POOL:
-            self._remaining_causes(*self._simple_causes())
-        sizes = {kind: size for kind, (size, _) in self.causes.items()}
+            self._find_causes()
+        sizes = {kind: cause.size for kind, cause in self.causes.items()}
         ordered = [
-            self.causes[kind][1]
+            self.causes[kind]
             for kind in sorted(sizes, key=lambda kind: -sizes[kind])
             if all(
                 sizes[kind] >= share * sizes.get(source, 0)
                 for source, share in _SIDE_EFFECTS.get(kind, {}).items()
             )
         ]
-        return (ordered + self._quantities(alone=not ordered)) or [self._strongest()]
+        causes = (ordered + self._quantities(alone=not ordered)) or [self._strongest()]
+        if all(cause.kind != "data_dependent" for cause in causes):
+            self.errors_by_feature = None
+        advise = self._adviser_for(causes)
+        return [
+            Finding(
+                cause.kind,
+                [self.names[j] for j in cause.columns],
+                cause.pvalue,
+                advice=advise(cause.topic),
+                **cause.effect._asdict(),
+            )
+            for cause in causes
+        ]
+
+    def _adviser_for(self, causes: list[_Cause]) -> Adviser:
+        """Rule out every correction if one would move the draws off modes or a ridge."""
+        corrected = [cause for cause in causes if self.adviser.corrects(cause.topic)]
+        if not corrected or self.mended:
+            return self.adviser
+        columns = list(dict.fromkeys(j for c in corrected for j in c.columns[:4]))
+        mixing = all(cause.topic != "shape" for cause in corrected)
+        if found := fragile(self.draws, columns, mixing=mixing):
+            obstacle = would_move([self.names[j] for j in found])
+            return replace(self.adviser, obstacle=obstacle)
+        return self.adviser
+
+    @cached_property
+    def _distortion(self) -> Distortion:
+        return estimate(self.pool, self.picks, self.rng)
 
     def _pvalue(self, *aspects: Aspect) -> float | None:
         found = [e.pvalue for e in self.significant if e.aspect in aspects]
         return min(found, default=None)
 
     def _confirm(
-        self, z: Array, *aspects: Aspect, one_sided: bool = False
+        self,
+        z: Array,
+        *aspects: Aspect,
+        shared: Array | None = None,
+        one_sided: bool = False,
     ) -> tuple[Array, float]:
         """Flag the estimates that bear out significant evidence of some aspects."""
-        if pvalue := self._pvalue(*aspects):
-            return confirmed(z, 5e-3, one_sided=one_sided), pvalue
-        # These respond to any fault, so the estimate has to make the case alone.
-        if pvalue := self._pvalue(Aspect.QUANTITY, Aspect.DENSITY, Aspect.SHAPE):
-            return confirmed(z, 1e-4, one_sided=one_sided), pvalue
+        # The last three respond to any fault, so the estimate must make the case alone.
+        general = Aspect.QUANTITY, Aspect.DENSITY, Aspect.SHAPE
+        for chosen, rate in ((aspects, 5e-3), (general, 1e-4)):
+            if pvalue := self._pvalue(*chosen):
+                return confirmed(z, rate, shared=shared, one_sided=one_sided), pvalue
         return np.zeros(len(z), bool), 1.0
 
-    def _simple_causes(self) -> tuple[Verdict, Pool, float]:
-        """Record bias, width and correlation, then test again with them undone."""
-        found = estimate(self.pool, self.picks, self.rng)
+    def _find_causes(self) -> None:
+        """Record bias, width and correlation, then the causes that stand without them."""
+        found = self._distortion
         explained = np.zeros(self.n_params)
         if self._pvalue(Aspect.DATA_LOCATION):
             explained = explained_share(found, self.reduced)
         moved = self._bias(found) | self._width(found, explained)
-        pairs = self._correlation(found)
-        size = np.sum(explained * found.ratio**2) / 2
-        if not self.causes:
-            return self.verdict, self.pool, size
-        pool = self.pool.with_values(found.undone(moved, pairs), repeats=self.copies)
-        again = run_test(
-            pool,
-            self.reduced,
-            self.names[: self.n_params],
-            alpha=0.01,
-            n_resamples=299,
-            rng=self.rng,
-            learn=False,
-        )
-        return again, pool, size
+        self._correlation(found)
+        left = self.verdict
+        if moved.any():
+            left = run_test(
+                self.pool.with_values(found.undone(moved), repeats=self.copies),
+                self.reduced,
+                self.names[: self.n_params],
+                alpha=SECOND_LEVEL,
+                n_resamples=299,
+                rng=self.rng,
+                learn=False,
+            )
+            self.mended = left.pvalue > SECOND_LEVEL
+        self._remaining_causes(left, np.sum(explained * found.ratio**2) / 2)
 
     def _bias(self, found: Distortion) -> Array:
         z = found.shift / found.shift_stderr
-        chosen, pvalue = self._confirm(z, Aspect.LOCATION)
+        chosen, pvalue = self._confirm(z, Aspect.LOCATION, shared=found.correlation[0])
         if js := _worst_first(np.abs(z), chosen):
             effect = effects.each(js, self.names, lambda j: effects.bias(found, j))
             size = np.sum(found.shift[js] ** 2) / 2
-            self.causes["bias"] = size, self._new("bias", js, pvalue, effect)
+            self.causes["bias"] = _Cause("bias", js, pvalue, effect, "bias", size)
         return chosen
 
     def _width(self, found: Distortion, explained: Array) -> Array:
@@ -156,17 +230,22 @@ class Explainer:
         z *= np.sign(by_rank.mean(axis=0)) == np.sign(z)
         for kind, signed in (("too_narrow", z), ("too_wide", -z)):
             chosen, pvalue = self._confirm(
-                signed, Aspect.SPREAD, Aspect.JOINT_SPREAD, one_sided=True
+                signed,
+                Aspect.SPREAD,
+                Aspect.JOINT_SPREAD,
+                shared=found.correlation[0] ** 2,
+                one_sided=True,
             )
             if js := _worst_first(np.abs(np.log(variance)), chosen):
                 effect = effects.each(
                     js, self.names, lambda j: effects.spread(self.pool, found, j)
                 )
                 size = np.sum(variance[js] - 1 - np.log(variance[js])) / 2
-                self.causes[kind] = size, self._new(kind, js, pvalue, effect)
+                topic = "point" if found.is_point[js[0]] else kind
+                self.causes[kind] = _Cause(kind, js, pvalue, effect, topic, size)
         return np.full(len(z), "too_narrow" in self.causes or "too_wide" in self.causes)
 
-    def _correlation(self, found: Distortion) -> Array:
+    def _correlation(self, found: Distortion) -> None:
         z = found.correlation_z()
         chosen, pvalue = self._confirm(z, Aspect.CORRELATION, Aspect.JOINT_SPREAD)
         if order := _worst_first(np.abs(z), chosen):
@@ -175,41 +254,98 @@ class Explainer:
                 pairs, self.names, lambda pair: effects.correlation(found, *pair)
             )
             js = list(dict.fromkeys(pairs.ravel().tolist()))
-            size = found.correlation_size(chosen)
-            self.causes["dependence"] = (
-                size,
-                self._new("dependence", js, pvalue, effect),
-            )
-        return chosen
+            kind, size = "dependence", found.correlation_size(chosen)
+            self.causes[kind] = _Cause(kind, js, pvalue, effect, kind, size)
 
-    def _remaining_causes(self, left: Verdict, pool: Pool, data_size: float) -> None:
-        """Record the causes that no shift, scale or correlation explains."""
-        retested = left is not self.verdict
-        level = 0.01 if retested else self.alpha
-        simple = max((size for size, _ in self.causes.values()), default=np.inf)
+    def _remaining_causes(self, left: Verdict, data_size: float) -> None:
+        """Record the causes that show both in the draws and in what undoing ``left``."""
+        is_second, is_correlated = bool(self.causes), "dependence" in self.causes
+        level = SECOND_LEVEL if is_second else self.alpha
+        simple = max((cause.size for cause in self.causes.values()), default=np.inf)
         for kind in ("data_dependent", "dependence", "shape"):
-            aspects = [aspect for aspect in Aspect if aspect.kind == kind]
+            before = [e for e in self.significant if e.aspect.kind == kind]
             pieces = [
-                e for e in left.evidence if e.pvalue <= level and e.aspect in aspects
+                e for e in left.evidence if e.pvalue <= level and e.aspect.kind == kind
             ]
-            pvalue = self._pvalue(*aspects)
-            if not pieces or not pvalue or kind in self.causes:
+            if is_correlated and kind == "shape":
+                # A wrong correlation moves every statistic of several parameters.
+                pieces = [e for e in pieces if e.aspect == Aspect.SHAPE and not e.is_sum]
+            if not pieces or not before or kind in self.causes:
                 continue
             # A straight ridge of the wrong width also shows as a bent one.
             best = max(
                 pieces,
                 key=lambda e: e.strength[0] / (1 + (e.aspect == Aspect.CURVATURE)),
             )
-            size = max(best.strength[0], 1) / self.n_sims
-            size = min(size, simple / 2) if self.copies else size
-            size = max(size, data_size) if kind == "data_dependent" else size
-            effect = effects.describe(best, pool, self.reduced, self.names)
-            effect += " (with shift, width and correlation corrected)" * retested
-            advice = "curvature" if best.aspect == Aspect.CURVATURE else kind
-            js = self._blamed(pieces, left.critical)
-            self.causes[kind] = size, self._new(kind, js, pvalue, effect, advice)
+            pvalue = min(e.pvalue for e in before)
+            if kind == "data_dependent":
+                cause = self._changing(pieces, left.critical, pvalue, is_second)
+            else:
+                cause = self._form(best, pieces, left, before)
+            if cause is not None:
+                size = max(best.strength[0], 1) / self.n_sims
+                size = min(size, simple / 2) if self.copies else size
+                size = max(size, data_size) if kind == "data_dependent" else size
+                self.causes[kind] = cause._replace(size=size)
 
-    def _quantities(self, *, alone: bool) -> list[Finding]:
+    def _form(
+        self,
+        best: Evidence,
+        pieces: list[Evidence],
+        left: Verdict,
+        before: list[Evidence],
+    ) -> _Cause | None:
+        """Describe a wrong shape or dependence, if the draws as given show it too."""
+        shown = self._blamed(before, self.verdict.critical)
+        if not {*best.strongest_owners()} <= {*shown}:
+            return None
+        js = [j for j in self._blamed(pieces, left.critical) if j in shown]
+        effect = effects.describe(best, self.names)
+        if left is not self.verdict:
+            text = f"{effect.effect} (once shift and width are corrected)"
+            effect = effect._replace(effect=text)
+        pvalue = min(e.pvalue for e in before)
+        return _Cause(best.aspect.kind, js or shown, pvalue, effect, _topic(best))
+
+    def _changing(
+        self, pieces: list[Evidence], critical: float, pvalue: float, is_second: bool
+    ) -> _Cause | None:
+        """Describe how the errors of the draws as given change with the data."""
+        if self.copies:
+            # Copies of the truth give no sd to measure errors in.
+            spans = self.pool.low[:, :9], self.pool.high[:, :9]
+            table = rank_scores(self.pool.n_members)[:, 0]
+            errors = span_means(table, *spans)[..., : self.n_params]
+        else:
+            errors = self._distortion.errors[:, :9]
+        found = []
+        for aspect in dict.fromkeys(e.aspect for e in pieces):
+            alike = [e for e in pieces if e.aspect == aspect]
+            strongest = max(alike, key=lambda e: e.strength[0]).strongest_owners()
+            found.append(
+                changing_errors(
+                    aspect,
+                    self._blamed(alike, critical),
+                    strongest,
+                    errors,
+                    self.pool,
+                    self.reduced,
+                    self.names,
+                )
+            )
+        best = min(found, key=lambda change: change.pvalue)
+        js = self._blamed(pieces, critical)
+        if is_second:
+            # Other faults raise the test's statistics of the data, but not this one.
+            if best.pvalue > SECOND_LEVEL:
+                return None
+            js = [j for one in found for j in one.below(SECOND_LEVEL)]
+        js = list(dict.fromkeys([*best.subject, *js]))
+        self.errors_by_feature = best.errors
+        topic = "changing form" if best.aspect == Aspect.DATA_FORM else "data_dependent"
+        return _Cause("data_dependent", js, pvalue, best.effect, topic)
+
+    def _quantities(self, *, alone: bool) -> list[_Cause]:
         """Name users' quantities that fail; the log density only if nothing else is."""
         pieces = [e for e in self.significant if e.aspect == Aspect.QUANTITY]
         js = self._blamed(pieces, self.verdict.critical) if pieces else []
@@ -219,22 +355,20 @@ class Explainer:
         effect = effects.each(
             js, self.names, lambda j: effects.misplacement("", self.pool.low[..., j])
         )
-        return [self._new("other", js, min(e.pvalue for e in pieces), effect)]
+        return [_Cause("other", js, min(e.pvalue for e in pieces), effect, "other")]
 
-    def _strongest(self) -> Finding:
+    def _strongest(self) -> _Cause:
         """Fall back on the strongest statistic, when no estimate confirms a cause."""
         best = min(self.significant, key=lambda e: (e.pvalue, -e.strength[0]))
         js = self._blamed([best], self.verdict.critical)
-        kind = best.aspect.kind
+        kind, topic = best.aspect.kind, _topic(best)
         if kind == "width":
             level, covered = effects.central_coverage(self.pool)
-            kind = "too_narrow" if covered[:, js].mean() < level else "too_wide"
-        effect = effects.describe(best, self.pool, self.reduced, self.names)
-        advice = "curvature" if best.aspect == Aspect.CURVATURE else kind
+            kind = topic = "too_narrow" if covered[:, js].mean() < level else "too_wide"
         if self.size < MIN_POOL and best.aspect not in (Aspect.LOCATION, Aspect.SPREAD):
             # So few draws show a wrong width only through its side effects.
-            kind, advice = "other", "few draws"
-        return self._new(kind, js, best.pvalue, effect, advice)
+            kind, topic = "other", "few draws"
+        return _Cause(kind, js, best.pvalue, effects.describe(best, self.names), topic)
 
     def _blamed(self, pieces: list[Evidence], critical: float) -> list[int]:
         """Return the columns of the cells that reject on their own, the worst first."""
@@ -244,11 +378,11 @@ class Explainer:
         chosen = blame[:-1] >= min(critical, blame.max()) - 1e-3
         return _worst_first(blame[:-1], chosen) or list(range(self.n_params))
 
-    def _new(
-        self, kind: str, js: Sequence[int], pvalue: float, effect: str, advice: str = ""
-    ) -> Finding:
-        names = [self.names[j] for j in js]
-        return Finding(kind, names, pvalue, effect, ADVICE[advice or kind])
+
+def _topic(piece: Evidence) -> str:
+    """Return the key of the advice on a piece of evidence."""
+    topics = {Aspect.CURVATURE: "curvature", Aspect.DENSITY: "joint shape"}
+    return topics.get(piece.aspect, piece.aspect.kind)
 
 
 def _worst_first(size: Array, chosen: Array) -> list[int]:

@@ -41,6 +41,8 @@ class Reduced(NamedTuple):
     features: Columns
     summaries: Columns
     directions: Columns
+    # The features in the user's units, unless they were averaged.
+    raw: Columns
 
     def subset(self, rows: Array) -> "Reduced":
         return Reduced(*(Columns(part.values[rows], part.labels) for part in self))
@@ -61,7 +63,7 @@ def reduce_data(data: Array | None, names: list[str] | None, n_sims: int) -> Red
     """Reduce data of any shape to a bounded number of columns."""
     if data is None or not data.size:
         nothing = Columns(np.empty((n_sims, 0), np.float32), [])
-        return Reduced(nothing, nothing, nothing)
+        return Reduced(nothing, nothing, nothing, nothing)
     shape, width = data.shape[1:], data[0].size
     labels = names or ["data"]
     step = ceil(width / np.clip(2**21 // n_sims, 64, 2048))
@@ -82,9 +84,11 @@ def reduce_data(data: Array | None, names: list[str] | None, n_sims: int) -> Red
         scaled = (block - centre) / scale
         features.append(np.add.reduceat(scaled, starts, axis=1) if step > 1 else block)
         summaries.append(_summarise(scaled, shape))
-    standard = _standard(Columns(np.vstack(features), labels))
+    raw = Columns(np.vstack(features), labels)
+    standard = _standard(raw)
     summary = Columns(np.vstack([s.values for s in summaries]), summaries[0].labels)
-    return Reduced(standard, _standard(summary), _principal(standard.values))
+    raw = raw if step == 1 else raw.first(0)
+    return Reduced(standard, _standard(summary), _principal(standard.values), raw)
 
 
 def _robust_scale(values: Array) -> Array:
@@ -166,15 +170,15 @@ def covariates(
     reduced: Reduced, mean: Array, sd: Array, names: list[str]
 ) -> Covariates:
     """Combine the data with each simulation's posterior means and sds."""
-    features, summaries, directions = reduced
+    features, summaries, directions, _ = reduced
     means = _standard(Columns(mean, [f"the posterior mean of {n}" for n in names]))
     sds = _standard(Columns(sd, [f"the posterior sd of {n}" for n in names]))
     basis = _principal(means.values).values
     if len(names) > _MAX_MOMENTS:
         leading = basis[:, :4]
-        means = Columns(leading, ["the posterior means"] * leading.shape[1])
+        means = Columns(leading, ["a combination of the posterior means"] * leading.shape[1])
         leading = _principal(sds.values, 2).values
-        sds = Columns(leading, ["the posterior sds"] * leading.shape[1])
+        sds = Columns(leading, ["a combination of the posterior sds"] * leading.shape[1])
 
     # What the data say and the posterior mean does not shows data that were ignored.
     given = join(summaries, features)

@@ -42,10 +42,18 @@ class Fits:
     # (n_sims, n_params): which parameters are far off, and whose truths changed labels.
     far: Array
     switched: Array
+    # (n_sims,): the distance, less any factor by which all fits are too narrow.
+    excess: Array
 
     @property
     def suspect(self) -> Array:
         return np.any(list(self.problems.values()), axis=0)
+
+    @property
+    def n_unconverged(self) -> int:
+        """The number of fits that are suspect whatever their truth."""
+        own = [v for name, v in self.problems.items() if name not in (FAR, SWITCHED)]
+        return int(np.any(own, axis=0).sum())
 
     def table(self) -> dict[str, Array]:
         """Return the columns, with each fit's problems in words."""
@@ -101,7 +109,7 @@ def describe_fits(members: Members, stats: Array) -> Fits:
     stuck = thinning.frozen | (slow & ~unmixed)
     z, far = _distances(members, ~stuck & ~unmixed, usual)
     switched = _switched_truths(members, z)
-    relabelled = switched.any(axis=1)
+    relabelled: Array = np.any(switched, axis=1)
     for i in np.flatnonzero(unmixed & (worst > _APART)):
         # Chains that differ only in their labels agree once each draw is sorted.
         apart = np.sort(draws[i][:, r_hat[i] > limit[i]])[None]
@@ -126,7 +134,9 @@ def describe_fits(members: Members, stats: Array) -> Fits:
         SWITCHED: relabelled,
         FAR: far.any(axis=1),
     }
-    return Fits(columns, problems, far, switched)
+    with np.errstate(invalid="ignore"):
+        excess = np.fmax.reduce(np.abs(z) / _shared_factor(z, 1), axis=1)
+    return Fits(columns, problems, far, switched, excess)
 
 
 def _mixing(members: Members, n_chains: Array) -> tuple[Array, Array]:
@@ -197,12 +207,16 @@ def _distances(members: Members, sound: Array, size: float) -> tuple[Array, Arra
     normal = chi2.isf(_FALSE_FLAGS / (n_sims * n_params), df) / df
     limit = np.maximum(limit, np.sqrt(normal))
     limit *= np.sqrt(1 + 2 / min(size, n_draws))
-    usual = np.quantile(np.abs(z), 0.75, axis=0, method="lower")
-    expected = np.sqrt(chi2.ppf(0.75, df) / df)
     with np.errstate(invalid="ignore"):
-        far = np.abs(z) > limit * np.maximum(usual / expected, 1)
+        far = np.abs(z) > limit * _shared_factor(z, df)
     z, pooled = z[:, :-1], far[:, -1] & ~far[:, :-1].any(axis=1)
     return z, far[:, :-1] | (pooled[:, None] & (np.abs(z) > 2))
+
+
+def _shared_factor(z: Array, df: Array | int) -> Array:
+    """Return the factor, at least 1, by which most distances exceed normal ones."""
+    usual = np.quantile(np.abs(z), 0.75, axis=0, method="lower")
+    return np.maximum(usual / np.sqrt(chi2.ppf(0.75, df) / df), 1)
 
 
 def _switched_truths(members: Members, z: Array) -> Array:
@@ -216,7 +230,7 @@ def _switched_truths(members: Members, z: Array) -> Array:
         mean, sd = draws.mean(axis=0), draws.std(axis=0)
         switched[i, js] = _matches(truth, mean, sd)
         # The mirror image of the truth shows how often chance alone gives a match.
-        n_mirrored += _matches(2 * mean - truth, mean, sd).any()
+        n_mirrored += bool(_matches(2 * mean - truth, mean, sd).any())
     n_switched = switched.any(axis=1).sum()
     return switched & (n_switched >= max(len(off) / 3, 3 + 4 * n_mirrored))
 

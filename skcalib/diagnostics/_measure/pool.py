@@ -42,6 +42,12 @@ class Pool:
         spans = self.low[rows], self.high[rows]
         return Pool(self.values[rows], *spans, self.n_members, self.repeats)
 
+    def select(self, columns: Array) -> "Pool":
+        """Keep the parameters and quantities of a mask (n_columns,)."""
+        values = self.values[..., columns[: self.values.shape[2]]]
+        spans = self.low[..., columns], self.high[..., columns]
+        return Pool(values, *spans, self.n_members, self.repeats)
+
     @property
     def n_candidates(self) -> int:
         # Fewer cost about 3% of each z-score, which many simulations can spare.

@@ -8,6 +8,8 @@ from skcalib._core.typing import Array
 from skcalib.diagnostics._prepare.members import Members, side_by_side
 
 _ENERGY_DRAWS = 64
+# More points than this only blacken a plot.
+_MAX_ESTIMATES = 500
 
 
 def draw_moments(block: Members, values: Array) -> tuple[Array, Array]:
@@ -18,6 +20,17 @@ def draw_moments(block: Members, values: Array) -> tuple[Array, Array]:
     mean = errors.mean(axis=-1)
     errors -= mean[..., None]
     return mean, np.sqrt(np.vecdot(errors, errors) / max(errors.shape[-1] - 1, 1))
+
+
+def estimates(members: Members) -> Array:
+    """Return the truth, median and 90% interval of the first fits, (n, n_params, 4)."""
+    draws, theta = members.given[:_MAX_ESTIMATES], members.theta[:_MAX_ESTIMATES]
+    places = np.round(np.array([0.5, 0.05, 0.95]) * (draws.shape[1] - 1)).astype(int)
+    quantiles = [
+        np.sort(np.ascontiguousarray(draws[rows].mT))[..., places]
+        for rows in row_blocks(len(draws), draws[0].size)
+    ]
+    return np.dstack([theta, np.vstack(quantiles)])
 
 
 def prior_variance(theta: Array, weight: Array | None) -> Array:

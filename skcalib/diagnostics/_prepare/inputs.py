@@ -97,7 +97,7 @@ def _choose_members(members: Members, thin: Any, random_state: RandomState) -> N
     # The repeats of a few stuck fits say nothing of the others.
     rows = thinning.step < (n_draws if are_chains else 2)
     usual = (draws, theta) if rows.all() else (draws[rows], theta[rows])
-    has_copies = isinstance(thin, str) and rows.any() and can_drop_copies(*usual)
+    has_copies = isinstance(thin, str) and bool(rows.any()) and can_drop_copies(*usual)
     # Even a thinned chain leaves a few draws close together.
     members.repeats = are_chains or has_copies
     if thinning.step.max() > 1 or has_copies:

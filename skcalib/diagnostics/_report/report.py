@@ -19,9 +19,19 @@ from skcalib._core.typing import Array
 from skcalib.diagnostics._explain.findings import Finding
 from skcalib.diagnostics._report.rank_plots import ecdf_display
 from skcalib.diagnostics._report.render import Section, as_html, as_page, as_text
-from skcalib.plot import ReportDisplay
+from skcalib.diagnostics._report.selection import choose
+from skcalib.plot import ErrorDisplay, RecoveryDisplay, ReportDisplay
 
 _MAX_ROWS = 12
+# The group of statistics that speaks for each kind of finding; for the rest, "shape".
+_GROUPS = {
+    "bias": "location",
+    "too_narrow": "spread",
+    "too_wide": "spread",
+    "dependence": "dependence",
+    "data_dependent": "data",
+    "other": "quantities",
+}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -45,7 +55,7 @@ class Report:
     level : float
         The credible level of ``coverage``: 0.9, or 0.5 with fewer than 19 draws.
     coverage : ndarray of shape (n_params,)
-        Share of truths inside the central interval.
+        Share of truths inside the central interval; NaN for a constant.
     coverage_interval : ndarray of shape (n_params, 2)
         Its 95% confidence interval.
     contraction : ndarray of shape (n_params,)
@@ -78,6 +88,12 @@ class Report:
     _band_seed: int
     # None in a report that the first release pickled.
     _fits: dict[str, Array] | None = None
+    _strengths: dict[str, float] | None = None
+    _detectable: dict[str, Array] | None = None
+    # (n_rows, n_params, 4): the truth, the median and the ends of a 90% interval.
+    _estimates: Array | None = None
+    # The arguments of an ErrorDisplay, if a finding names a feature.
+    _errors: dict[str, Any] | None = None
 
     @property
     def passed(self) -> bool:
@@ -100,8 +116,9 @@ class Report:
         Returns
         -------
         table : DataFrame
-            The fields of `Finding`; or coverage, its interval and contraction; or each
-            fit's R-hat, effective size, sampler statistics and distance from its truth.
+            The fields of `Finding`; or coverage, its interval, contraction and the
+            sizes of detectable faults; or each fit's R-hat, effective size, sampler
+            statistics and distance from its truth.
         """
         check_option(rows, "rows", ["findings", "parameters", "fits"])
         pandas = import_extra("pandas", extra="pandas")
@@ -120,27 +137,65 @@ class Report:
             "coverage_low": self.coverage_interval[:, 0],
             "coverage_high": self.coverage_interval[:, 1],
             "contraction": self.contraction,
+            **(self._detectable or {}),
         }
         return pandas.DataFrame(
             table, pandas.Index(self.parameter_names, name="parameter")
         )
 
-    def plot(self, *, max_panels: int = 6, figure: Any = None) -> ReportDisplay:
-        """Draw the evidence, the coverage, and the ranks of the worst parameters.
+    def plot(
+        self,
+        kind: str = "summary",
+        *,
+        parameters: Any = None,
+        max_panels: int = 6,
+        figure: Any = None,
+        ax: Any = None,
+        label: str | None = None,
+    ) -> ReportDisplay | RecoveryDisplay | ErrorDisplay:
+        """Draw a summary, the estimates against the truths, or the errors.
 
         Parameters
         ----------
+        kind : {"summary", "recovery", "errors"}, default="summary"
+            The evidence, the coverage and the ranks; each fit's estimate against its
+            truth; or the errors against the feature of a "data_dependent" finding.
+        parameters : str or list of str, default=None
+            Names of what to show, in order; "beta" stands for ``beta[0]`` and the
+            rest. By default the worst, or those that ``ax`` already shows.
         max_panels : int, default=6
-            Largest number of panels of ranks.
+            Largest number of parameters that get a panel.
         figure : Figure or SubFigure, default=None
-            Where to draw; by default a new figure.
+            Where to draw the summary; by default a new figure.
+        ax : Axes or array of Axes, default=None
+            Where to draw the other kinds, one for each panel.
+        label : str, default=None
+            Their name in the legend, to tell apart plots on the same axes.
 
         Returns
         -------
-        display : ReportDisplay
+        display : ReportDisplay, RecoveryDisplay or ErrorDisplay
             The values drawn, with ``figure_`` and ``ax_``.
         """
-        return self._display(max_panels).plot(figure=figure)
+        check_option(kind, "kind", ["summary", "recovery", "errors"])
+        check_count(max_panels, "max_panels")
+        unused = {
+            "summary": {"ax": ax, "label": label},
+            "recovery": {"figure": figure},
+            "errors": {"figure": figure, "parameters": parameters},
+        }[kind]
+        if given := [name for name, value in unused.items() if value is not None]:
+            raise ValueError(f'The "{kind}" plot takes no {" or ".join(given)}.')
+        if kind == "summary":
+            return self._display(max_panels, parameters).plot(figure=figure)
+        if kind == "recovery":
+            return self._recovery(parameters, max_panels, ax).plot(ax=ax, label=label)
+        if (display := self._errors_display()) is None:
+            raise ValueError(
+                'The "errors" plot shows the feature that a "data_dependent" finding '
+                "names, and this report has no such feature."
+            )
+        return display.plot(ax=ax, label=label)
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
         """Write the report as one page that needs no other file and runs no script.
@@ -191,6 +246,12 @@ class Report:
     def _worst_first(self) -> Array:
         return np.argsort(-np.abs(self.coverage - self.level), kind="stable")
 
+    def _varying(self) -> Array:
+        """Return the parameters that are no constants, or else all; the worst first."""
+        order = self._worst_first()
+        varying = order[~np.isnan(self.coverage[order])]
+        return varying if len(varying) else order
+
     def _sections(self, max_rows: int) -> list[Section]:
         sizes = "Simulations: {:,}; draws: {:,}; parameters: {:,}".format(*self._shape)
         sections = [Section(self._headline(), [sizes, *self.notes], good=self.passed)]
@@ -211,7 +272,9 @@ class Report:
         ] + [
             [
                 self.parameter_names[j],
-                "{:.0%} ({:.0%} to {:.0%})".format(
+                "constant"
+                if np.isnan(self.coverage[j])
+                else "{:.0%} ({:.0%} to {:.0%})".format(
                     float(self.coverage[j]), *self.coverage_interval[j]
                 ),
                 f"{self.contraction[j]:z.2f}",
@@ -237,15 +300,22 @@ class Report:
             )
         return sections
 
-    def _display(self, max_panels: int) -> ReportDisplay:
+    def _display(self, max_panels: int, parameters: Any = None) -> ReportDisplay:
         gaps = np.abs(ecdf_difference(self._counts)).max(axis=0)
-        columns = np.argsort(-gaps, kind="stable")[
-            : check_count(max_panels, "max_panels")
-        ]
+        order = np.argsort(-gaps, kind="stable")
+        errors = self._errors_display() if parameters is None else None
+        # The panel of errors takes the place of the last of a full grid.
+        limit = max(max_panels - (errors is not None), 1)
+        columns, choice = choose(self._columns, order, parameters, limit)
         names = [self._columns[j] for j in columns]
-        shown = self._worst_first()[:_MAX_ROWS]
+        counts, shown = self._counts[:, columns], self._varying()
+        if parameters is not None and {*names} & {*self.parameter_names}:
+            known = self.parameter_names
+            shown = np.array([known.index(name) for name in names if name in known])
+        n_parameters = len(shown) if len(shown) > _MAX_ROWS else None
+        shown = shown[:_MAX_ROWS]
         return ReportDisplay(
-            ecdf_display(self._counts[:, columns], names, self.alpha, self._band_seed),
+            ecdf_display(counts, names, self.alpha, self._band_seed, choice),
             pvalues=self._aspects,
             alpha=self.alpha,
             names=[self.parameter_names[j] for j in shown],
@@ -254,7 +324,31 @@ class Report:
             interval=self.coverage_interval[shown],
             contraction=self.contraction[shown],
             title=self._headline(),
+            strengths=self._strengths,
+            causes={_GROUPS.get(finding.kind, "shape") for finding in self.findings},
+            errors=errors,
+            n_parameters=n_parameters,
         )
+
+    def _recovery(self, parameters: Any, limit: int, ax: Any) -> RecoveryDisplay:
+        if self._estimates is None or self._fits is None:
+            raise ValueError("This report has no estimates; run diagnose again.")
+        known = self.parameter_names
+        shown, choice = choose(known, self._varying(), parameters, limit, ax)
+        values = self._estimates[:, shown]
+        n_shown, n_sims = len(values), self._shape[0]
+        rows = f"The first {n_shown:,} of {n_sims:,} fits" * (n_shown < n_sims)
+        return RecoveryDisplay(
+            values[..., 0],
+            values[..., 1],
+            values[..., 2:],
+            names=[known[j] for j in shown],
+            suspect=self._fits["suspect"][:n_shown],
+            title=". ".join(filter(None, [choice, rows])),
+        )
+
+    def _errors_display(self) -> ErrorDisplay | None:
+        return None if self._errors is None else ErrorDisplay(**self._errors)
 
     def _png(self) -> str:
         # A figure that pyplot does not know opens no window and no notebook cell.

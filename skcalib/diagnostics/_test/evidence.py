@@ -36,6 +36,12 @@ class Evidence:
     # The statistic is origin + unit * strength.
     origin: float = 0.0
     unit: float = 1.0
+    # Whether it adds up cells, so that a wrong correlation between them moves it too.
+    is_sum: bool = False
+
+    def strongest_owners(self) -> list[int]:
+        """Return the columns of the strongest cell; none if it concerns all."""
+        return [int(j) for j in self.owners[np.argmax(self.cells)] if j >= 0]
 
     def statistic_at(self, strength: float) -> float:
         return max(self.origin + self.unit * strength, 0.0)
@@ -107,7 +113,7 @@ class Tally:
             origin, unit = tail_scale(pooled[way])
             origin -= unit * np.log(weight)
             strength = (pooled[way] - origin) / unit
-            if way in ("total", "signed"):
+            if is_sum := way in ("total", "signed"):
                 # The cells that stand out share a pooled statistic's strength.
                 cells = squares.mean(axis=1)
                 cells = np.where(
@@ -117,7 +123,7 @@ class Tally:
                 cells = (by_cell.get(way, squares.max(axis=1)) - origin) / unit
             owners = owners.reshape(len(cells), -1)
             self.evidence.append(
-                Evidence(aspect, strength, cells, owners, witness, 1.0, origin, unit)
+                Evidence(aspect, strength, cells, owners, witness, 1.0, origin, unit, is_sum)
             )
 
     def _z_scores(self, chunks: Iterable[Array]) -> Iterable[Array]:

@@ -42,6 +42,14 @@ class Verdict:
             if (found := [e.pvalue for e in self.evidence if e.aspect.group == group])
         }
 
+    def strength_by_aspect(self) -> dict[str, float]:
+        """Return each group's largest strength, as a multiple of that which rejects."""
+        return {
+            group: max(e.strength[0] for e in self.evidence if e.aspect.group == group)
+            / max(self.critical, 1)
+            for group in self.by_aspect()
+        }
+
 
 def compute_statistics(
     pool: Pool,

@@ -4,6 +4,7 @@ from copy import deepcopy
 
 import numpy as np
 
+from skcalib._core.settings import MAX_CONDITIONAL_DATA
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
 from skcalib.calibration._acceptance import CorrectionReport
@@ -24,7 +25,6 @@ from skcalib.calibration._score.correction import Correction, Problem
 from skcalib.calibration._score.sample import Sample
 from skcalib.calibration._score.stages import Stage, Suggested, fit_stages, keep_stages
 
-MAX_DATA_SIZE = 2000
 _MIN_LOCAL_ROWS = 30
 
 
@@ -33,10 +33,11 @@ def fit_conditional(
 ) -> tuple[Correction, CorrectionReport]:
     """Fit a map that varies by row, or a shared one if the rows show no need."""
     data = problem.data
-    if data is not None and data[0].size > MAX_DATA_SIZE:
+    if data is not None and data[0].size > MAX_CONDITIONAL_DATA:
         raise ValueError(
-            f'family="conditional" takes at most {MAX_DATA_SIZE:,} numbers for each '
-            f"data set; got shape {data.shape}. Pass summaries of the data as data=."
+            f'family="conditional" takes at most {MAX_CONDITIONAL_DATA:,} numbers for '
+            f"each data set; got shape {data.shape}. Pass summaries of the data as "
+            "data=."
         )
     local_rng = deepcopy(rng).spawn(2)[1]
     sample = problem.sample(apart=True, rng=local_rng)
