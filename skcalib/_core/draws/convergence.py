@@ -40,12 +40,12 @@ def _normal_scores(values: Array) -> tuple[Array, Array]:
     starts = np.ones(values.shape, bool)
     starts[..., 1:] = ordered[..., 1:] != ordered[..., :-1]
     table = ndtri((np.arange(2 * n - 1) / 2 + 5 / 8) / (n + 1 / 4))
-    twice_rank = 2 * np.arange(n)
+    twice_rank: Array = 2 * np.arange(n)
     if not starts.all():
         first = np.flatnonzero(starts)
         lengths = np.diff(first, append=starts.size)
-        twice_rank = np.repeat(2 * (first % n) + lengths - 1, lengths)
-        twice_rank = twice_rank.reshape(values.shape)
+        tied = np.repeat(2 * (first % n) + lengths - 1, lengths)
+        twice_rank = tied.reshape(values.shape)
     scores = np.empty(values.shape)
     np.put_along_axis(scores, order, table[twice_rank], axis=-1)
     return scores, ordered[..., n // 2 - 1 : n // 2 + 1].mean(axis=-1, keepdims=True)

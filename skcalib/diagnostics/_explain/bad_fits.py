@@ -1,5 +1,6 @@
 """Findings that concern some fits: a missing mode, rare failures, label switching."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +22,9 @@ from skcalib.diagnostics._test.verdict import run_test
 # More fits than this that are far off are a fault of the method, not accidents.
 _RARE = 0.1
 # The outermost truths of a tail that is too light lie just past the limit of "far".
-_CLEAR_DISTANCE = 6
+_CLEAR_EXCESS = 1.5
+# With long tails, one or two sound fits are often far off by chance.
+_MIN_FAILED = 3
 
 
 def explain(
@@ -52,10 +55,7 @@ def explain(
         labels = [finding("label_switching", _named(fits.switched, names), effect)]
     if switched.mean() > _RARE:
         moved = np.array(names)[fits.switched.any(axis=0)]
-        rest = _blocked(explainer, "label_switching")
-        others = [f for f in rest.findings() if f.parameters[0] not in moved]
-        is_shown = any(f.kind == "data_dependent" for f in others)
-        return labels + others, rest.errors_by_feature if is_shown else None
+        return _beside(labels, _blocked(explainer, "label_switching"), moved)
 
     bad = (failed | switched)[tested]
     outside = missing_mode(explainer.pool.values)
@@ -65,7 +65,7 @@ def explain(
         rest = _without(_blocked(explainer, "missing_mode"), bad | outside.rows)
         named = [explainer.names[j] for j in outside.columns]
         first = finding("missing_mode", named, _lost(explainer, outside, rest))
-        return [first, *rest.findings(), *labels], rest.errors_by_feature
+        return _beside([first, *labels], rest, named)
     rest = _without(explainer, bad) if bad.any() else explainer
     findings = [*rest.findings(), *labels]
     if failed.any():
@@ -75,6 +75,15 @@ def explain(
         effect = effects.share_of_fits(text + _retest(rest), failed.mean(), len(failed))
         findings.append(finding("failed_fits", _named(fits.far[failed], names), effect))
     return findings, rest.errors_by_feature
+
+
+def _beside(
+    first: list[Finding], rest: Explainer, concerned: Collection[str]
+) -> tuple[list[Finding], ErrorsByFeature | None]:
+    """Add the findings on other parameters; those ``concerned`` show only echoes."""
+    others = [f for f in rest.findings() if f.parameters[0] not in concerned]
+    is_shown = any(f.kind == "data_dependent" for f in others)
+    return first + others, rest.errors_by_feature if is_shown else None
 
 
 def _lost(explainer: Explainer, outside: Outside, rest: Explainer) -> Effect:
@@ -138,8 +147,8 @@ def _without(explainer: Explainer, rows: Array) -> Explainer:
 def _failed_rows(fits: Fits) -> Array:
     """Flag the fits that missed their truth by far, if they are rare."""
     far = fits.problems[FAR]
-    if 0 < far.mean() <= _RARE:
-        return far & (np.median(fits.excess[far]) > _CLEAR_DISTANCE)
+    if _MIN_FAILED <= far.sum() <= _RARE * len(far):
+        return far & (np.median(fits.excess[far]) > _CLEAR_EXCESS)
     return np.zeros_like(far)
 
 

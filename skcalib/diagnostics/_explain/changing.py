@@ -8,8 +8,8 @@ import numpy as np
 from skcalib._core.typing import Array
 from skcalib.diagnostics._explain import effects
 from skcalib.diagnostics._explain.effects import Effect
-from skcalib.diagnostics._explain.trends import Trend, find_trend
-from skcalib.diagnostics._measure.covariates import Reduced
+from skcalib.diagnostics._explain.trends import Trend, find_trend, from_even_members
+from skcalib.diagnostics._measure.covariates import Reduced, unit
 from skcalib.diagnostics._measure.pool import Pool
 from skcalib.diagnostics._test.aspects import Aspect
 
@@ -64,32 +64,34 @@ def changing_errors(
 ) -> Change:
     """Find which of the ``blamed`` parameters' errors changes most, and with what.
 
-    ``errors`` is (n_sims, n_members, n_params), in sds and with the truth first.
+    ``errors`` is (n_sims, pool_size, n_params), in sds and with the truth first.
     ``strongest`` are the parameters of the test's strongest cell; none stands for all.
     """
-    # One truth that is very far off must not decide the mean of its bin.
-    ends = np.quantile(errors[:, 0], [0.005, 0.995], axis=0)
-    z = -np.clip(errors[:, 0], *ends).astype(np.float64)
-    centred = z - z.mean(axis=0)
     if aspect == Aspect.DATA_FORM:
-        return _form(strongest, centred, errors[:, 1:], pool, reduced, names)
-
+        return _form(list(dict.fromkeys(strongest)), errors, pool, reduced, names)
     columns = [[j] for j in blamed[:_MAX_RESPONSES]]
     if not strongest and len(blamed) > 1:
         columns.append(blamed)
     is_spread = aspect == Aspect.DATA_SPREAD
-    # The mean size of a normal error is its sd times the root of 2 / pi.
-    each = np.abs(centred) * np.sqrt(np.pi / 2) if is_spread else z
-    responses = np.column_stack([each[:, js].mean(axis=1) for js in columns])
-    trend = find_trend(responses, [js[0] for js in columns], pool, reduced, names)
-    columns, response = [columns[k] for k in trend.order], responses[:, trend.order[0]]
+
+    def respond(errors: Array) -> Array:
+        each = -_tempered(errors[:, 0])
+        if is_spread:
+            # The mean size of a normal error is its sd times the root of 2 / pi.
+            each = np.abs(each - each.mean(axis=0)) * np.sqrt(np.pi / 2)
+        return np.column_stack([each[:, js].mean(axis=1) for js in columns])
+
+    owners = [js[0] for js in columns]
+    trend = find_trend(respond(from_even_members(errors)), owners, pool, reduced, names)
+    response = respond(errors)[:, trend.order[0]]
+    columns = [columns[k] for k in trend.order]
     js = columns[0]
     name = names[js[0]] if len(js) == 1 else "all together"
     words, style, measure = "the draws' bias in sds", "+.2f", "bias"
     shown, axis, sd = response, "Draws' mean - truth, in sds", 1.0
     if is_spread:
         words, style, measure = "the errors' spread over the draws'", ".2f", "spread"
-        shown = z[:, js[0]]
+        shown = -_tempered(errors[:, 0, js[0]])
     if len(js) > 1:
         shown, axis = response, f"Mean {measure} of the parameters"
     effect = effects.variation(words, response, trend, style, measure)
@@ -102,18 +104,18 @@ def changing_errors(
     )
 
 
+def _tempered(errors: Array) -> Array:
+    """Keep one truth that is very far off from deciding the mean of its bin."""
+    return np.clip(errors.astype(np.float64), *np.quantile(errors, [0.005, 0.995], 0))
+
+
 def _form(
-    pair: list[int],
-    centred: Array,
-    draws: Array,
-    pool: Pool,
-    reduced: Reduced,
-    names: list[str],
+    js: list[int], errors: Array, pool: Pool, reduced: Reduced, names: list[str]
 ) -> Change:
     """Describe a change of one parameter's skewness, or of a pair's correlation."""
-    js = list(dict.fromkeys(pair))
-    truths = -centred[:, None, js] / (centred[:, js].std(axis=0) + 1e-12)
-    z = np.clip(np.hstack([truths, draws[..., js]]), -3, 3)
+    z = from_even_members(errors[..., js])
+    z[:, 0] = unit(_tempered(z[:, 0]))
+    z = np.clip(z, -3, 3)
     measure = "skewness" if len(js) == 1 else "correlation"
     terms = z[..., 0] ** 3 - 3 * z[..., 0] if len(js) == 1 else z.prod(axis=2)
     response = terms[:, 0] - terms[:, 1:].mean(axis=1)

@@ -30,6 +30,8 @@ from skcalib.diagnostics._test.verdict import Verdict, run_test
 
 # The level at which a cause must stand beside one that is already known.
 SECOND_LEVEL = 0.01
+# Shift and width are estimated, so undoing them blurs edges and thin modes a little.
+_TRACE = 0.25
 # A cause smaller than this share of one that can produce it is taken for a side effect.
 _GROSS = {"bias": 0.005, "too_narrow": 0.003}
 _SIDE_EFFECTS = {
@@ -116,7 +118,7 @@ class Explainer:
         self.causes: dict[str, _Cause] = {}
         # Under a proposal the pool holds copies of the truth, which no undoing moves.
         self.copies = bool(np.any(self.picks[:, 1:] == 0))
-        # Whether undoing shift and width leaves nothing that the test can find.
+        # Whether undoing shift and width leaves next to nothing that the test can find.
         self.mended = False
         # The errors along the feature that a "data_dependent" cause names.
         self.errors_by_feature: ErrorsByFeature | None = None
@@ -205,7 +207,9 @@ class Explainer:
                 rng=self.rng,
                 learn=False,
             )
-            self.mended = left.pvalue > SECOND_LEVEL
+            self.mended = left.pvalue > SECOND_LEVEL or _is_trace(
+                left.evidence, self.significant
+            )
         self._remaining_causes(left, np.sum(explained * found.ratio**2) / 2)
 
     def _bias(self, found: Distortion) -> Array:
@@ -296,8 +300,14 @@ class Explainer:
         before: list[Evidence],
     ) -> _Cause | None:
         """Describe a wrong shape or dependence, if the draws as given show it too."""
+        if left is not self.verdict and _is_trace(pieces, before):
+            return None
         shown = self._blamed(before, self.verdict.critical)
         if not {*best.strongest_owners()} <= {*shown}:
+            return None
+        # Undoing in normal scores is too rough to leave a parameter's shape as it was.
+        rough = self._distortion.by_rank[best.strongest_owners() or slice(None)]
+        if left is not self.verdict and rough.any():
             return None
         js = [j for j in self._blamed(pieces, left.critical) if j in shown]
         effect = effects.describe(best, self.names)
@@ -313,11 +323,11 @@ class Explainer:
         """Describe how the errors of the draws as given change with the data."""
         if self.copies:
             # Copies of the truth give no sd to measure errors in.
-            spans = self.pool.low[:, :9], self.pool.high[:, :9]
+            spans = self.pool.low, self.pool.high
             table = rank_scores(self.pool.n_members)[:, 0]
             errors = span_means(table, *spans)[..., : self.n_params]
         else:
-            errors = self._distortion.errors[:, :9]
+            errors = self._distortion.errors
         found = []
         for aspect in dict.fromkeys(e.aspect for e in pieces):
             alike = [e for e in pieces if e.aspect == aspect]
@@ -377,6 +387,12 @@ class Explainer:
             np.maximum.at(blame, piece.owners, piece.cells[:, None])
         chosen = blame[:-1] >= min(critical, blame.max()) - 1e-3
         return _worst_first(blame[:-1], chosen) or list(range(self.n_params))
+
+
+def _is_trace(after: list[Evidence], before: list[Evidence]) -> bool:
+    """Tell whether undoing left no more evidence than its own noise accounts for."""
+    left, found = (max(e.strength[0] for e in pieces) for pieces in (after, before))
+    return bool(left < _TRACE * found)
 
 
 def _topic(piece: Evidence) -> str:

@@ -16,10 +16,10 @@ _OUTSIDE = 0.001
 # How much farther the outside truths lie, relative to the inside ones, than a wrong
 # width explains: surely, and by the estimate. The tails of a t(3) reach about 1.65.
 _SURE_CONTRAST, _CLEAR_CONTRAST = 1.1, 2.0
-# A step in sds, and the rise that it may cause in the log distance to the nearest
-# draws. Normal, uniform and exponential laws stay below 0.15.
-_STEP, _RISE = 0.3, 0.25
-_MAX_FITS, _MAX_DRAWS, _MAX_CHECKED, _N_PROBES = 40, 128, 8, 16
+# Draws are pulled this share of the way to their median, which takes those of one
+# mode nearer to the other draws. A rise in the log distance to them shows a gap.
+_PULL, _RISE = 0.25, 0.08
+_MAX_FITS, _MAX_DRAWS, _MAX_CHECKED, _N_PROBES = 40, 128, 8, 20
 
 
 class Outside(NamedTuple):
@@ -89,7 +89,7 @@ def some_draws(draws: Array) -> Array:
 
 
 def fragile(draws: Array, columns: list[int], *, mixing: bool) -> list[int]:
-    """Return the columns in which a small step takes draws off their modes or ridge.
+    """Return the columns in which a change of width takes draws off their modes or ridge.
 
     ``draws`` is (n_sims, n_draws, n_params). Each column is tried alone, and with the
     two that it depends on most. A straight ridge that all fits share does not count
@@ -110,24 +110,21 @@ def fragile(draws: Array, columns: list[int], *, mixing: bool) -> list[int]:
 
 
 def _rise(z: Array, mixing: bool) -> float:
-    """Return how far a step in the last column takes draws from the other draws."""
+    """Return how far narrowing the last column takes draws from the other draws."""
     if mixing:
         flat = z.reshape(-1, z.shape[2])
         covariance = flat.T @ flat / len(flat) + 1e-6 * np.eye(z.shape[2])
         z = z @ np.linalg.inv(np.linalg.cholesky(covariance)).T
-    steps = np.array([0, -_STEP, _STEP])[:, None, None] * np.eye(z.shape[2])[-1]
-    logs = []
+    rises = []
     for fit in z:
         points = np.unique(fit, axis=0)
         if len(points) < 2 * _MIN_DRAWS:
             continue
         probes = np.linspace(0, len(points), 2 * _N_PROBES + 1)[1::2].astype(int)
-        moved = (points[probes] + steps).reshape(-1, z.shape[2])
-        distances = cdist(moved, points).reshape(3, _N_PROBES, -1)
+        moved = points[probes]
+        moved[:, -1] -= _PULL * (moved[:, -1] - np.median(points[:, -1]))
+        distances = np.array([cdist(v, points) for v in (points[probes], moved)])
         distances[:, range(_N_PROBES), probes] = np.inf
-        logs.append(np.log(np.sort(distances)[..., :3].mean(axis=2)).mean(axis=1))
-    if not logs:
-        return 0.0
-    still, *stepped = np.mean(logs, axis=0)
-    # A bound stops the step one way only.
-    return float(min(stepped) - still)
+        before, after = np.sort(distances)[..., :3].mean(axis=2)
+        rises.append(np.log(after / before).mean())
+    return float(np.mean(rises)) if rises else 0.0

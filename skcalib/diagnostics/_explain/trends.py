@@ -41,11 +41,12 @@ def find_trend(
 ) -> Trend:
     """Compare the mean responses (n_sims, k) between bins of every feature.
 
-    ``owners`` gives each response's parameter. The p-values need only that the
-    simulations are independent, so no fault that all of them share can lower them.
+    ``owners`` gives each response's parameter. The posterior's moments come from the odd
+    members of the pool. If the responses use none of those (see `from_even_members`),
+    no fault that all simulations share can lower the p-values.
     """
     n_sims, _, n_params = pool.values.shape
-    mean, sd = robust_moments(pool.values)
+    mean, sd = robust_moments(pool.values[:, 1::2])
     found = covariates(reduced, mean, sd, names[:n_params])
     labels = [f"the posterior mean of {name}" for name in names[:n_params]]
     means = Columns(mean, labels)
@@ -75,6 +76,13 @@ def find_trend(
     pvalues = np.minimum(n_tests * norm.sf(np.sqrt(best[order])), 1)
     bins = np.unique(bins, return_inverse=True)[1]
     return Trend(order, pvalues, label.rstrip(","), values, bins, is_raw)
+
+
+def from_even_members(errors: Array) -> Array:
+    """Measure errors (n_sims, pool_size, k) again, by the even members' mean and sd."""
+    draws = errors[:, 2::2]
+    sd = draws.std(axis=1, keepdims=True)
+    return (errors[:, ::2] - draws.mean(axis=1, keepdims=True)) / (sd + 1e-6)
 
 
 def _between_bins(levels: Array, scores: Array, n_bins: int) -> Array:

@@ -42,7 +42,7 @@ class Fits:
     # (n_sims, n_params): which parameters are far off, and whose truths changed labels.
     far: Array
     switched: Array
-    # (n_sims,): the distance, less any factor by which all fits are too narrow.
+    # (n_sims,): the distance as a multiple of that which is far.
     excess: Array
 
     @property
@@ -107,7 +107,7 @@ def describe_fits(members: Members, stats: Array) -> Fits:
         thinning.time > 5 * np.median(thinning.time)
     )
     stuck = thinning.frozen | (slow & ~unmixed)
-    z, far = _distances(members, ~stuck & ~unmixed, usual)
+    z, far, excess = _distances(members, ~stuck & ~unmixed, usual)
     switched = _switched_truths(members, z)
     relabelled: Array = np.any(switched, axis=1)
     for i in np.flatnonzero(unmixed & (worst > _APART)):
@@ -134,8 +134,6 @@ def describe_fits(members: Members, stats: Array) -> Fits:
         SWITCHED: relabelled,
         FAR: far.any(axis=1),
     }
-    with np.errstate(invalid="ignore"):
-        excess = np.fmax.reduce(np.abs(z) / _shared_factor(z, 1), axis=1)
     return Fits(columns, problems, far, switched, excess)
 
 
@@ -165,15 +163,15 @@ def _r_hat_limit(size: float, n_chains: Array, n_values: int) -> Array:
     return np.maximum(np.sqrt(1 + spread * n_parts / size), _R_HAT)
 
 
-def _distances(members: Members, sound: Array, size: float) -> tuple[Array, Array]:
-    """Return each truth's distance from its draws in sds, and whether that is far.
+def _distances(members: Members, sound: Array, size: float) -> tuple[Array, ...]:
+    """Return each truth's distance in sds, whether it is far, and by what factor.
 
     Far is beyond where the sound fits' own outermost draws lie, so heavy tails raise
     the limit. So does a fault that all fits share.
     """
     draws = members.given[:, :: -(-members.given.shape[1] // _MAX_MEASURED)]
     n_sims, n_draws, n_params = draws.shape
-    z, outermost = np.empty((2, n_sims, n_params + 1))
+    z, outermost, last = np.empty((3, n_sims, n_params + 1))
     for rows in row_blocks(n_sims, draws[0].size, max_size=2**16):
         values = np.subtract(
             draws[rows].mT, members.theta[rows, :, None], dtype="f8", order="C"
@@ -193,11 +191,12 @@ def _distances(members: Members, sound: Array, size: float) -> tuple[Array, Arra
         outermost[rows] = np.sqrt(
             np.c_[held.max(axis=2), held.mean(axis=1).max(axis=1)]
         )
+        last[rows] = np.sqrt(np.c_[held[..., -1], held[..., -1].mean(axis=1)])
     # A last column pools the parameters, for a fit that is a little off in all.
     with np.errstate(over="ignore"):
         z[:, -1] = np.sqrt(np.mean(z[:, :-1] ** 2, axis=1))
     if n_draws < 8 or not sound.any():
-        return z[:, :-1], np.zeros((n_sims, n_params), bool)
+        return z[:, :-1], np.zeros((n_sims, n_params), bool), np.zeros(n_sims)
 
     # A truth passes the k-th largest of these in about k / n_draws of the fits.
     flags = np.r_[[_FALSE_FLAGS_IN_TAILS / n_params] * n_params, _FALSE_FLAGS]
@@ -207,16 +206,15 @@ def _distances(members: Members, sound: Array, size: float) -> tuple[Array, Arra
     normal = chi2.isf(_FALSE_FLAGS / (n_sims * n_params), df) / df
     limit = np.maximum(limit, np.sqrt(normal))
     limit *= np.sqrt(1 + 2 / min(size, n_draws))
-    with np.errstate(invalid="ignore"):
-        far = np.abs(z) > limit * _shared_factor(z, df)
+    usual, expected = np.quantile(np.abs([z, last]), 0.75, axis=1, method="lower")
+    # Draws that mostly stand still give no measure; a normal law does then.
+    expected = np.where(expected > 0, expected, np.sqrt(chi2.ppf(0.75, df) / df))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        excess = np.abs(z) / (limit * np.fmax(usual / expected, 1))
+    far = excess > 1
     z, pooled = z[:, :-1], far[:, -1] & ~far[:, :-1].any(axis=1)
-    return z, far[:, :-1] | (pooled[:, None] & (np.abs(z) > 2))
-
-
-def _shared_factor(z: Array, df: Array | int) -> Array:
-    """Return the factor, at least 1, by which most distances exceed normal ones."""
-    usual = np.quantile(np.abs(z), 0.75, axis=0, method="lower")
-    return np.maximum(usual / np.sqrt(chi2.ppf(0.75, df) / df), 1)
+    far = far[:, :-1] | (pooled[:, None] & (np.abs(z) > 2))
+    return z, far, np.fmax.reduce(excess, axis=1)
 
 
 def _switched_truths(members: Members, z: Array) -> Array:
