@@ -95,7 +95,7 @@ def straight_ridge(z, x, rng):
 
 
 NARROW, BIAS, DATA = "too_narrow", "bias", "data_dependent"
-LINKED, MODE, SHAPE = "dependence", "missing_mode", "shape"
+LINKED, MODE = "dependence", "missing_mode"
 # The case, its number of parameters, and the kinds that were planted.
 CAUSES = {
     "correlations lost on a lattice, 196": (lattice, 196, {LINKED}),
@@ -191,16 +191,13 @@ LAWS = {
     "normal": lambda rng, shape: rng.normal(size=shape),
     "Laplace": lambda rng, shape: rng.laplace(size=shape),
     "t(3)": student,
-    "gamma(2)": gamma,
 }
 # Law, parameters, draws, simulations.
 SIZES = {
     ", ".join(map(str, case)): case
     for case in [
         *((law, 1, 100, 300) for law in LAWS),
-        ("normal", 10, 100, 100),
-        ("t(3)", 10, 100, 100),
-        ("Laplace", 3, 19, 100),
+        ("t(3)", 10, 30, 100),
     ]
 }
 
@@ -219,7 +216,6 @@ def sizes(name, seed):
     text = run().limits[0]
     bias = float(re.search(r"below ([\d.]+) sd", text)[1])
     narrow, wide = (int(size) / 100 for size in re.findall(r"(\d+)% too", text))
-    # Both directions of a bias are caught as often as stated, or more.
     faults = run(bias * (-1) ** seed), run(scale=1 - narrow), run(scale=1 + wide)
     return [bias, narrow, wide, *(not report.passed for report in faults)]
 

@@ -143,6 +143,9 @@ def test_effects_state_the_planted_sizes():
     ratio = re.search(r"errors are ([\d.]+) ", effects["too_narrow"])
     assert float(shift[1]) == pytest.approx(0.5, abs=0.15)
     assert float(ratio[1]) == pytest.approx(2, abs=0.12)
+    # A quarter of the posterior's sd, which is the root of a half.
+    typical = re.search(r"or ([\d.]+) in a typical fit", effects["bias"])
+    assert float(typical[1]) == pytest.approx(0.177, abs=0.05)
 
 
 def test_a_gross_fault_in_one_of_50_parameters_reaches_the_smallest_pvalue():

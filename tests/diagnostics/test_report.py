@@ -73,6 +73,12 @@ def test_tables(failed):
         "pvalue",
         "effect",
         "advice",
+        "measure",
+        "estimate",
+        "low",
+        "high",
+        "expected",
+        "feature",
     ]
     table = failed.to_frame("parameters")
     assert list(table.index) == NAMES

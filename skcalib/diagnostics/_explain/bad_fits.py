@@ -1,6 +1,6 @@
 """Findings that concern some fits: a missing mode, rare failures, label switching."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -55,38 +55,38 @@ def explain(
         labels = [finding("label_switching", _named(fits.switched, names), effect)]
     if switched.mean() > _RARE:
         moved = np.array(names)[fits.switched.any(axis=0)]
-        return _beside(labels, _blocked(explainer, "label_switching"), moved)
+        rest = _blocked(explainer, "label_switching")
+        others = [f for f in rest.findings() if f.parameters[0] not in moved]
+        is_shown = any(f.kind == "data_dependent" for f in others)
+        return labels + others, rest.errors_by_feature if is_shown else None
 
     bad = (failed | switched)[tested]
     outside = missing_mode(explainer.pool.values)
-    if outside and np.sum(~(bad | outside.rows)) >= MIN_SIMS and (
-        outside.rows.mean() > _RARE or not bad.any()
-    ):
-        rest = _without(_blocked(explainer, "missing_mode"), bad | outside.rows)
+    if outside and (outside.rows.mean() > _RARE or not bad.any()):
         named = [explainer.names[j] for j in outside.columns]
-        first = finding("missing_mode", named, _lost(explainer, outside, rest))
-        return _beside([first, *labels], rest, named)
+        first = [finding("missing_mode", named, _lost(explainer, outside)), *labels]
+        bad = bad | outside.rows
+        if len(named) == explainer.n_params or np.sum(~bad) < MIN_SIMS:
+            return first, None
+        # Where the modes overlap, the other fits too would show a fault in these.
+        rest = _without(_blocked(explainer, "missing_mode"), bad, outside.columns)
+        return first + rest.findings(), rest.errors_by_feature
     rest = _without(explainer, bad) if bad.any() else explainer
     findings = [*rest.findings(), *labels]
     if failed.any():
         distance = np.quantile(fits.columns["distance"][failed], 0.5, method="lower")
         by = f"typically by {distance:.3g} sd" if distance < np.inf else "and are stuck"
-        text = f"{failed.sum()} of {len(failed)} fits miss their truth, {by}; "
-        effect = effects.share_of_fits(text + _retest(rest), failed.mean(), len(failed))
+        text = (
+            f"{failed.sum()} of {len(failed)} fits miss their truth, {by}; without "
+            f"them the test {'fails' if rest.significant else 'passes'} "
+            f"(p = {rest.verdict.pvalue:.2g}, alpha = {rest.alpha:g})"
+        )
+        effect = effects.share_of_fits(text, failed.mean(), len(failed))
         findings.append(finding("failed_fits", _named(fits.far[failed], names), effect))
     return findings, rest.errors_by_feature
 
 
-def _beside(
-    first: list[Finding], rest: Explainer, concerned: Collection[str]
-) -> tuple[list[Finding], ErrorsByFeature | None]:
-    """Add the findings on other parameters; those ``concerned`` show only echoes."""
-    others = [f for f in rest.findings() if f.parameters[0] not in concerned]
-    is_shown = any(f.kind == "data_dependent" for f in others)
-    return first + others, rest.errors_by_feature if is_shown else None
-
-
-def _lost(explainer: Explainer, outside: Outside, rest: Explainer) -> Effect:
+def _lost(explainer: Explainer, outside: Outside) -> Effect:
     """Describe how often and how far truths lie outside, and on which data."""
     rows, j, pool = outside.rows, outside.columns[0], explainer.pool
     values = pool.values[rows][..., [j]]
@@ -98,7 +98,7 @@ def _lost(explainer: Explainer, outside: Outside, rest: Explainer) -> Effect:
         f"in {effects.percent(rows.mean(), len(rows))} of the fits the truth lies "
         "outside the draws, as in a mode or a long tail that they lack; "
         f"{explainer.names[j]} is then typically off by {np.median(gap):.2g}, or "
-        f"{distance:.3g} sd;\n{_retest(rest)}"
+        f"{distance:.3g} sd"
     )
     effect = effects.share_of_fits(text, rows.mean(), len(rows))
     trend = find_trend(rows[:, None], [j], pool, explainer.reduced, explainer.names)
@@ -108,28 +108,23 @@ def _lost(explainer: Explainer, outside: Outside, rest: Explainer) -> Effect:
     return effect._replace(effect=f"{text};\n{along.effect}", feature=along.feature)
 
 
-def _retest(rest: Explainer) -> str:
-    outcome = "fails" if rest.significant else "passes"
-    return (
-        f"without them the test {outcome} (p = {rest.verdict.pvalue:.2g}, alpha = "
-        f"{rest.alpha:g})"
-    )
-
-
 def _blocked(explainer: Explainer, kind: str) -> Explainer:
     """Recommend no correction while a fault of this kind stands."""
     adviser = replace(explainer.adviser, obstacle=mend_first(kind))
     return replace(explainer, adviser=adviser)
 
 
-def _without(explainer: Explainer, rows: Array) -> Explainer:
-    """Test again without some flagged rows."""
+def _without(explainer: Explainer, rows: Array, columns: Sequence[int] = ()) -> Explainer:
+    """Test again without some flagged rows, and without some parameters."""
     rest, alpha = np.flatnonzero(~rows), min(explainer.alpha, SECOND_LEVEL)
-    pool, reduced = explainer.pool.subset(rest), explainer.reduced.subset(rest)
+    kept = ~np.isin(np.arange(len(explainer.names)), columns)
+    pool = explainer.pool.subset(rest).select(kept)
+    reduced = explainer.reduced.subset(rest)
+    names = [explainer.names[j] for j in np.flatnonzero(kept)]
     verdict = run_test(
         pool,
         reduced,
-        explainer.names,
+        names,
         alpha=alpha,
         n_resamples=check_n_resamples("auto", alpha),
         rng=explainer.rng,
@@ -140,7 +135,9 @@ def _without(explainer: Explainer, rows: Array) -> Explainer:
         pool=pool,
         picks=explainer.picks[rest],
         reduced=reduced,
+        names=names,
         alpha=alpha,
+        draws=explainer.draws[..., kept[: explainer.n_params]],
     )
 
 

@@ -77,8 +77,8 @@ def changing_errors(
     def respond(errors: Array) -> Array:
         each = -_tempered(errors[:, 0])
         if is_spread:
-            # The mean size of a normal error is its sd times the root of 2 / pi.
-            each = np.abs(each - each.mean(axis=0)) * np.sqrt(np.pi / 2)
+            usual = np.abs(errors[:, 1:]).mean(axis=1)
+            each = np.abs(each - each.mean(axis=0)) / np.where(usual > 0, usual, 1)
         return np.column_stack([each[:, js].mean(axis=1) for js in columns])
 
     owners = [js[0] for js in columns]
@@ -90,7 +90,7 @@ def changing_errors(
     words, style, measure = "the draws' bias in sds", "+.2f", "bias"
     shown, axis, sd = response, "Draws' mean - truth, in sds", 1.0
     if is_spread:
-        words, style, measure = "the errors' spread over the draws'", ".2f", "spread"
+        words, style, measure = "the ratio of the errors' spread to the draws'", ".2f", "spread"
         shown = -_tempered(errors[:, 0, js[0]])
     if len(js) > 1:
         shown, axis = response, f"Mean {measure} of the parameters"

@@ -168,7 +168,11 @@ def variation(
     groups.sort(key=lambda rows: response[rows].mean())
     ends = groups[0], groups[-1]
     means = [response[rows].mean() for rows in ends]
-    margins = [_Z * response[rows].std() / np.sqrt(rows.sum()) for rows in ends]
+    # A few rows' worth of the overall variance keep a bin of equal values uncertain.
+    margins = [
+        _Z * np.sqrt(rows.sum() * response[rows].var() + 4 * response.var()) / rows.sum()
+        for rows in ends
+    ]
     first, last = (
         f"{mean:{style}} (+/- {margin:{style.lstrip('+')}})"
         for mean, margin in zip(means, margins, strict=True)

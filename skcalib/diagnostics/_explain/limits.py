@@ -12,7 +12,8 @@ from skcalib.diagnostics._prepare.members import Members
 from skcalib.diagnostics._test.aspects import Aspect
 from skcalib.diagnostics._test.verdict import Verdict
 
-POWER = 0.8
+# A little above the stated four in five, as sizes are estimated and then rounded.
+POWER = 0.83
 # Sizes to try, as multiples of one that a normal posterior would need.
 _TRIALS = np.array([0.7, 1.1, 2, 5])
 # The largest bias in sds, and the largest log factors too narrow and too wide.
