@@ -203,3 +203,11 @@ def test_a_planted_truth_is_ranked_among_the_other_members():
 def test_stated_sizes_are_caught_with_heavy_tails():
     runs = np.array([CASES["sizes"]("t(3), 1, 100, 300", seed) for seed in range(40)])
     assert 0.7 < runs[:, 3:].mean() < 0.95
+
+
+def test_a_parameter_that_never_moves_gets_no_figure_in_sds_and_no_correction():
+    X, y, data = gaussian(0, 100, 20)
+    report = diagnose(X * [1, 0], y, data=data, n_resamples=99, random_state=0)
+    assert (kinds(report)[0], report.findings[0].measure) == ("too_narrow", "share")
+    assert "data_dependent" not in kinds(report)
+    assert "no spread" in report.findings[0].advice

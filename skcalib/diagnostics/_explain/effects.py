@@ -20,7 +20,7 @@ _RANGES = [
     (0.25, 0.75),
     *((start / 10, start / 10 + 0.2) for start in range(9)),
 ]
-_BY_RANK = ", in normal scores"
+BY_RANK = ", in normal scores"
 _READINGS = {
     Aspect.LOCATION: "the draws are off centre in a direction that mixes parameters",
     Aspect.JOINT_SPREAD: "the draws have the wrong width in a direction that mixes "
@@ -83,7 +83,7 @@ def bias(distortion: Distortion, j: int) -> Effect:
         f"the draws are too {'high' if excess > 0 else 'low'} by {size:.2f} of their "
         f"sd ({size - margin:.2f} to {size + margin:.2f})"
     )
-    text += _BY_RANK if distortion.by_rank[j] else f", or {typical:.2g} in a typical fit"
+    text += BY_RANK if distortion.by_rank[j] else f", or {typical:.2g} in a typical fit"
     return _effect(text, "bias", excess, excess - margin, excess + margin, 0)
 
 
@@ -99,7 +99,7 @@ def spread(pool: Pool, distortion: Distortion, j: int) -> Effect:
     text += (
         f"errors are {ratio:.2f} ({ratio / margin:.2f} to {ratio * margin:.2f}) times "
         "as spread out as the draws"
-    ) + _BY_RANK * int(distortion.by_rank[j])
+    ) + BY_RANK * int(distortion.by_rank[j])
     return _effect(text, "spread", ratio, ratio / margin, ratio * margin, 1)
 
 

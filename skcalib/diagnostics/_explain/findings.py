@@ -196,6 +196,8 @@ class Explainer:
             explained = explained_share(found, self.reduced)
         moved = self._bias(found) | self._width(found, explained)
         self._correlation(found)
+        if any(cause.topic == "point" for cause in self.causes.values()):
+            return  # Errors have no sd to be measured in, so nothing can be undone.
         left = self.verdict
         if moved.any():
             left = run_test(
@@ -274,6 +276,9 @@ class Explainer:
             if is_correlated and kind == "shape":
                 # A wrong correlation moves every statistic of several parameters.
                 pieces = [e for e in pieces if e.aspect == Aspect.SHAPE and not e.is_sum]
+            if "data_dependent" in self.causes:
+                # An error that follows the data spreads the truths in every direction.
+                pieces = [e for e in pieces if e.aspect != Aspect.JOINT_SPREAD]
             if not pieces or not before or kind in self.causes:
                 continue
             # A straight ridge of the wrong width also shows as a bent one.
@@ -353,7 +358,10 @@ class Explainer:
         js = list(dict.fromkeys([*best.subject, *js]))
         self.errors_by_feature = best.errors
         topic = "changing form" if best.aspect == Aspect.DATA_FORM else "data_dependent"
-        return _Cause("data_dependent", js, pvalue, best.effect, topic)
+        effect = best.effect
+        if self.copies or self._distortion.by_rank[best.subject].any():
+            effect = effect._replace(effect=effect.effect + effects.BY_RANK)
+        return _Cause("data_dependent", js, pvalue, effect, topic)
 
     def _quantities(self, *, alone: bool) -> list[_Cause]:
         """Name users' quantities that fail; the log density only if nothing else is."""
