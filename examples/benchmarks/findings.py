@@ -81,10 +81,17 @@ def modes(z, x, rng, weight=0.5, shift=0.0, width=0.3):
     return draws + width * z[:, 1:] + shift, truth + 0.3 * z[:, 0]
 
 
-def arc(z, x, rng, scale=0.6):
+def parabola(z, x, rng, scale=0.6):
     """The draws lie on the right thin ridge, and cover too little of it."""
     along = z[..., 0] * np.r_[1, [scale] * (z.shape[1] - 1)]
     z[..., 0], z[..., 1] = along, along**2 + 0.05 * z[..., 1]
+    return z[:, 1:], z[:, 0]
+
+
+def arc(z, x, rng):
+    z[:, 1:, 0] *= 0.6
+    angle, radius = 1.2 * z[..., 0], 1 + 0.02 * z[..., 1]
+    z = np.dstack([radius * np.cos(angle), radius * np.sin(angle)])
     return z[:, 1:], z[:, 0]
 
 
@@ -146,7 +153,8 @@ ADVICE = {
     "a lost mode": lost,
     "two modes, wrong weights": partial(modes, weight=0.85),
     "two modes, each too wide": partial(modes, width=0.6),
-    "narrow along a curved ridge": arc,
+    "narrow along a parabola": parabola,
+    "narrow along a circle": arc,
 }
 
 

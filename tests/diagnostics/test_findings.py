@@ -125,7 +125,7 @@ def test_a_shift_or_a_wrong_width_is_no_missing_mode(law, shift, scale):
     ("name", "corrects"),
     [
         ("two modes, wrong weights", False),
-        ("narrow along a curved ridge", False),
+        ("narrow along a circle", False),
         ("narrow along a straight ridge", True),
         ("two modes, shifted", True),
     ],

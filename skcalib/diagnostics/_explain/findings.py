@@ -209,8 +209,10 @@ class Explainer:
                 rng=self.rng,
                 learn=False,
             )
-            self.mended = left.pvalue > SECOND_LEVEL or _is_trace(
-                left.evidence, self.significant
+            # A shift keeps every ridge and mode, so a trace of it is only noise.
+            is_shift = {*self.causes} == {"bias"}
+            self.mended = left.pvalue > SECOND_LEVEL or (
+                is_shift and _is_trace(left.evidence, self.significant)
             )
         self._remaining_causes(left, np.sum(explained * found.ratio**2) / 2)
 
