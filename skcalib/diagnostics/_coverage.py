@@ -21,8 +21,8 @@ from skcalib.diagnostics._measure.regions import (
     region_spans,
 )
 from skcalib.diagnostics._prepare.members import Members, side_by_side
-from skcalib.diagnostics._test.uniformity import max_test
 from skcalib.diagnostics._report.selection import choose
+from skcalib.diagnostics._test.uniformity import max_test
 from skcalib.diagnostics._validator import Validator
 from skcalib.interop import log_prob_from
 from skcalib.plot import CoverageDisplay
@@ -234,7 +234,14 @@ class CoverageTest(Validator):
         )
         return -float(np.mean(np.abs(coverage - levels[:, None])))
 
-    def plot(self, *, parameters: Any = None, max_curves: int = 8, ax: Any = None, label: str | None = None) -> CoverageDisplay:
+    def plot(
+        self,
+        *,
+        parameters: Any = None,
+        max_curves: int = 8,
+        ax: Any = None,
+        label: str | None = None,
+    ) -> CoverageDisplay:
         """Draw coverage against level, for the worst columns.
 
         Parameters

@@ -154,7 +154,7 @@ class Explainer:
         ]
 
     def _adviser_for(self, causes: list[_Cause]) -> Adviser:
-        """Rule out every correction if one would move the draws off modes or a ridge."""
+        """Rule out every correction if one would move draws off modes or a ridge."""
         corrected = [cause for cause in causes if self.adviser.corrects(cause.topic)]
         if not corrected or self.mended:
             return self.adviser
@@ -189,7 +189,7 @@ class Explainer:
         return np.zeros(len(z), bool), 1.0
 
     def _find_causes(self) -> None:
-        """Record bias, width and correlation, then the causes that stand without them."""
+        """Record bias, width and correlation, then the causes that remain."""
         found = self._distortion
         explained = np.zeros(self.n_params)
         if self._pvalue(Aspect.DATA_LOCATION):
@@ -266,7 +266,7 @@ class Explainer:
             self.causes[kind] = _Cause(kind, js, pvalue, effect, kind, size)
 
     def _remaining_causes(self, left: Verdict, data_size: float) -> None:
-        """Record the causes that show both in the draws and in what undoing ``left``."""
+        """Record the causes that show both as given and in what undoing ``left``."""
         is_second, is_correlated = bool(self.causes), "dependence" in self.causes
         level = SECOND_LEVEL if is_second else self.alpha
         simple = max((cause.size for cause in self.causes.values()), default=np.inf)
@@ -277,7 +277,9 @@ class Explainer:
             ]
             if is_correlated and kind == "shape":
                 # A wrong correlation moves every statistic of several parameters.
-                pieces = [e for e in pieces if e.aspect == Aspect.SHAPE and not e.is_sum]
+                pieces = [
+                    e for e in pieces if e.aspect == Aspect.SHAPE and not e.is_sum
+                ]
             if "data_dependent" in self.causes:
                 # An error that follows the data spreads the truths in every direction.
                 pieces = [e for e in pieces if e.aspect != Aspect.JOINT_SPREAD]

@@ -1,4 +1,4 @@
-"""Modes and ridges: those that the draws lack, and those that a correction would move."""
+"""Modes and ridges that the draws lack, or that a correction would move."""
 
 from typing import NamedTuple
 
@@ -80,7 +80,7 @@ def _outside(errors: Array, rate: float) -> Array:
 
 
 def some_draws(draws: Array) -> Array:
-    """Return as many of the fits and of their draws as `fragile` needs, evenly spread."""
+    """Return as many fits and draws as `fragile` needs, evenly spread."""
     rows, kept = (
         np.linspace(0, n - 1, min(n, most)).astype(int)
         for n, most in zip(draws.shape, (_MAX_FITS, _MAX_DRAWS), strict=False)
@@ -89,7 +89,7 @@ def some_draws(draws: Array) -> Array:
 
 
 def fragile(draws: Array, columns: list[int], *, mixing: bool) -> list[int]:
-    """Return the columns in which a change of width takes draws off their modes or ridge.
+    """Return the columns in which a change of width takes draws off modes or a ridge.
 
     ``draws`` is (n_sims, n_draws, n_params). Each column is tried alone, and with the
     two that it depends on most. A straight ridge that all fits share does not count

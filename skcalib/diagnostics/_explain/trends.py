@@ -41,8 +41,8 @@ def find_trend(
 ) -> Trend:
     """Compare the mean responses (n_sims, k) between bins of every feature.
 
-    ``owners`` gives each response's parameter. The posterior's moments come from the odd
-    members of the pool. If the responses use none of those (see `from_even_members`),
+    ``owners`` gives each response's parameter. The posterior's moments come from the
+    pool's odd members. If the responses use none of those (see `from_even_members`),
     no fault that all simulations share can lower the p-values.
     """
     n_sims, _, n_params = pool.values.shape

@@ -176,9 +176,13 @@ def covariates(
     basis = _principal(means.values).values
     if len(names) > _MAX_MOMENTS:
         leading = basis[:, :4]
-        means = Columns(leading, ["a combination of the posterior means"] * leading.shape[1])
+        means = Columns(
+            leading, ["a combination of the posterior means"] * leading.shape[1]
+        )
         leading = _principal(sds.values, 2).values
-        sds = Columns(leading, ["a combination of the posterior sds"] * leading.shape[1])
+        sds = Columns(
+            leading, ["a combination of the posterior sds"] * leading.shape[1]
+        )
 
     # What the data say and the posterior mean does not shows data that were ignored.
     given = join(summaries, features)

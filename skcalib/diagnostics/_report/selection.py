@@ -16,10 +16,7 @@ def choose(
     Named ``parameters`` keep their order. Axes that already show variables get the
     same ones, so that an overlay never draws one variable over another.
     """
-    if parameters is None:
-        wanted = _drawn(names, ax)
-    else:
-        wanted = _named(names, parameters)
+    wanted = _drawn(names, ax) if parameters is None else _named(names, parameters)
     if wanted and len(wanted) <= limit:
         return np.array(wanted), None
     order = worst_first[np.isin(worst_first, wanted)] if wanted else worst_first

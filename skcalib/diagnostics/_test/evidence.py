@@ -123,7 +123,9 @@ class Tally:
                 cells = (by_cell.get(way, squares.max(axis=1)) - origin) / unit
             owners = owners.reshape(len(cells), -1)
             self.evidence.append(
-                Evidence(aspect, strength, cells, owners, witness, 1.0, origin, unit, is_sum)
+                Evidence(
+                    aspect, strength, cells, owners, witness, 1.0, origin, unit, is_sum
+                )
             )
 
     def _z_scores(self, chunks: Iterable[Array]) -> Iterable[Array]:
