@@ -5,8 +5,8 @@
 Errors are in exact posterior sds. A run's mass is the exact posterior's inside the
 corrected 90% intervals, averaged over the parameters. The worst mass is that of the
 worst parameter in the worst run. Models with 10 and 50 parameters get a quarter and a
-tenth of the replications. On the bioassay, only the slope is measured. A run is worse if
-the correction adds over 0.15 to the mean Wasserstein distance of the margins.
+tenth of the replications. On the bioassay, only the slope is measured. A run is worse
+if the correction adds over 0.15 to the mean Wasserstein distance of the margins.
 """
 
 import argparse
