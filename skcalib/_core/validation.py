@@ -12,39 +12,78 @@ from skcalib._core.blocks import row_blocks
 from skcalib._core.draws.precision import match_precision
 from skcalib._core.typing import Array
 
+_LARGEST = 1e150  # Sums of a great many squares still fit in a float64.
 _CONVERT = "skcalib.as_draws converts the containers of other libraries."
 
 
 def as_floats(values: Any, name: str) -> Array:
     """Return a float array, without copying one that is float32 or float64 already.
 
-    Masked entries become NaN, so that they are reported and not silently used.
+    Masked and missing entries become NaN, at any depth, so that none is silently used.
     """
-    if hasattr(values, "keys") and not hasattr(values, "shape"):
+    if type(values) is np.ndarray and values.dtype.char in "df":
+        return values
+    if hasattr(type(values), "keys") and not hasattr(type(values), "shape"):
         raise TypeError(
             f"{name} must be an array; got {type(values).__name__}. {_CONVERT}"
         )
-    if hasattr(values, "detach"):  # A PyTorch tensor may carry a gradient.
-        values = values.detach().cpu().numpy()
-    if isinstance(values, np.ma.MaskedArray):
-        values = np.ma.filled(values.astype(float), np.nan)
-    if isinstance(values, list | tuple):
-        shapes = {np.shape(row) for row in values}
-        if len(shapes) > 1:
-            raise ValueError(
-                f"The rows of {name} must all have one shape; got {sorted(shapes)[:3]}."
-                " For fits of unequal length, skcalib.as_draws thins to a common one."
-            )
-    return check_array(
-        values,
-        dtype=[np.float64, np.float32],
-        ensure_all_finite=False,
-        ensure_2d=False,
-        allow_nd=True,
-        ensure_min_samples=0,
-        ensure_min_features=0,
-        input_name=name,
-    )
+    if hasattr(type(values), "detach"):  # A PyTorch tensor may carry a gradient.
+        values = values.detach().cpu()
+        # NumPy lacks some of the short formats, such as bfloat16.
+        is_short = values.is_floating_point() and values.element_size() < 4
+        values = (values.float() if is_short else values).numpy()
+    if isinstance(values, list | tuple) and not all(map(np.isscalar, values)):
+        return _stack_rows(values, name)
+    try:
+        if isinstance(values, np.ma.MaskedArray):
+            values = np.ma.filled(values.astype(float), np.nan)
+        if values is None or np.isscalar(values) or getattr(values, "ndim", 1) == 0:
+            return np.asarray(values).astype(np.float64, casting=_casting(values))
+        return check_array(
+            values,
+            dtype=[np.float64, np.float32],
+            ensure_all_finite=False,
+            ensure_2d=False,
+            allow_nd=True,
+            ensure_min_samples=0,
+            ensure_min_features=0,
+            input_name=name,
+        )
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        cause = str(error).partition("\n")[0]
+        raise kind(f"{name} must hold numbers: {cause}") from None
+
+
+def _casting(scalar: Any) -> Any:
+    return "same_kind" if np.iscomplexobj(scalar) else "unsafe"
+
+
+def _stack_rows(rows: Sequence[Any], name: str) -> Array:
+    if len({_labels(row) for row in rows} - {None}) > 1:
+        raise ValueError(
+            f"The items of {name} must come in the order of the first one's labels, "
+            "since they are stacked by position. Reorder them."
+        )
+    arrays = [as_floats(row, name) for row in rows]
+    if len(shapes := {array.shape for array in arrays}) > 1:
+        raise ValueError(
+            f"The rows of {name} must all have one shape; got {sorted(shapes)[:3]}. "
+            "For fits of unequal length, skcalib.as_draws thins to a common one."
+        )
+    return np.array(arrays)
+
+
+def _labels(row: Any) -> tuple[Any, ...] | None:
+    """Return the names in a table, a Series or a DataArray; None if it has none."""
+    kind = type(row)
+    if hasattr(kind, "coords"):
+        axes = [row.dims, *row.indexes.values()]
+    elif hasattr(kind, "columns") or hasattr(kind, "keys"):
+        axes = [row.columns if hasattr(kind, "columns") else row.keys()]
+    else:
+        return None
+    return tuple(x for axis in axes for x in axis if isinstance(x, str)) or None
 
 
 def check_finite(values: Array, name: str, *, row: str = "simulation") -> None:
@@ -70,13 +109,17 @@ def check_finite(values: Array, name: str, *, row: str = "simulation") -> None:
     )
 
 
-def check_magnitude(values: Array) -> None:
-    """Refuse draws or truths whose squares would overflow."""
-    largest = max(float(values.max()), -float(values.min()))
-    if largest > 1e150:
+def check_magnitude(values: Array, name: str = "X or y") -> None:
+    """Refuse values (n, ..., n_columns) whose squares would overflow or vanish."""
+    axes = tuple(range(values.ndim - 1))
+    sizes = np.maximum(values.max(axis=axes), -values.min(axis=axes)).astype(float)
+    extreme = (sizes > _LARGEST) | ((sizes > 0) & (sizes < 1 / _LARGEST))
+    if extreme.any():
+        column = int(np.argmax(extreme))
         raise ValueError(
-            f"X or y holds a value of size {largest:.3g}, too large for distances and "
-            "variances. Rescale that parameter, or test its logarithm."
+            f"{name} holds values of size {sizes[column]:.3g} in column {column} "
+            f"(counting from 0), too {'large' if sizes[column] > 1 else 'small'} for "
+            "distances and variances. Rescale that column, or use its logarithm."
         )
 
 

@@ -1,6 +1,6 @@
 """An algorithm followed by a calibrator, on one budget."""
 
-from inspect import signature
+from skcalib._core.signatures import signature
 from typing import Any
 
 import numpy as np

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from inspect import signature
+from skcalib._core.signatures import signature
 from typing import Any, NamedTuple
 
 import numpy as np

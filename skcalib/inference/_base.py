@@ -150,7 +150,7 @@ class AmortizedAlgorithm(Algorithm, PosteriorEstimator):
                 "training folds."
             )
         rng = make_rng(self.random_state, "amortized fit")
-        self._seed = draw_seed(rng)
+        self._seed, self._training_shape = draw_seed(rng), data.shape[1:]
         self._learn(flatten(data[:n_used]), theta[:n_used].copy(), prior, rng)
         self._data_names = given_names(X) if data.ndim == 2 else None
         self._theta_names = given_names(y)

@@ -110,6 +110,9 @@ class _AmortizedNeural(Neural, AmortizedAlgorithm):
         if prior.has_density:  # Otherwise no draw is rejected.
             need_continuous(prior, self)
 
+    def _unflatten(self, data: Array) -> Array:
+        return data.reshape(len(data), *self._training_shape)
+
     def _set_prior(self, prior: Prior | None, n_params: int) -> None:
         if prior is None and self.prior is not None:
             prior = as_prior(self.prior)
@@ -201,7 +204,7 @@ class NPE(_AmortizedNeural):
     ) -> None:
         trainer = self._trainer(len(data))
         self._set_prior(prior, theta.shape[1])
-        self._trained = trainer.train(data, theta, None, rng)
+        self._trained = trainer.train(self._unflatten(data), theta, None, rng)
 
     def _draw(
         self, data: Array, n_draws: int, rngs: list[np.random.Generator]
@@ -282,7 +285,7 @@ class _AmortizedMCMC(NeuralMCMC, _AmortizedNeural):
             self._check_run(self._prior, len(data))
         self._set_scale(self._prior, theta.shape[1])
         self._z = _sbi.unconstrain(theta, self._bounds)
-        self._trained = trainer.train(data, self._z, None, rng)
+        self._trained = trainer.train(self._unflatten(data), self._z, None, rng)
 
     def _draw(
         self, data: Array, n_draws: int, rngs: list[np.random.Generator]

@@ -21,6 +21,7 @@ from skcalib._core.extras import import_extra
 from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
 from skcalib.inference._base import likelihood_weights
+from skcalib.inference._simulator import flatten
 from skcalib.interop import Prior, seeded_torch
 
 # What a network learns: sbi's trainer, its builder, and the published network.
@@ -62,13 +63,22 @@ class _Units(NamedTuple):
 
     centre: Array
     scale: Array
+    shape: tuple[int, ...] | None = None  # Of a row, if the network needs its axes.
 
     @classmethod
     def of(cls, values: Array) -> Self:
         return cls(values.mean(axis=0), truth_scale(values))
 
+    @classmethod
+    def of_trials(cls, values: Array) -> Self:
+        """Give one unit to all trials or times, the first axis of each data set."""
+        centre, scale, _ = cls.of(values.reshape(-1, values[0, 0].size))
+        n_trials = values.shape[1]
+        return cls(np.tile(centre, n_trials), np.tile(scale, n_trials), values.shape[1:])
+
     def to_tensor(self, values: Array) -> Any:
-        return _tensor((values - self.centre) / self.scale)
+        tensor = _tensor((values - self.centre) / self.scale)
+        return tensor if self.shape is None else tensor.reshape(-1, *self.shape)
 
     def from_tensor(self, tensor: Any) -> Array:
         return self.centre + self.scale * tensor.double().numpy()
@@ -143,7 +153,8 @@ class Trainer:
             warnings.catch_warnings(),
         ):
             if self._sbi is None:
-                self._data, self._theta = _Units.of(data), _Units.of(theta)
+                self._theta = _Units.of(theta)
+                self._data = self._data_units(data, theta)
                 self._sbi = self._class(
                     prior and _torch_prior(prior, self._theta),
                     self._network,
@@ -156,10 +167,23 @@ class Trainer:
                 options["proposal"] = _torch_prior(prior, self._theta)
                 warnings.filterwarnings("ignore", "The proposal you passed is neither")
             self._sbi.append_simulations(
-                self._theta.to_tensor(theta), self._data.to_tensor(data), **options
+                self._theta.to_tensor(theta), self._data.to_tensor(flatten(data)), **options
             )
             module = self._sbi.train(**self._options).eval()
         return Network(module, self._target, self._data, self._theta)
+
+    def _data_units(self, data: Array, theta: Array) -> _Units:
+        """Flatten each data set, unless the network's embedding needs its axes."""
+        rows = flatten(data)
+        units = _Units.of(rows)
+        if data.ndim < 3 or self._target == "likelihood":
+            return units
+        try:
+            with seeded_torch(np.random.default_rng(0)):
+                self._network(self._theta.to_tensor(theta), units.to_tensor(rows))
+        except (AssertionError, IndexError, RuntimeError, ValueError):
+            return _Units.of_trials(data.astype(np.float64))
+        return units
 
 
 def evaluate(network: Network, data: Array, theta: Array) -> Array:

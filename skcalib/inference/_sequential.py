@@ -48,7 +48,7 @@ class _Sequential(Neural):
             data, theta = drop_failed(simulator(theta, rng), theta)
             row = read_observation(observed, data.shape[1:]).ravel()
             self._trained = trainer.train(
-                flatten(data), self._network_scale(theta), prior, rng
+                data, self._network_scale(theta), prior, rng
             )
             theta = self._sample(row, prior, n_next, rng)
         return theta

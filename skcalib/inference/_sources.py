@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from inspect import Parameter, signature
+from inspect import Parameter
+from skcalib._core.signatures import signature
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,13 @@ class SbiSource:
             return self.posterior.log_prob(_tensor(theta), x=self._x(data), **options)
 
     def _x(self, data: Array) -> Any:
+        """Return a batch: of one observation, or of a data set's repeated trials."""
+        potential = getattr(self.posterior, "potential_fn", None)
+        trial = getattr(potential, "x_event_shape", None)
+        if trial is not None and data.shape != tuple(trial):
+            is_scalar = tuple(trial) == (1,) and data.ndim == 1
+            if is_scalar or data.shape[1:] == tuple(trial):
+                return _tensor(data.reshape(-1, *trial))
         return _tensor(np.atleast_1d(data)[None])
 
 

@@ -1,6 +1,6 @@
 """Get posterior draws and densities from a fitted estimator."""
 
-from inspect import signature
+from skcalib._core.signatures import signature
 from typing import Any
 
 import numpy as np

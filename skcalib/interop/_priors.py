@@ -3,7 +3,7 @@
 import copyreg
 from collections.abc import Callable, Mapping
 from copy import copy
-from inspect import signature
+from skcalib._core.signatures import signature
 from math import prod
 from typing import Any
 
@@ -20,6 +20,7 @@ from skcalib.interop._containers.variables import (
     element_names,
     to_floats,
 )
+from skcalib.interop._supports import support_box, torch_log_prob
 from skcalib.interop._torch import seeded_torch
 
 # Pickle and deepcopy call Normal.__new__ with no arguments, which SciPy answers with a
@@ -52,18 +53,18 @@ class Prior:
         )
 
 
-def as_prior(prior: Any) -> Prior:
+def as_prior(prior: Any, name: str = "prior") -> Prior:
     """Adapt a distribution, a list or dict of them, or ``prior(rng) -> theta``."""
     if isinstance(prior, Prior):
         return prior
     if isinstance(prior, Mapping):
-        return _Product(list(prior.values()), [str(name) for name in prior])
+        return _Product(list(prior.values()), [str(key) for key in prior], name)
     if isinstance(prior, list | tuple):
-        return _Product(list(prior), None)
+        return _Product(list(prior), None, name)
     if isinstance(prior, type) or _is_unfrozen(prior):
-        name = getattr(prior, "__name__", type(prior).__name__.removesuffix("_gen"))
+        kind = getattr(prior, "__name__", type(prior).__name__.removesuffix("_gen"))
         raise TypeError(
-            f"The prior {name} is a family of distributions; call it with its "
+            f"The {name} {kind} is a family of distributions; call it with its "
             "parameters."
         )
     if hasattr(prior, "sample") and is_from(prior, "torch"):
@@ -77,9 +78,10 @@ def as_prior(prior: Any) -> Prior:
     if callable(prior):
         return _Function(prior)
     raise TypeError(
-        "A prior must be a SciPy, PyTorch or NumPyro distribution, a list or dict of "
-        f"them, or a function prior(rng) -> theta; got {type(prior).__name__}. For a "
-        "range, use scipy.stats.uniform(low, high - low)."
+        f"A {name} must be a SciPy, PyTorch or NumPyro distribution, a list or dict of "
+        f"them, or a function {name}(rng) -> theta; got {type(prior).__name__}. For a "
+        "range, use scipy.stats.uniform(low, high - low); for draws, fit a "
+        "distribution to them, such as scipy.stats.multivariate_normal(mean, cov)."
     )
 
 
@@ -111,7 +113,14 @@ class _Distribution(Prior):
         self.distribution = distribution
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
-        draws = to_floats(self._sample(n, rng), "The prior's draws")
+        try:
+            draws = to_floats(self._sample(n, rng), "The prior's draws")
+        except NotImplementedError:
+            raise ValueError(
+                f"The prior holds a {type(self.distribution).__name__}, which cannot "
+                "be sampled. Simulations need a proper prior; for a flat one, use a "
+                "wide uniform or normal distribution."
+            ) from None
         return draws.astype(np.float64).reshape(n, prod(self.shape))
 
     def log_prob(self, theta: Array) -> Array:
@@ -174,9 +183,15 @@ class _Multivariate(_Distribution):
             self._set_bounds(-np.inf, np.inf)
         elif kind == "dirichlet_frozen":
             self._set_bounds(0, 1)
+        elif kind == "normal_inverse_gamma_frozen":
+            self._set_bounds([-np.inf, 0], np.inf)
 
     def _sample(self, n: int, rng: np.random.Generator) -> Any:
-        return self.distribution.rvs(size=n, random_state=rng)
+        draws = self.distribution.rvs(size=n, random_state=rng)
+        if not isinstance(draws, tuple):
+            return draws
+        # One array for each variable, as from normal_inverse_gamma.
+        return np.column_stack([np.reshape(part, (n, -1)) for part in draws])
 
     def _log_prob(self, theta: Array) -> Any:
         if not self.has_density:
@@ -185,10 +200,12 @@ class _Multivariate(_Distribution):
         if self._unbounded:
             return density(theta)
         # The others disagree on the axis of a batch, and raise outside their support.
+        example = self.distribution.rvs(random_state=np.random.default_rng(0))
         values = np.full(len(theta), -np.inf)
         for i, point in enumerate(theta):
             try:
-                values[i] = np.squeeze(density(point))
+                arguments = point if isinstance(example, tuple) else [point]
+                values[i] = np.squeeze(density(*arguments))
             except ValueError:
                 continue
         return values
@@ -201,24 +218,19 @@ class _Torch(_Distribution):
         super().__init__(distribution)
         self._example = self._sample(2, np.random.default_rng(0)).detach()
         self.shape = tuple(self._example.shape[1:])
-        self._set_bounds(*_constraint_bounds(distribution.support))
+        self._set_bounds(*support_box(distribution, self._tensor))
 
     def _sample(self, n: int, rng: np.random.Generator) -> Any:
         with seeded_torch(rng):
             return self.distribution.sample((n,))
 
     def _log_prob(self, theta: Array) -> Any:
+        return torch_log_prob(self.distribution, self._tensor(theta))
+
+    def _tensor(self, values: Array) -> Any:
         example = self._example
-        points = (
-            example if example.is_floating_point() else example.float()
-        ).new_tensor(theta)
-        # PyTorch raises outside the support.
-        inside = self.distribution.support.check(points).reshape(len(theta), -1).all(1)
-        values = np.full(len(theta), -np.inf)
-        if inside.any():
-            terms = to_floats(self.distribution.log_prob(points[inside]), "log_prob")
-            values[inside.cpu().numpy()] = terms.reshape(int(inside.sum()), -1).sum(1)
-        return values
+        like = example if example.is_floating_point() else example.float()
+        return like.new_tensor(values)
 
 
 class _NumPyro(_Distribution):
@@ -227,7 +239,7 @@ class _NumPyro(_Distribution):
     def __init__(self, distribution: Any) -> None:
         super().__init__(distribution)
         self.shape = tuple(distribution.shape())
-        self._set_bounds(*_constraint_bounds(distribution.support))
+        self._set_bounds(*support_box(distribution, np.asarray))
 
     def _sample(self, n: int, rng: np.random.Generator) -> Any:
         from jax.random import PRNGKey
@@ -236,30 +248,13 @@ class _NumPyro(_Distribution):
 
     def _log_prob(self, theta: Array) -> Any:
         inside = np.reshape(self.distribution.support(theta), (len(theta), -1)).all(1)
+        flat, (low, high) = theta.reshape(len(theta), -1), np.asarray(self.bounds).T
+        inside = np.asarray(inside) & np.all((low <= flat) & (flat <= high), axis=1)
         values = np.full(len(theta), -np.inf)
         if inside.any():
             terms = np.asarray(self.distribution.log_prob(theta[inside]))
             values[inside] = terms.reshape(inside.sum(), -1).sum(axis=1)
         return values
-
-
-def _constraint_bounds(support: Any) -> tuple[Any, Any]:
-    """Return the ends of the box around a PyTorch or NumPyro constraint."""
-    if hasattr(support, "base_constraint"):
-        return _constraint_bounds(support.base_constraint)
-    if hasattr(support, "cseq"):  # Constraints side by side, as sbi combines priors.
-        ends = [
-            [np.broadcast_to(np.ravel(end), n) for end in _constraint_bounds(part)]
-            for part, n in zip(support.cseq, support.lengths, strict=True)
-        ]
-        low, high = np.concatenate(ends, axis=1)
-        return low, high
-    if type(support).__name__ in ("_Simplex", "_Boolean"):
-        return 0.0, 1.0
-    return (
-        to_floats(getattr(support, "lower_bound", -np.inf), "lower_bound"),
-        to_floats(getattr(support, "upper_bound", np.inf), "upper_bound"),
-    )
 
 
 class _Function(Prior):
@@ -322,10 +317,10 @@ def _keys(value: Any) -> list[Any] | None:
 class _Product(Prior):
     """Independent priors side by side."""
 
-    def __init__(self, priors: list[Any], keys: list[str] | None) -> None:
+    def __init__(self, priors: list[Any], keys: list[str] | None, name: str) -> None:
         if not priors:
-            raise ValueError("The prior is empty; it needs at least one distribution.")
-        self.parts = [as_prior(prior) for prior in priors]
+            raise ValueError(f"The {name} is empty; it needs at least one distribution.")
+        self.parts = [as_prior(prior, name) for prior in priors]
         sizes = [part.sample(1, np.random.default_rng(0)).size for part in self.parts]
         self._ends = np.cumsum(sizes)
         self.has_density = all(part.has_density for part in self.parts)

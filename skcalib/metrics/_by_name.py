@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from inspect import signature
+from skcalib._core.signatures import signature
 from numbers import Real
 from typing import Any
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
-from inspect import signature
+from skcalib._core.signatures import signature
 from traceback import format_exception
 from typing import Any, NamedTuple
 

@@ -118,7 +118,7 @@ def simulate(
     if sampler is not None:
         check_function(sampler, "sampler", "data")
     prior = as_prior(prior)
-    proposal = None if proposal is None else as_prior(proposal)
+    proposal = None if proposal is None else as_prior(proposal, "proposal")
     identity: dict[str, Any] = {}
     if checkpoint is not None:
         identity = {

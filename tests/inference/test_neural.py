@@ -6,6 +6,7 @@ import pytest
 from joblib import Parallel, delayed
 from scipy import stats
 
+from skcalib import PosteriorSampler
 from skcalib.inference import NLE, NPE, NRE, SNLE, SNPE, SNRE
 from tests.inference.models import (
     OBSERVED,
@@ -160,3 +161,31 @@ def test_units_that_float32_cannot_hold_do_no_harm(kind):
 def test_rounds_too_small_to_train_on_are_refused():
     with pytest.raises(ValueError, match="at least 20 simulations in each round"):
         SNPE(n_simulations=100).sample_posterior(PRIOR, pytest.fail, OBSERVED)
+
+
+@pytest.mark.peers
+@pytest.mark.filterwarnings("ignore")
+def test_trials_reach_sbi_with_their_axes(tmp_path, monkeypatch):
+    import torch
+    from sbi import inference, neural_nets, utils
+    from sbi.neural_nets.embedding_nets import FCEmbedding, PermutationInvariantEmbedding
+
+    monkeypatch.chdir(tmp_path)  # sbi writes logs.
+    rng = np.random.default_rng(0)
+    theta = rng.uniform(-2, 2, size=(100, 2))
+    trials = rng.normal(theta[:, None], size=(100, 5, 2))
+
+    embedding = PermutationInvariantEmbedding(FCEmbedding(2, 4), 4)
+    network = neural_nets.posterior_nn("mdn", embedding_net=embedding, z_score_x="none")
+    npe = NPE(network=network, max_epochs=1, random_state=0).fit(trials, theta)
+    in_order = npe.log_prob(trials, theta)
+    assert np.allclose(npe.log_prob(trials[:, ::-1], theta), in_order, atol=1e-4)
+    assert npe.transform(trials[:2]).shape == (2, 200, 2)
+
+    prior = utils.BoxUniform(-2 * torch.ones(2), 2 * torch.ones(2))
+    pairs = torch.tensor(theta).float(), torch.tensor(trials[:, 0]).float()
+    trainer = inference.NRE(prior, show_progress_bars=False).append_simulations(*pairs)
+    trainer.train(max_num_epochs=1)
+    posterior = trainer.build_posterior(sample_with="importance")
+    draws = PosteriorSampler(posterior, n_draws=10).transform(trials[:2])
+    assert draws.shape == (2, 10, 2)

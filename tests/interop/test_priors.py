@@ -161,3 +161,77 @@ def test_a_function_gives_its_parameters_in_its_own_order(theta, names):
 def test_what_is_no_prior_is_refused(prior, message):
     with pytest.raises((TypeError, ValueError), match=message):
         as_prior(prior).sample(20, np.random.default_rng(0))
+
+
+def test_a_law_that_returns_a_tuple_gives_one_column_for_each_item():
+    law = stats.normal_inverse_gamma(mu=-5, lmbda=1, a=5, b=4)
+    prior = as_prior(law)
+
+    theta = prior.sample(4000, np.random.default_rng(0))
+
+    assert_allclose(theta.mean(axis=0), [-5, 1], atol=0.08)
+    assert_allclose(prior.log_prob(theta[:5]), law.logpdf(*theta[:5].T))
+    assert_array_equal(prior.bounds, [[-INF, INF], [0, INF]])
+
+
+def bounded_laws():
+    """Yield laws, their bounds, and SciPy laws whose equal mixture they are."""
+    import numpyro.distributions as nd
+    import torch
+    import torch.distributions as td
+    from sbi.utils import MultipleIndependent
+
+    for d, t in [(td, td), (nd, nd.transforms)]:
+        flip = t.AffineTransform(5.0, -4.0)
+        for base, steps, bounds, exact in [
+            (d.Uniform(0.0, 1.0), [flip], [1, 5], stats.uniform(1, 4)),
+            (d.Exponential(1.0), [flip], [-INF, 5], stats.weibull_max(1, 5, 4)),
+            (d.Uniform(0.0, 1.0), [t.ExpTransform()], [1, np.e], stats.loguniform(1, np.e)),
+            (
+                d.Normal(0.0, 1.0),
+                [t.ComposeTransform([t.SigmoidTransform(), flip])],
+                [1, 5],
+                stats.johnsonsb(0, 1, 1, 4),
+            ),
+        ]:
+            yield d.TransformedDistribution(base, steps), bounds, [exact]
+    two = [stats.uniform(0, 1), stats.uniform(2, 1)]
+    ends = torch.tensor([[0.0, 2], [1, 3]])
+    mixture = td.MixtureSameFamily(td.Categorical(torch.ones(2)), td.Uniform(*ends))
+    yield mixture, [0, 3], two
+    yield td.Independent(mixture.expand([1]), 1), [0, 3], two
+    parts = [nd.Uniform(0.0, 1.0), nd.Uniform(2.0, 3.0)]
+    anywhere = {"support": nd.constraints.real}
+    yield nd.MixtureGeneral(nd.Categorical(np.ones(2) / 2), parts, **anywhere), [0, 3], None
+    yield td.Gumbel(0.0, 1.0), [-INF, INF], [stats.gumbel_r()]
+    shifted = td.TransformedDistribution(
+        td.Uniform(torch.zeros(1), torch.ones(1)), td.AffineTransform(1.0, 4.0)
+    )
+    yield MultipleIndependent([shifted, shifted]), [1, 5], [stats.uniform(1, 4)]
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("validate", [True, False])
+def test_transformed_and_mixed_laws_have_their_true_bounds(validate, monkeypatch):
+    import sbi.utils  # noqa: F401 (Importing it switches validation off.)
+    from torch.distributions import Distribution
+
+    monkeypatch.setattr(Distribution, "_validate_args", validate)
+    grid = np.linspace(-1.05, 6.05, 72)
+    for law, bounds, exact in bounded_laws():
+        prior = as_prior(law)
+        width = len(prior.bounds)
+
+        assert_allclose(prior.bounds, [bounds] * width, rtol=1e-6, err_msg=repr(law))
+        if exact is not None:
+            density = np.exp(prior.log_prob(np.tile(grid[:, None], width)))
+            expected = np.mean([part.pdf(grid) for part in exact], axis=0) ** width
+            assert_allclose(density, expected, atol=1e-4, err_msg=repr(law))
+
+
+@pytest.mark.peers
+def test_an_improper_prior_is_named():
+    import numpyro.distributions as nd
+
+    with pytest.raises(ValueError, match="ImproperUniform, which cannot be sampled"):
+        as_prior({"m": nd.ImproperUniform(nd.constraints.real, (), ())})

@@ -76,7 +76,7 @@ class GivenProposal(Proposal):
 
     def __init__(self, space: Space, law: Any) -> None:
         super().__init__(space)
-        self.law = as_prior(law)
+        self.law = as_prior(law, "proposal")
         self._order = np.argsort(proposal_order(space.prior, self.law))
         self.exact = self.has_density = self.has_density and self.law.has_density
 

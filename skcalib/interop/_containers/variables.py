@@ -157,8 +157,6 @@ def to_floats(values: Any, name: str) -> Array:
         return np.array(values, dtype=np.float64)
     if type(values) in (float, np.float64):
         return np.asarray(values)
-    if np.isscalar(values) or getattr(values, "ndim", None) == 0:
-        return np.asarray(float(values.item() if hasattr(values, "item") else values))
     return as_floats(values, name)
 
 
