@@ -17,7 +17,7 @@ from skcalib._core.typing import Array
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
-# The newest that can be read. In 2, a table of simulations has sampler statistics.
+# The newest that can be read. In 2, simulations have sampler statistics or labels.
 VERSION = 2
 _HEADER = "skcalib.json"
 _ARRAY = re.compile(r"\d+\.npy")
@@ -39,8 +39,12 @@ def encode(value: Any, arrays: list[Array], name: str = "content") -> Any:
         return value
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
         return {"dict": {key: encode(item, arrays, key) for key, item in value.items()}}
-    if isinstance(value, np.ndarray) and all(isinstance(x, str) for x in value.flat):
-        return encode(value.astype(str), arrays, name)
+    if isinstance(value, np.ndarray) and all(
+        isinstance(x, str | float | int) for x in value.flat
+    ):
+        if value.ndim == 1 and all(isinstance(x, str) for x in value):
+            return encode(value.astype(str), arrays, name)
+        return {"mixed": encode(value.tolist(), arrays, name)}
     raise TypeError(
         f"Cannot save {name}, which is a {type(value).__name__}: files hold only "
         "numbers, text and arrays, so that opening one runs no code."
@@ -56,6 +60,8 @@ def decode(value: Any, arrays: list[Array]) -> Any:
     ((kind, held),) = value.items()
     if kind == "array":
         return arrays[held]
+    if kind == "mixed":
+        return np.array(decode(held, arrays), dtype=object)
     if kind == "dict":
         return {key: decode(item, arrays) for key, item in held.items()}
     return {"float": float, "tuple": tuple}[kind](decode(held, arrays))

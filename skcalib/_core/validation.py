@@ -32,6 +32,8 @@ def as_floats(values: Any, name: str) -> Array:
         # NumPy lacks some of the short formats, such as bfloat16.
         is_short = values.is_floating_point() and values.element_size() < 4
         values = (values.float() if is_short else values).numpy()
+    if isinstance(values, np.ndarray) and values.dtype == object and values.ndim == 1:
+        values = list(values) if any(map(np.ndim, values)) else values
     if isinstance(values, list | tuple) and not all(map(np.isscalar, values)):
         return _stack_rows(values, name)
     try:
@@ -86,7 +88,9 @@ def _labels(row: Any) -> tuple[Any, ...] | None:
     return tuple(x for axis in axes for x in axis if isinstance(x, str)) or None
 
 
-def check_finite(values: Array, name: str, *, row: str = "simulation") -> None:
+def check_finite(
+    values: Array, name: str, *, row: str = "simulation", found: str = "NaN or infinity"
+) -> None:
     """Raise an error that names the first rows holding NaN or infinity."""
     bad: list[int] = []
     for rows in row_blocks(len(values), values[:1].size):
@@ -104,8 +108,7 @@ def check_finite(values: Array, name: str, *, row: str = "simulation") -> None:
         else "Find out why the method that made them failed."
     )
     raise ValueError(
-        f"{name} contains NaN or infinity in {row} {bad[0]}{others} "
-        f"(counting from 0). {advice}"
+        f"{name} contains {found} in {row} {bad[0]}{others} (counting from 0). {advice}"
     )
 
 
@@ -137,7 +140,6 @@ def check_draws(
             "the parameters that generated each simulation, (n_sims, n_params)."
         )
     draws, theta = as_floats(X, "X"), as_floats(y, "y")
-    check_order(X, given_names(y) or [], "X")
     _check_shapes(draws.shape, theta.shape)
     _check_sizes(draws.shape, min_sims, min_draws)
     draws = draws if draws.ndim == 3 else draws[..., None]
@@ -261,35 +263,10 @@ def check_names(y: Any, parameter_names: Any, n_params: int) -> list[str]:
             f"parameter_names must hold one name for each of the {n_params} "
             f"parameters; got {len(names)}."
         )
-    check_order([y], names, "y")
     repeated = [name for name, count in Counter(names).items() if count > 1]
     if repeated:
         raise ValueError(f"Parameter names must be distinct; {repeated} repeat.")
     return names
-
-
-def check_order(tables: Any, names: list[str], name: str) -> None:
-    """Refuse a list of tables whose labels contradict the positions that are read."""
-    if not isinstance(tables, list | tuple):
-        return
-    found = [given_names(table) or [] for table in tables if hasattr(table, "columns")]
-    for labels in found:
-        for expected in (names, found[0]):
-            if labels != expected and sorted(labels) == sorted(expected):
-                raise ValueError(
-                    f"The columns of {name} must come in the order {expected}; got "
-                    f"{labels}. Reorder them; skcalib.as_draws matches draws by name."
-                )
-
-
-def match_columns(table: Any, names: Sequence[str], name: str) -> list[int]:
-    """Return the position of each of ``names`` among a DataFrame's columns."""
-    columns = [str(column) for column in table.columns]
-    if sorted(columns) != sorted(names):
-        raise ValueError(
-            f"The columns of {name} must be {list(names)}, in any order; got {columns}."
-        )
-    return [columns.index(wanted) for wanted in names]
 
 
 def check_rows(values: Any, name: str, n_sims: int) -> Array:
@@ -300,13 +277,6 @@ def check_rows(values: Any, name: str, n_sims: int) -> Array:
             f"{name} must have one row for each of the {n_sims} simulations; got shape "
             f"{array.shape}."
         )
-    return array
-
-
-def check_data(data: Any, n_sims: int) -> Array:
-    """Return finite simulated data of shape (n_sims, ...)."""
-    array = check_rows(data, "data", n_sims)
-    check_finite(array, "data")
     return array
 
 

@@ -1,11 +1,11 @@
 """An algorithm followed by a calibrator, on one budget."""
 
-from skcalib._core.signatures import signature
 from typing import Any
 
 import numpy as np
 
 from skcalib._core.random import draw_seed
+from skcalib._core.signatures import signature
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import as_floats
 from skcalib.benchmark._algorithms import (
@@ -21,7 +21,7 @@ from skcalib.inference import (
     count_or,
     drop_failed,
 )
-from skcalib.interop import Prior, read_observation, stack_fits
+from skcalib.interop import Prior, stack_fits
 
 
 class Calibrated(Algorithm):
@@ -118,7 +118,7 @@ class Calibrated(Algorithm):
                 f"{budget}. Lower it, or raise the budget."
             )
         data, theta = _simulate(prior, simulator, n_held, rng)
-        row = read_observation(observed, data.shape[1:])[None]
+        row = simulator.read(observed, data)[None]
         infer = self._train_once if amortized else self._run_for_each
         fits, draws = infer(prior, simulator, data, row, share, n_draws, rng)
         self.calibrator_ = configure(

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from skcalib._core.signatures import signature
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from skcalib import metrics
 from skcalib._core.settings import check_option
+from skcalib._core.signatures import signature
 from skcalib._core.typing import Array
 from skcalib.benchmark._results import COLUMNS
 from skcalib.tasks import Task

@@ -16,17 +16,26 @@ from skcalib._core.storage import FilePath, read_archive, write_archive
 from skcalib._core.typing import Array
 from skcalib._core.validation import (
     as_floats,
-    check_draws,
     check_finite,
-    check_names,
-    check_order,
-    check_sample_weight,
-    given_names,
-    match_columns,
 )
 from skcalib.calibration._acceptance import CorrectionReport, Nearby, Training
 from skcalib.calibration._saving import Group, Reader, plain_setting
 from skcalib.calibration._support import Support, learn_support
+from skcalib.interop import (
+    Layout,
+    Paired,
+    Places,
+    find_places,
+    group_columns,
+    is_frame,
+    is_labelled,
+    is_series,
+    is_table,
+    layout_of,
+    read_parameters,
+    read_simulations,
+    read_unpaired,
+)
 
 _SUPPORT = Group(
     "support",
@@ -45,7 +54,7 @@ class Reading(NamedTuple):
     draws: Array
     single: bool  # One posterior, with no axis of simulations.
     scalar: bool  # One parameter, with no axis of parameters.
-    columns: list[int] | None = None  # Where each parameter is in a DataFrame.
+    places: Places | None = None  # Where they are in a table or a DataArray.
 
     def squeeze(self, values: Array, parameter_axis: int) -> Array:
         """Drop the axes that the input did not have."""
@@ -55,9 +64,9 @@ class Reading(NamedTuple):
     def restore(self, draws: Array, X: Any) -> Any:
         """Return corrected draws in the form of the input ``X``."""
         values = self.squeeze(draws, 2)
-        if self.columns is not None:
-            values = values[:, np.argsort(self.columns)]
-        if not hasattr(X, "iloc"):
+        if self.places is not None:
+            return self.places.replace(values)
+        if not hasattr(X, "iloc") or np.shape(X) != values.shape:
             return values
         labels = {"columns": X.columns} if X.ndim == 2 else {"name": X.name}
         return type(X)(values, index=X.index, **labels)
@@ -85,25 +94,34 @@ class BaseCalibrator(Calibrator):
             del self._nearby
 
     @contextmanager
-    def _fitting(self, X: Any, y: Any, sample_weight: Any) -> Iterator[Training]:
+    def _fitting(self, paired: Paired, sample_weight: Any) -> Iterator[Training]:
         """Yield the checked simulations; a fit that fails leaves the last one whole."""
         before = vars(self).copy()
         for name in before:
             if name.endswith("_"):
                 delattr(self, name)
         try:
-            yield self._read_training(X, y, sample_weight)
+            yield self._read_training(paired, sample_weight)
         except BaseException:
             self.__dict__ = before
             raise
 
-    def _read_training(self, X: Any, y: Any, sample_weight: Any) -> Training:
-        values = X if y is None else as_floats(X, "X")
-        draws, theta = check_draws(values, y, min_sims=2, min_draws=2)
-        n_sims, n_draws, n_params = draws.shape
-        names = check_names(y, self.parameter_names, n_params)
-        check_order(X, names, "X")
-        weight = check_sample_weight(sample_weight, n_sims)
+    def _pair(self, X: Any, y: Any) -> Paired:
+        names = self.parameter_names
+        return read_simulations(X, y, parameter_names=names, min_sims=2, min_draws=2)
+
+    def _check_rows_kept(self) -> None:
+        """Refuse to hand a pipeline's next step bare draws in another order than y."""
+        if not self._keeps_rows:
+            raise ValueError(
+                "The labels of X and y name the simulations in another order, and the "
+                "corrected draws would lose them. Convert both with as_draws first."
+            )
+
+    def _read_training(self, paired: Paired, sample_weight: Any) -> Training:
+        draws, theta, names = paired.draws, paired.theta, paired.names
+        n_sims, n_draws, _ = draws.shape
+        weight = paired.sample_weight(sample_weight)
         weight = np.ones(n_sims) if weight is None else weight / weight.max()
         kept = np.flatnonzero(weight)
         if len(kept) < 2:
@@ -112,8 +130,9 @@ class BaseCalibrator(Calibrator):
                 "Use a proposal closer to the prior, or clip the weights."
             )
         self._support = learn_support(draws, theta, kept, self.bounds, names)
-        self._flat = values.ndim == 2
-        self._named = given_names(y, self.parameter_names) is not None
+        self._flat = paired.is_flat
+        self._named = paired.layout.names is not None
+        self._layout, self._keeps_rows = paired.layout, paired.keeps_rows
         self.parameter_names_ = names
         self.n_features_in_ = n_draws
         share = weight[kept] / weight.sum()
@@ -121,38 +140,42 @@ class BaseCalibrator(Calibrator):
 
     def _read(self, X: Any) -> Reading:
         check_is_fitted(self)
-        values, names = as_floats(X, "X"), self.parameter_names_
-        check_order(X, names, "X")
-        columns = None
-        if values.ndim == 2 and not self._flat and self._is_labelled(X):
-            columns = match_columns(X, names, "X")
-            values = values[:, columns]
-        self._check_shape(values.shape)
-        scalar = values.ndim == 1 or (values.ndim == 2 and self._flat)
+        names, places = self.parameter_names_, None
+        if (
+            not is_labelled(X)
+            or is_series(X)
+            or (is_frame(X) and (self._flat or not is_table(X)))
+        ):
+            values = as_floats(X, "X")
+        else:
+            layout = self._fitted_layout()
+            places = find_places(X, layout, names, "X")
+            values = read_unpaired(X, layout) if places is None else places.values
+        is_array = places is None and (
+            not is_labelled(X) or is_frame(X) or is_series(X)
+        )
+        self._check_shape(values.shape, self._flat and is_array)
+        scalar = values.ndim == 1 or (values.ndim == 2 and self._flat and is_array)
         values = values[..., None] if scalar else values
         single = values.ndim == 2
         if values.shape[-2] < 2 or not values.size:
             raise ValueError(
                 "X must hold at least one posterior with at least 2 draws, since draws "
-                f"are corrected relative to each other; got shape {np.shape(X)}."
+                "are corrected relative to each other; got shape "
+                f"{values.shape[: values.ndim - scalar]}."
             )
         check_finite(values, "X", row="draw" if single else "simulation")
         check_inside(values, self._support.bounds, "X", names)
-        return Reading(values[None] if single else values, single, scalar, columns)
+        return Reading(values[None] if single else values, single, scalar, places)
 
-    def _is_labelled(self, table: Any, *, strict: bool = True) -> bool:
-        """Tell whether a table's columns are to be matched to the fitted names.
+    def _fitted_layout(self) -> Layout:
+        """Return the layout that fit saw; a file holds only its names."""
+        names = tuple(self.parameter_names_) if self._named else None
+        return getattr(self, "_layout", None) or layout_of(names)
 
-        Unless ``strict``, other labels than those are read by position.
-        """
-        labels = given_names(table) if hasattr(table, "columns") else None
-        return labels is not None and (
-            (strict and self._named) or sorted(labels) == sorted(self.parameter_names_)
-        )
-
-    def _check_shape(self, shape: tuple[int, ...]) -> None:
+    def _check_shape(self, shape: tuple[int, ...], is_flat: bool) -> None:
         n_params = len(self.parameter_names_)
-        if len(shape) == 2 and self._flat:
+        if len(shape) == 2 and is_flat:
             if shape[1] != self.n_features_in_:
                 raise ValueError(
                     f"X has {shape[1]} features, but {type(self).__name__} is "
@@ -189,14 +212,23 @@ class BaseCalibrator(Calibrator):
 
     def _score(self, X: Any, y: Any, sample_weight: Any, **metadata: Any) -> float:
         check_is_fitted(self)
-        if self._flat and np.ndim(X) == 2:
-            self._check_shape(np.shape(X))
-        draws, theta = check_draws(X, y, min_draws=2)
-        check_order(X, self.parameter_names_, "X")
-        if self._is_labelled(y, strict=self.parameter_names is None):
-            theta = theta[:, match_columns(y, self.parameter_names_, "y")]
-        weight = check_sample_weight(sample_weight, len(draws))
-        return standard_score(self.transform(draws, **metadata), theta, weight)
+        if self._flat and not is_labelled(X) and np.ndim(X) == 2:
+            self._check_shape(np.shape(X), True)
+        own = read_parameters(y, "y")[1] if is_labelled(y) else None
+        renames = (
+            self.parameter_names is not None
+            and own is not None
+            and {*group_columns(own)}.isdisjoint(group_columns(self.parameter_names_))
+        )
+        paired = read_simulations(
+            X, y, like=None if renames else self._fitted_layout(), min_draws=2
+        )
+        if metadata.get("data") is not None:
+            metadata["data"] = paired.data(metadata["data"])
+        corrected = self.transform(paired.draws, **metadata)
+        return standard_score(
+            corrected, paired.theta, paired.sample_weight(sample_weight)
+        )
 
     def save(self, path: FilePath) -> None:
         """Write the fitted calibrator to a file that holds no code.

@@ -12,7 +12,6 @@ from skcalib._core.ranks import wilson_interval
 from skcalib._core.resampling import Resampler
 from skcalib._core.settings import check_count, check_option
 from skcalib._core.typing import Array, RandomState
-from skcalib._core.validation import check_draws
 from skcalib.diagnostics._measure.pool import N_CANDIDATES
 from skcalib.diagnostics._measure.regions import (
     check_levels,
@@ -24,7 +23,7 @@ from skcalib.diagnostics._prepare.members import Members, side_by_side
 from skcalib.diagnostics._report.selection import choose
 from skcalib.diagnostics._test.uniformity import max_test
 from skcalib.diagnostics._validator import Validator
-from skcalib.interop import log_prob_from
+from skcalib.interop import log_prob_from, read_simulations
 from skcalib.plot import CoverageDisplay
 
 
@@ -298,7 +297,7 @@ class CoverageTest(Validator):
     def _densities(self, estimator: Any, X: Any, draws: Array, y: Any) -> dict:
         if self.region != "hpd":
             return {}
-        draws, theta = check_draws(draws, y)
+        theta = read_simulations(draws, y).theta
         points = side_by_side(theta, draws.swapaxes(1, 2)).swapaxes(1, 2)
         values = log_prob_from(estimator, X, points)
         return {"log_prob": values[:, 1:], "log_prob_true": values[:, 0]}

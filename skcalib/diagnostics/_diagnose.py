@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -112,6 +113,7 @@ def diagnose(
         "n_jobs": n_jobs,
         "random_state": random_state,
     }
+    data = list(data) if isinstance(data, Iterator) else data
     rows = {"data": data, "sample_weight": sample_weight, "log_ratio": log_ratio}
     test = JointCalibrationTest(quantities=quantities, exact=exact, **settings)
     members = test._fit(X, y, log_prob=log_prob, log_prob_true=log_prob_true, **rows)
@@ -121,7 +123,7 @@ def diagnose(
     checks: dict[str, CheckResult] = {}
     notes = list(test.notes_)
     check = MisspecificationTest(alpha=alpha, random_state=random_state)
-    checks["misspecification"] = check.fit(data).test(observed)
+    checks["misspecification"] = check.fit(members.data_sets).test(observed)
     if members.weight is not None:
         text = "The observation is compared with simulations from the proposal."
         notes.append(Note(text, "observed"))
@@ -133,6 +135,6 @@ def diagnose(
             # The report's notes already say how the draws were thinned or weighted.
             for note in notes:
                 warnings.filterwarnings("ignore", re.escape(note))
-            local = LocalC2ST(**settings).fit(X, y, **rows)
+            local = LocalC2ST(**settings).fit(members.paired, y, **rows)
         checks["local"] = local.test(observed_draws, observed)
     return replace(test.report_, observed=checks, notes=notes)

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from skcalib._core.draws.sampler_stats import stats_of
 from skcalib._core.notes import Note
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.ranks import random_ranks, rank_counts, wilson_interval
@@ -167,7 +166,7 @@ class JointCalibrationTest(RankValidator):
             log_ratio=log_ratio,
             min_sims=1,
         )
-        names, pool, _, reduced, *_ = self._gather(members, data, rng)
+        names, pool, _, reduced, *_ = self._gather(members, rng)
         tally, _, _ = compute_statistics(pool, reduced, names, 0, rng)
         return -tally.largest / float(np.sqrt(len(pool.values)))
 
@@ -216,7 +215,7 @@ class JointCalibrationTest(RankValidator):
         )
 
     def _gather(
-        self, members: Members, data: Any, rng: np.random.Generator
+        self, members: Members, rng: np.random.Generator
     ) -> tuple[list[str], Pool, Array, Reduced, Array, Array]:
         if len(members.names) > MAX_PARAMETERS:
             raise ValueError(
@@ -224,7 +223,7 @@ class JointCalibrationTest(RankValidator):
                 f"{MAX_PARAMETERS:,}; got {len(members.names):,}. Test a subset, such "
                 "as X[..., :500] and y[:, :500], or use SBCValidator."
             )
-        quantities = check_quantities(self.quantities, members.names)
+        quantities = check_quantities(self.quantities, members)
         names = column_names(members, quantities)
         rows = members.prior_rows(rng)
         pool, picks, sd = gather(members, quantities, rng, self.n_jobs)
@@ -232,7 +231,7 @@ class JointCalibrationTest(RankValidator):
         if len(rows) < members.n_sims:
             pool, picks = pool.subset(rows), picks[rows]
             kept = None if kept is None else kept[rows]
-        labels = getattr(data, "columns", None)
+        labels = members.data_form.columns if members.data_form else None
         labels = None if labels is None else [f"data[{label!r}]" for label in labels]
         return names, pool, picks, reduce_data(kept, labels, len(rows)), sd, rows
 
@@ -242,9 +241,7 @@ class JointCalibrationTest(RankValidator):
             raise ValueError(f"exact must be True or False; got {self.exact!r}.")
         rng = make_rng(self.random_state, "joint")
         members = self._prepare(X, y, **metadata)
-        names, pool, picks, reduced, sd, rows = self._gather(
-            members, metadata["data"], rng
-        )
+        names, pool, picks, reduced, sd, rows = self._gather(members, rng)
         constant = members.note_constant(pool.low, pool.high, names)
         n_params = len(members.names)
         # Constants have no error to test or explain; they stay only if all are such.
@@ -257,7 +254,7 @@ class JointCalibrationTest(RankValidator):
             pool, reduced, names, alpha=self.alpha, n_resamples=n_resamples, rng=rng
         )
         self._store_verdict(members, verdict.pvalue)
-        fits = describe_fits(members, stats_of(X, members.n_sims))
+        fits = describe_fits(members, members.paired.stats)
         members.notes[:0] = fits.notes()
         adviser = Adviser(
             exact=bool(self.exact),

@@ -229,7 +229,7 @@ class SBCValidator(RankValidator):
     def _rank(
         self, members: Members, n_candidates: int, rng: np.random.Generator
     ) -> tuple[list[str], Array, Array, Array, Array]:
-        quantities = check_quantities(self.quantities, members.names)
+        quantities = check_quantities(self.quantities, members)
         names = column_names(members, quantities)
         picks = members.candidates(n_candidates, rng)
         low, high, error, sd = members.map_blocks(

@@ -11,7 +11,7 @@ from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import as_floats
 from skcalib.diagnostics._prepare.inputs import prepare
 from skcalib.diagnostics._prepare.members import Members
-from skcalib.interop import Scorer
+from skcalib.interop import Scorer, in_fitted_order, is_labelled
 
 
 class Validator(Scorer):
@@ -60,8 +60,16 @@ class Validator(Scorer):
         score : float
             Greater is better.
         """
+        X, y, rows = in_fitted_order(
+            estimator, X, y, data=data, sample_weight=sample_weight, **at_draws
+        )
+        data, sample_weight, at_draws = (
+            rows.pop("data"),
+            rows.pop("sample_weight"),
+            rows,
+        )
         draws, data = self._draws(estimator, X, data)
-        if at_draws and not np.array_equal(draws, np.atleast_3d(X)):
+        if at_draws and (is_labelled(X) or not np.array_equal(draws, np.atleast_3d(X))):
             if sample_weight is None and at_draws.get("log_ratio") is not None:
                 log_ratio = as_floats(at_draws["log_ratio"], "log_ratio")
                 sample_weight = softmax(-log_ratio[:, 0])

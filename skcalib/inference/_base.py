@@ -21,11 +21,18 @@ from skcalib._core.validation import (
     check_finite,
     check_rows,
     check_sample_weight,
-    given_names,
-    match_columns,
 )
 from skcalib.inference._simulator import CountedSimulator, flatten
-from skcalib.interop import Prior, as_prior, read_observation
+from skcalib.interop import (
+    Prior,
+    Structure,
+    as_prior,
+    check_same_rows,
+    is_labelled,
+    read_data_sets,
+    read_parameters,
+)
+from skcalib.simulation import data_bytes
 
 DEFAULT_BUDGET = 1000
 DRAWS_PER_ROW = 200
@@ -152,8 +159,7 @@ class AmortizedAlgorithm(Algorithm, PosteriorEstimator):
         rng = make_rng(self.random_state, "amortized fit")
         self._seed, self._training_shape = draw_seed(rng), data.shape[1:]
         self._learn(flatten(data[:n_used]), theta[:n_used].copy(), prior, rng)
-        self._data_names = given_names(X) if data.ndim == 2 else None
-        self._theta_names = given_names(y)
+        self._note_names(X, y)
         self.data_shape_ = data.shape[1:]
         self.n_features_in_ = int(np.prod(self.data_shape_))
         self.n_simulations_ = n_used
@@ -231,16 +237,35 @@ class AmortizedAlgorithm(Algorithm, PosteriorEstimator):
         score : float
             Greater is better.
         """
+        for name, rows in {"X": X, "sample_weight": sample_weight}.items():
+            check_same_rows(rows, y, (name, "y"))
         draws, theta = check_draws(self.transform(X), self._in_fitted_order(y))
         weight = check_sample_weight(sample_weight, len(theta))
         return standard_score(draws, theta, weight)
 
+    def _note_names(self, X: Any, y: Any) -> None:
+        self._data_names = read_data_sets(X, "X").structure if is_labelled(X) else None
+        self._theta_names = read_parameters(y, "y")[1] if is_labelled(y) else None
+
     def _in_fitted_order(self, y: Any) -> Any:
-        return _by_name(y, self._theta_names, "y")
+        return y if y is None else read_parameters(y, "y", self._names())[0]
+
+    def _names(self) -> list[str] | None:
+        return self._theta_names
+
+    def _read_data(self, X: Any) -> Array:
+        """Return data sets with their labels in the order that fit saw."""
+        fitted = Structure.of(getattr(self, "_data_names", None))
+        return read_data_sets(X, "X").like(fitted, "X").values
 
     def _check_data(self, X: Any) -> Array:
         check_is_fitted(self, "data_shape_")
-        data = as_floats(_by_name(X, self._data_names, "X"), "X")
+        data = as_floats(self._read_data(X), "X")
+        self._check_shape(data)
+        check_finite(data, "X")
+        return flatten(data)
+
+    def _check_shape(self, data: Array) -> None:
         shape = self.data_shape_
         if data.ndim == 0 or data.shape[1:] != shape or len(data) == 0:
             raise ValueError(
@@ -249,8 +274,6 @@ class AmortizedAlgorithm(Algorithm, PosteriorEstimator):
                 f"input: X must hold rows of shape {shape}; got shape {data.shape}. "
                 "Reshape your data; for one data set, pass observed[None]."
             )
-        check_finite(data, "X")
-        return flatten(data)
 
     def _run(
         self,
@@ -265,12 +288,13 @@ class AmortizedAlgorithm(Algorithm, PosteriorEstimator):
         theta = prior.sample(budget, rng)
         # A wrong shape should not cost the whole budget.
         first = simulator(theta[:1], rng)
-        row = read_observation(observed, first.shape[1:]).ravel()
+        row = simulator.read(observed, first).ravel()
         data = np.concatenate([first, simulator(theta[1:], rng)])
         data, theta = drop_failed(data, theta)
         fitted = clone(self).set_params(n_simulations=None)._fit(data, theta, prior)
         for name in vars(fitted).keys() - self.get_params(deep=False):
             setattr(self, name, getattr(fitted, name))
+        self._data_names, self._theta_names = simulator.structure, prior.names
         return self._draw(row[None], n_draws, [rng])[0]
 
 
@@ -327,19 +351,14 @@ def likelihood_weights(log_likelihood: Array) -> Array:
     return softmax(log_likelihood)
 
 
-def _by_name(table: Any, names: list[str] | None, name: str) -> Any:
-    if names is None or not hasattr(table, "columns"):
-        return table
-    return as_floats(table, name)[:, match_columns(table, names, name)]
-
-
 def _check_simulations(X: Any, y: Any) -> tuple[Array, Array]:
     if y is None:
         raise ValueError(
             "fit requires y to be passed, but the target y is None. y holds the "
             "parameters that generated each row of the data X."
         )
-    data = as_floats(X, "X")
+    check_same_rows(X, y, ("X", "y"))
+    data = as_floats(read_data_sets(X, "X").values, "X")
     if data.ndim == 0 or len(data) < 2:
         raise ValueError(
             f"X must hold at least 2 simulations, one a row; got shape {data.shape} "
@@ -349,7 +368,7 @@ def _check_simulations(X: Any, y: Any) -> tuple[Array, Array]:
         raise ValueError(
             f"X has 0 feature(s) (shape={data.shape}) while a minimum of 1 is required."
         )
-    theta = check_rows(y, "y", len(data))
+    theta = check_rows(read_parameters(y, "y")[0], "y", len(data))
     if theta.ndim > 2 or 0 in theta.shape:
         raise ValueError(
             f"y must be (n_sims, n_params); got shape {theta.shape}. The order of the "
@@ -364,8 +383,10 @@ def _row_generators(data: Array, seed: int) -> list[np.random.Generator]:
     """Seed each row by its values, and by how often they have come before."""
     seen: Counter[bytes] = Counter()
     rngs = []
-    for row in data + 0.0:  # Adding zero turns -0.0 into 0.0.
-        key = blake2b(row.tobytes(), digest_size=16).digest()
+    for row in data:
+        # Equal numbers get equal seeds, whatever their dtype or the sign of a zero.
+        row = row if np.asarray(row).dtype.kind in "OU" else row + np.float64(0)
+        key = blake2b(data_bytes(row), digest_size=16).digest()
         rngs.append(np.random.default_rng([seed, seen[key], int.from_bytes(key)]))
         seen[key] += 1
     return rngs

@@ -21,7 +21,7 @@ from skcalib.inference._base import (
 )
 from skcalib.inference._simulator import flatten
 from skcalib.inference._smoothing import smooth_draws
-from skcalib.interop import Prior, as_prior
+from skcalib.interop import Prior, as_prior, check_same_rows
 
 MIN_SIMULATIONS = 20  # A tenth is held out, and a contrastive loss needs two rows.
 _MIN_EFFECTIVE = 10
@@ -119,6 +119,7 @@ class _AmortizedNeural(Neural, AmortizedAlgorithm):
         self._prior, self._n_params = prior, n_params
 
     def _check_pairs(self, data: Any, theta: Any) -> tuple[Array, Array]:
+        check_same_rows(data, theta, ("data", "theta"))
         data = self._check_data(data)
         theta = flatten(check_rows(self._in_fitted_order(theta), "theta", len(data)))
         if theta.shape[1] != self._n_params:

@@ -16,7 +16,6 @@ from skcalib.inference._base import (
     DRAWS_PER_POSTERIOR,
     DRAWS_PER_ROW,
     AmortizedAlgorithm,
-    _by_name,
     _row_generators,
     count_or,
 )
@@ -36,8 +35,17 @@ from skcalib.inference._sources import (
     sample_one,
     sbi_has_density,
 )
-from skcalib.interop import Prior, as_prior, check_same_order, is_gaussian, stack_fits
-from skcalib.simulation import map_unordered, stack_data
+from skcalib.interop import (
+    Prior,
+    as_prior,
+    check_same_order,
+    check_same_rows,
+    is_gaussian,
+    is_ragged,
+    read_parameters,
+    stack_fits,
+)
+from skcalib.simulation import map_unordered
 
 _SETTING = "settings__"
 
@@ -171,15 +179,19 @@ class PosteriorSampler(AmortizedAlgorithm):
             return super().fit(X, y)
         self._source(DRAWS_PER_ROW)
         data = check_data_sets(X)
-        theta = None if y is None else check_rows(y, "y", len(data))
-        self._data_names = given_names(X) if data.ndim == 2 else None
-        self._theta_names = given_names(y)
+        check_same_rows(X, y, ("X", "y"))
+        theta = (
+            None
+            if y is None
+            else check_rows(read_parameters(y, "y")[0], "y", len(data))
+        )
+        self._note_names(X, y)
         check_same_order(self._names(), self._theta_names, "y")
         # The default names tell the size of a draw.
         size = 0 if theta is None else theta[0].size
         self._default_names = check_names(None, None, size) or None
         self._seed = self._new_seed()
-        self.data_shape_: Any = None if data.dtype == object else data.shape[1:]
+        self.data_shape_: Any = None if is_ragged(data) else data.shape[1:]
         self.n_features_in_ = int(np.prod(data.shape[1:]))
         return self
 
@@ -267,6 +279,7 @@ class PosteriorSampler(AmortizedAlgorithm):
             The log density at each point.
         """
         learns = is_regressor(self.sampler)
+        check_same_rows(data, theta, ("data", "theta"))
         rows = self._check_data(data) if learns else self._data_sets(data)
         theta = check_rows(self._in_fitted_order(theta), "theta", len(rows))
         check_finite(theta, "theta")
@@ -336,8 +349,7 @@ class PosteriorSampler(AmortizedAlgorithm):
 
     def _map(self, call: Callable[..., Array], data: Array, *more: Array) -> list[Any]:
         seed = self._seed if hasattr(self, "_seed") else self._new_seed()
-        # Equal values get equal seeds, whatever their dtype.
-        rngs = _row_generators(stack_data([row + np.float64(0) for row in data]), seed)
+        rngs = _row_generators(data, seed)
         items = list(zip(range(len(data)), data, rngs, *more, strict=True))
         run = map_unordered(call, items, n_jobs=self.n_jobs, chunked=True)
         with closing(run):
@@ -349,17 +361,15 @@ class PosteriorSampler(AmortizedAlgorithm):
 
     def _names(self) -> list[str] | None:
         fitted = getattr(self, "_theta_names", None)
+        if is_regressor(self.sampler):
+            return fitted
         return given_names(None, self.parameter_names) or fitted
 
     def _data_sets(self, X: Any) -> Array:
+        data = self._read_data(X)
         if getattr(self, "data_shape_", None) is not None:
-            self._check_data(X)
-        return check_data_sets(_by_name(X, getattr(self, "_data_names", None), "X"))
-
-    def _in_fitted_order(self, y: Any) -> Any:
-        if is_regressor(self.sampler):
-            return super()._in_fitted_order(y)
-        return _by_name(y, self._names(), "y")
+            self._check_shape(data)
+        return check_data_sets(data)
 
     def __sklearn_clone__(self) -> Self:
         # A trained network or a compiled model is shared: a copy for each fit of a
@@ -375,4 +385,5 @@ class PosteriorSampler(AmortizedAlgorithm):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.requires_fit = tags.target_tags.required = is_regressor(self.sampler)
+        tags.input_tags.allow_nan = tags.input_tags.string = not tags.requires_fit
         return tags

@@ -74,7 +74,9 @@ class _Units(NamedTuple):
         """Give one unit to all trials or times, the first axis of each data set."""
         centre, scale, _ = cls.of(values.reshape(-1, values[0, 0].size))
         n_trials = values.shape[1]
-        return cls(np.tile(centre, n_trials), np.tile(scale, n_trials), values.shape[1:])
+        return cls(
+            np.tile(centre, n_trials), np.tile(scale, n_trials), values.shape[1:]
+        )
 
     def to_tensor(self, values: Array) -> Any:
         tensor = _tensor((values - self.centre) / self.scale)
@@ -167,7 +169,9 @@ class Trainer:
                 options["proposal"] = _torch_prior(prior, self._theta)
                 warnings.filterwarnings("ignore", "The proposal you passed is neither")
             self._sbi.append_simulations(
-                self._theta.to_tensor(theta), self._data.to_tensor(flatten(data)), **options
+                self._theta.to_tensor(theta),
+                self._data.to_tensor(flatten(data)),
+                **options,
             )
             module = self._sbi.train(**self._options).eval()
         return Network(module, self._target, self._data, self._theta)

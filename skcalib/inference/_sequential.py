@@ -9,8 +9,8 @@ from skcalib._core.typing import Array, RandomState
 from skcalib.inference import _sbi
 from skcalib.inference._base import drop_failed, need_density
 from skcalib.inference._neural import Neural, NeuralMCMC
-from skcalib.inference._simulator import CountedSimulator, flatten
-from skcalib.interop import Prior, read_observation
+from skcalib.inference._simulator import CountedSimulator
+from skcalib.interop import Prior
 
 
 class _Sequential(Neural):
@@ -46,10 +46,8 @@ class _Sequential(Neural):
         self._start(prior, theta.shape[1])
         for n_next in [*[size] * (n_rounds - 1), n_draws]:
             data, theta = drop_failed(simulator(theta, rng), theta)
-            row = read_observation(observed, data.shape[1:]).ravel()
-            self._trained = trainer.train(
-                data, self._network_scale(theta), prior, rng
-            )
+            row = simulator.read(observed, data).ravel()
+            self._trained = trainer.train(data, self._network_scale(theta), prior, rng)
             theta = self._sample(row, prior, n_next, rng)
         return theta
 

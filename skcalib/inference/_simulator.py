@@ -8,6 +8,13 @@ import numpy as np
 
 from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats
+from skcalib.interop import (
+    Structure,
+    join_data,
+    read_data_set,
+    read_data_sets,
+    read_observation,
+)
 
 
 class CountedSimulator:
@@ -35,6 +42,7 @@ class CountedSimulator:
         self.strict = strict
         self.n_calls = 0
         self.seconds = 0.0
+        self.structure: Structure | None = None  # The labels of its first output.
         self._lock = Lock()
 
     def __call__(self, theta: Any, rng: np.random.Generator) -> Array:
@@ -53,18 +61,29 @@ class CountedSimulator:
         output = (
             self.simulator(batch, rng)
             if self.vectorized
-            else [_read_one(self.simulator(row, rng)) for row in batch]
+            else [read_data_set(self.simulator(row, rng)) for row in batch]
         )
+        name = "the simulator's output"
         with self._lock:
             self.seconds += perf_counter() - began
+            sets = (
+                read_data_sets(output, name)
+                if self.vectorized
+                else join_data(output, name)
+            )
+            self.structure = self.structure or sets.structure
         # A copy, since some return the same buffer every time.
-        data = np.array(as_floats(output, "data"))
+        data = np.array(as_floats(sets.like(self.structure, name).values, "data"))
         if data.shape[:1] != (len(batch),):
             raise ValueError(
                 f"With vectorized=True the simulator must return one row for each of "
                 f"the {len(batch)} rows of theta; got shape {data.shape}."
             )
         return data if np.ndim(theta) == 2 else data[0]
+
+    def read(self, observed: Any, data: Array) -> Array:
+        """Return an observation in the form of the rows of its output ``data``."""
+        return read_observation(observed, data.shape[1:], structure=self.structure)
 
     def __deepcopy__(self, memo: dict) -> Self:
         return self  # A copy would keep a count of its own.
@@ -74,12 +93,6 @@ class CountedSimulator:
             "This simulator counts its calls, so it cannot go to another process. Use "
             "threads within a run, and n_jobs to spread the runs."
         )
-
-
-def _read_one(output: Any) -> Array:
-    # Checking each row by scikit-learn would cost more than most simulators do.
-    is_plain = type(output) is np.ndarray or isinstance(output, float | int)
-    return np.array(output if is_plain else as_floats(output, "data"))
 
 
 def flatten(data: Array) -> Array:

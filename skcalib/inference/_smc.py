@@ -18,7 +18,7 @@ from skcalib.inference._base import Algorithm, count_or, drop_failed, need_densi
 from skcalib.inference._rejection import closest
 from skcalib.inference._simulator import CountedSimulator, flatten
 from skcalib.inference._smoothing import check_smoothing, smooth_draws
-from skcalib.interop import Prior, read_observation
+from skcalib.interop import Prior
 
 _FIRST_ROUND = 5  # Prior simulations for each particle.
 _MAX_REDRAWS = 1000
@@ -128,7 +128,7 @@ class SMCABC(Algorithm):
             )
         theta = prior.sample(_FIRST_ROUND * size, rng)
         data, theta = drop_failed(simulator(theta, rng), theta)
-        row = read_observation(observed, data.shape[1:]).ravel()
+        row = simulator.read(observed, data).ravel()
         scale = truth_scale(flatten(data)) if self.standardize else 1.0
 
         def distance_of(data: Array) -> Array:

@@ -4,16 +4,22 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from inspect import Parameter
-from skcalib._core.signatures import signature
 from typing import Any
 
 import numpy as np
 
 from skcalib._core.random import draw_seed
+from skcalib._core.signatures import signature
 from skcalib._core.typing import Array
 from skcalib.inference._sbi import _one_thread, _tensor
-from skcalib.interop import as_posterior, is_from, seeded_torch, to_floats
-from skcalib.simulation import bad_rows, check_function, read_data
+from skcalib.interop import (
+    as_posterior,
+    is_from,
+    read_data_sets,
+    seeded_torch,
+    to_floats,
+)
+from skcalib.simulation import check_function, failed_data
 
 # The log_prob of sbi's other posteriors is known only up to a constant.
 _NORMALIZED = {"DirectPosterior", "VectorFieldPosterior", "VIPosterior"}
@@ -121,8 +127,8 @@ def evaluate_one(source: FunctionSource | SbiSource, item: tuple[Any, ...]) -> A
 
 
 def check_data_sets(X: Any) -> Array:
-    """Return finite data (n_sims, ...) as ``simulate`` stores them."""
-    data = read_data(X)
+    """Return data (n_sims, ...) as ``simulate`` stores them."""
+    data = read_data_sets(X, "X").values
     if data.ndim == 0 or len(data) == 0:
         raise ValueError(
             f"X must hold at least one data set, one a row; got shape {data.shape}. "
@@ -132,9 +138,10 @@ def check_data_sets(X: Any) -> Array:
         raise ValueError(
             f"X has 0 feature(s) (shape={data.shape}) while a minimum of 1 is required."
         )
-    if bad := bad_rows(data):
+    if bad := failed_data(data):
         raise ValueError(
-            f"X contains NaN or infinity in simulation {bad[0]} (counting from 0)."
+            f"X contains infinity, or only NaN, in simulation {bad[0]} "
+            "(counting from 0)."
         )
     return data
 

@@ -18,7 +18,7 @@ from skcalib.inference._base import (
     need_density,
 )
 from skcalib.inference._simulator import CountedSimulator, flatten
-from skcalib.interop import Prior, read_observation
+from skcalib.interop import Prior
 
 _MAX_RHAT = 1.1
 
@@ -114,7 +114,7 @@ class SyntheticLikelihood(Algorithm):
         thin = check_count(self.thin, "thin")
         candidates = prior.sample(check_count(self.n_candidates, "n_candidates"), rng)
         pilot, _ = drop_failed(simulator(candidates[:100], rng), candidates[:100])
-        row = read_observation(observed, pilot.shape[1:]).ravel()
+        row = simulator.read(observed, pilot).ravel()
         n_repeats = check_count(self.n_repeats, "n_repeats", minimum=len(row) + 1)
         jitter = self._jitter(flatten(pilot))
 

@@ -1,19 +1,59 @@
 """Adapters for the containers, priors and estimators of other libraries."""
 
-from skcalib.interop._containers.draws import (
-    as_draws,
+from skcalib.interop._containers.data import (
+    DataSets,
+    is_ragged,
+    join_data,
+    numbers_in,
+    read_data_set,
+    read_data_sets,
+    stack_data,
+)
+from skcalib.interop._containers.draws import as_draws
+from skcalib.interop._containers.fits import (
+    Fits,
+    check_same_fits,
+    is_one_fit,
     read_fits,
     read_fits_and_stats,
-    read_truth,
 )
+from skcalib.interop._containers.in_place import Places, find_places
+from skcalib.interop._containers.kinds import is_from, is_list
+from skcalib.interop._containers.labels import Pairing, check_same_rows
 from skcalib.interop._containers.lengths import stack_fits
-from skcalib.interop._containers.libraries import is_from
-from skcalib.interop._containers.sampler_output import as_posterior, layout_of
+from skcalib.interop._containers.libraries import is_labelled
+from skcalib.interop._containers.paired import (
+    Paired,
+    Source,
+    read_simulations,
+    read_unpaired,
+)
+from skcalib.interop._containers.posterior import (
+    Posterior,
+    read_posterior,
+)
+from skcalib.interop._containers.sampler_output import as_posterior
 from skcalib.interop._containers.sampler_stats import read_stats, stack_stats
-from skcalib.interop._containers.variables import check_same_order, to_floats
+from skcalib.interop._containers.structure import Structure, arrange
+from skcalib.interop._containers.tables import (
+    empty_like,
+    frame_like,
+    is_frame,
+    is_series,
+    is_table,
+)
+from skcalib.interop._containers.truth import read_parameters, read_points, read_truth
+from skcalib.interop._containers.variables import (
+    Layout,
+    check_same_order,
+    group_columns,
+    layout_of,
+    to_floats,
+)
 from skcalib.interop._estimators import (
     draws_from,
     gaussian_from,
+    in_fitted_order,
     is_gaussian,
     log_prob_from,
 )
@@ -26,24 +66,58 @@ __all__ = ["as_draws"]
 
 # Offered to the folders below this one, and not public.
 _INTERNAL = [
+    read_points,
+    Source,
+    check_same_fits,
+    in_fitted_order,
+    read_unpaired,
     DataForm,
+    DataSets,
+    Fits,
+    Layout,
+    Paired,
+    Pairing,
+    Places,
+    Posterior,
     Prior,
     Scorer,
+    Structure,
+    arrange,
     as_posterior,
     as_prior,
     check_same_order,
+    check_same_rows,
     draws_from,
+    empty_like,
+    find_places,
+    frame_like,
     gaussian_from,
+    group_columns,
+    is_one_fit,
+    is_frame,
     is_from,
     is_gaussian,
+    is_labelled,
+    is_list,
+    is_ragged,
+    is_series,
+    is_table,
+    join_data,
     layout_of,
     log_prob_from,
+    numbers_in,
+    read_data_set,
+    read_data_sets,
     read_fits,
     read_fits_and_stats,
     read_observation,
+    read_parameters,
+    read_posterior,
+    read_simulations,
     read_stats,
     read_truth,
     seeded_torch,
+    stack_data,
     stack_fits,
     stack_stats,
     to_floats,

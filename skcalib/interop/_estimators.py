@@ -1,6 +1,5 @@
 """Get posterior draws and densities from a fitted estimator."""
 
-from skcalib._core.signatures import signature
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,16 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
 from skcalib._core.base import Calibrator, PosteriorEstimator
+from skcalib._core.draws.sampler_stats import with_stats
 from skcalib._core.random import draw_seed
+from skcalib._core.signatures import signature
 from skcalib._core.typing import Array
-from skcalib._core.validation import as_floats
+from skcalib._core.validation import as_floats, given_names
+from skcalib.interop._containers.labels import check_same_rows
+from skcalib.interop._containers.libraries import is_labelled
+from skcalib.interop._containers.paired import read_simulations
+from skcalib.interop._containers.truth import read_parameters
+from skcalib.interop._containers.variables import group_columns, layout_of
 
 
 def draws_from(
@@ -49,6 +55,62 @@ def draws_from(
         f"{type(last).__name__} gives no posterior draws. It needs a transform that "
         "returns (n_sims, n_draws, n_params), predict(X, return_std=True) or sample_y."
     )
+
+
+def in_fitted_order(
+    estimator: Any, X: Any, y: Any, **rows: Any
+) -> tuple[Any, Any, dict[str, Any]]:
+    """Pair a scorer's input, and order it as the estimator's draws will be.
+
+    Those are a bare array, so labels can no longer be matched once it has made them.
+    """
+    steps = _steps(estimator)
+    names = _fitted_names(steps)
+    if y is None:
+        return X, y, rows
+    own = read_parameters(y, "y")[1] if names and is_labelled(y) else None
+    # The estimator may have renamed the parameters.
+    is_shared = {*group_columns(names or [])} <= {*group_columns(own or [])}
+    return _pair(steps, X, y, names if is_shared else None, rows)
+
+
+def _pair(
+    steps: list[Any], X: Any, y: Any, names: list[str] | None, rows: dict[str, Any]
+) -> tuple[Any, Any, dict[str, Any]]:
+    if isinstance(steps[0], Calibrator) and is_labelled(X):
+        like = None if names is None else layout_of(tuple(names))
+        paired = read_simulations(X, y, like=like)
+        readers: dict[str, Any] = {
+            "data": lambda values, _: paired.data(values),
+            "log_prob": paired.at_draws,
+            "log_ratio": paired.at_draws,
+            "references": paired.parameters,
+        }
+        rows = {
+            key: None if values is None else readers.get(key, paired.rows)(values, key)
+            for key, values in rows.items()
+        }
+        draws = (
+            paired.draws[..., 0]
+            if paired.is_flat
+            else with_stats(paired.draws, paired.stats)
+        )
+        return draws, dict(zip(paired.names, paired.theta.T, strict=True)), rows
+    for key, values in {"X": X, **rows}.items():
+        check_same_rows(values, y, (key, "y"))
+    if names is not None:
+        y = dict(zip(names, read_parameters(y, "y", names)[0].T, strict=True))
+    return X, y, rows
+
+
+def _fitted_names(steps: list[Any]) -> list[str] | None:
+    for step in steps:
+        if isinstance(step, Calibrator) and getattr(step, "_named", False):
+            return step.parameter_names_
+        if isinstance(step, PosteriorEstimator):
+            names = given_names(None, getattr(step, "parameter_names", None))
+            return names or getattr(step, "_theta_names", None)
+    return None
 
 
 def log_prob_from(estimator: Any, X: Any, theta: Array) -> Array:
@@ -118,7 +180,7 @@ def _takes_draws(steps: list[Any], X: Any) -> bool:
         isinstance(step, PosteriorEstimator) or hasattr(step, "predict")
         for step in steps
     )
-    return not from_data and np.ndim(X) == 3
+    return not from_data and not is_labelled(X) and np.ndim(X) == 3
 
 
 def _transform(steps: list[Any], X: Any, data: Any) -> Any:

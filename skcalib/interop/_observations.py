@@ -1,30 +1,70 @@
 """Read observed data in the form of the simulated data."""
 
 from collections.abc import Mapping
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from skcalib._core.typing import Array
-from skcalib._core.validation import as_floats, match_columns
+from skcalib._core.validation import as_floats, check_finite
+from skcalib.interop._coding import Coding, learn_coding, needs_coding
+from skcalib.interop._containers.data import (
+    DataSets,
+    is_ragged,
+    numbers_in,
+    read_data_set,
+    read_data_sets,
+    without_sim_label,
+)
+from skcalib.interop._containers.kinds import is_list
+from skcalib.interop._containers.libraries import is_labelled
+from skcalib.interop._containers.structure import Structure
+from skcalib.interop._containers.tables import is_frame
 
 
 class DataForm(NamedTuple):
-    """The shape of one simulated data set, and its columns if it has any."""
+    """The shape and labels of one simulated data set, and how it becomes features."""
 
-    shape: tuple[int, ...]
-    columns: list[str] | None = None
+    shape: tuple[int, ...]  # That of the first, if they are ragged.
+    columns: list[str] | None = None  # The names of the features, if they have any.
     dtype: Any = None  # If given, observations are rounded to it.
+    structure: Structure | None = None
+    coding: Coding | None = None
 
     @classmethod
-    def of(cls, given: Any, data: Array) -> "DataForm":
-        """Describe ``data`` (n_sims, ...), which the user gave as ``given``."""
-        columns = getattr(given, "columns", None)
-        names = None if columns is None else [str(column) for column in columns]
-        return cls(data.shape[1:], names, data.dtype)
+    def learn(cls, data: Any, name: str = "data") -> tuple["DataForm", Array]:
+        """Describe simulated data, and return them as finite floats (n_sims, ...)."""
+        sets = read_data_sets(data, name)
+        check_no_infinity(sets.values, name)
+        values, structure = sets.values, sets.structure
+        shape = values[0].shape if is_ragged(values) else values.shape[1:]
+        columns = structure.entry_names() if structure and structure.has_names else None
+        form = cls(shape, columns, None, structure)
+        if not needs_coding(sets):
+            values = as_floats(values, name)
+            return form._replace(dtype=values.dtype), values
+        coding = learn_coding(sets, form.feature_names())
+        return form._replace(columns=coding.names, coding=coding), coding.apply(sets)
+
+    def pack(self) -> dict[str, Any]:
+        """Return what a file stores."""
+        content = {"data_shape": self.shape, "data_columns": self.columns}
+        return content | {"data_structure": self.structure, "data_coding": self.coding}
+
+    @classmethod
+    def unpack(cls, content: Mapping[str, Any]) -> "DataForm":
+        """Undo `pack`; the first release stored only the shape and the columns."""
+        coding = content.get("data_coding")
+        return cls(
+            content["data_shape"],
+            content["data_columns"],
+            structure=Structure.of(content.get("data_structure")),
+            coding=coding and Coding(*coding),
+        )
 
     def feature_names(self) -> list[str]:
-        """Name each entry of a flattened data set."""
+        """Name each feature."""
         if self.columns is not None:
             return self.columns
         if not self.shape:
@@ -32,33 +72,11 @@ class DataForm(NamedTuple):
         return [f"data{list(index)}" for index in np.ndindex(self.shape)]
 
     def several(self, observed: Any, name: str = "observed") -> Array:
-        """Return one observation or several as (n_observed, *shape)."""
-        if isinstance(observed, Mapping):
-            raise TypeError(
-                f"{name} must be an array; got a dict. If the simulator returns a "
-                "dict, flatten the values and join them in the simulator's order."
-            )
-        if self.columns is not None and hasattr(observed, "to_frame"):
-            observed = observed.to_frame().T  # One row of a DataFrame.
-        values = as_floats([observed] if np.isscalar(observed) else observed, name)
-        if self.columns is not None and hasattr(observed, "columns"):
-            values = values[:, match_columns(observed, self.columns, name)]
-        if values.squeeze().shape == tuple(n for n in self.shape if n != 1):
-            values = values.reshape(1, *self.shape)
-        if values.ndim == 0 or values.shape[1:] != self.shape or not len(values):
-            raise ValueError(
-                f"{name} must hold data sets of the simulator's shape {self.shape}; "
-                f"got shape {values.shape}. Apply the same summaries to it as to the "
-                "simulations."
-            )
-        missing = np.argwhere(~np.isfinite(values.reshape(len(values), -1)))
-        if len(missing):
-            row, column = missing[0]
-            raise ValueError(
-                f"{name} contains NaN or infinity in {self.feature_names()[column]}"
-                + f" of data set {row}" * (len(values) > 1)
-                + ". Leave features that are not finite out of it and the simulations."
-            )
+        """Return one observation or several as features, (n_observed, ...)."""
+        sets = self.read(observed, name)
+        if self.coding is not None:
+            return self.coding.apply(sets)
+        values = as_floats(sets.values, name)
         if self.dtype is None:
             return values
         # Rounded like the simulations, it ties with them wherever it should.
@@ -66,19 +84,142 @@ class DataForm(NamedTuple):
         return np.clip(values.astype(float), -largest, largest).astype(self.dtype)
 
     def exactly(self, n: int, observed: Any, name: str = "observed") -> Array:
-        """Return ``n`` observations as (n, *shape); one needs no first axis."""
+        """Return the features of ``n`` observations; one needs no first axis."""
         values = self.several(observed, name)
         if len(values) != n:
             wanted = self.shape if n == 1 else (n, *self.shape)
             raise ValueError(
                 f"{name} must have shape {wanted}, one data set for each posterior; "
-                f"got shape {values.shape}."
+                f"got shape {(len(values), *self.shape)}."
             )
         return values
 
+    def read(self, observed: Any, name: str = "observed") -> DataSets:
+        """Return one observation or several, stored as the simulated data are."""
+        structure = self.structure
+        if structure is None and self.coding is None:
+            structure = Structure.of(self.columns)
+        sets = self._read_one_or_several(observed, structure, name)
+        if structure is None and sets.structure and len(sets.structure.parts) > 1:
+            raise TypeError(
+                f"{name} must be an array; got a dict, and the simulated data have no "
+                "names to match it with. Pass those by name too, or flatten its values "
+                "and join them in the simulator's order."
+            )
+        if (
+            self._is_ragged
+            and sets.structure is None
+            and structure
+            and structure.parts[0].name
+        ):
+            raise ValueError(f"{name} must have the names of the simulated data.")
+        if not len(sets.values) or not self._fits(sets):
+            raise ValueError(
+                f"{name} must hold data sets of the simulator's shape {self.shape}; "
+                f"got shape {sets.values.shape}. Apply the same summaries to it as "
+                "to the simulations."
+            )
+        if not self._is_ragged:
+            sets = sets._replace(values=sets.values.reshape(-1, *self.shape))
+        self._check_values(sets.values, name)
+        return sets
+
+    @property
+    def _is_ragged(self) -> bool:
+        return self.coding is not None and self.coding.parts is not None
+
+    def _read_one_or_several(
+        self, observed: Any, structure: Structure | None, name: str
+    ) -> DataSets:
+        if isinstance(observed, DataSets):
+            return observed.like(structure, name)
+        failure = None
+        try:
+            values, held = read_data_set(without_sim_label(observed), name)
+            one = DataSets(values[None], held).like(structure, name)
+            # Unlabelled parts of unequal shapes are one data set only if it is regular.
+            is_several = (
+                self._is_ragged
+                and held is None
+                and is_list(observed)
+                and len(values) != len(observed)
+            )
+            if self._fits(one) and not is_several:
+                return one
+        except ValueError as error:
+            failure = error
+        try:
+            return read_data_sets(observed, name).like(structure, name)
+        except ValueError as error:
+            if failure is None and is_labelled(observed) and "labels" not in str(error):
+                return one
+            raise (
+                error if failure is None or is_frame(observed) else failure
+            ) from None
+
+    def _fits(self, sets: DataSets) -> bool:
+        """Tell whether each row is a data set of this form."""
+        values = sets.values
+        if values.ndim == 0 or not len(values):
+            return False
+        if not self._is_ragged:
+            squeezed = [
+                tuple(n for n in s if n != 1) for s in (values.shape[1:], self.shape)
+            ]
+            return squeezed[0] == squeezed[1] and not is_ragged(values)
+        assert self.coding is not None and self.coding.parts is not None
+        own = self.structure.parts if self.structure else None
+        for i, row in enumerate(values):
+            held = sets.structure_of(i)
+            ours = [p.shape for p in held.parts] if held else [np.shape(row)]
+            theirs = [p.shape for p in own] if own else [self.shape]
+            if len(ours) != len(theirs):
+                return False
+            for a, b, (_, width, _) in zip(
+                ours, theirs, self.coding.parts, strict=True
+            ):
+                if a != b and not (
+                    width and len(a) == len(b) and width in (1, prod(a[1:]))
+                ):
+                    return False
+        return True
+
+    def _check_values(self, values: Array, name: str) -> None:
+        if self.coding is not None and (len(self.coding.gaps) or self._is_ragged):
+            return check_no_infinity(values, name)
+        missing = np.argwhere(~np.isfinite(numbers_in(values).reshape(len(values), -1)))
+        if len(missing):
+            row, column = missing[0]
+            structure = self.structure
+            names = self._replace(
+                columns=structure.entry_names() if structure else None
+            )
+            names = self if self.coding is None else names
+            raise ValueError(
+                f"{name} contains NaN or infinity in {names.feature_names()[column]}"
+                + f" of data set {row}" * (len(values) > 1)
+                + ", and no simulation does. Simulate its gaps too, or leave those "
+                "features out of it and the simulations."
+            )
+        return None
+
+
+def check_no_infinity(data: Array, name: str) -> None:
+    """Refuse infinite data; NaN is a gap, and says something of the parameters."""
+    if is_ragged(data):
+        is_infinite = np.array([np.isinf(numbers_in(row)).any() for row in data])
+    else:
+        is_infinite = np.isinf(numbers_in(np.atleast_1d(data)))
+    if is_infinite.any():
+        check_finite(np.where(is_infinite, np.inf, 0), name, found="infinity")
+
 
 def read_observation(
-    observed: Any, shape: tuple[int, ...], name: str = "observed"
+    observed: Any,
+    shape: tuple[int, ...],
+    name: str = "observed",
+    structure: Structure | None = None,
 ) -> Array:
-    """Return one data set of a given shape, as float64."""
-    return DataForm(shape, dtype=np.float64).exactly(1, observed, name)[0]
+    """Return one data set of a given shape and structure, as float64."""
+    columns = structure.entry_names() if structure and structure.has_names else None
+    return DataForm(shape, columns, np.float64, structure).exactly(1, observed, name)[0]

@@ -3,7 +3,6 @@
 import copyreg
 from collections.abc import Callable, Mapping
 from copy import copy
-from skcalib._core.signatures import signature
 from math import prod
 from typing import Any
 
@@ -11,9 +10,10 @@ import numpy as np
 from scipy import stats
 
 from skcalib._core.random import draw_seed
+from skcalib._core.signatures import signature
 from skcalib._core.typing import Array
 from skcalib._core.validation import check_names, given_names
-from skcalib.interop._containers.libraries import is_from
+from skcalib.interop._containers.kinds import is_from
 from skcalib.interop._containers.variables import (
     Elements,
     check_same_order,
@@ -319,7 +319,9 @@ class _Product(Prior):
 
     def __init__(self, priors: list[Any], keys: list[str] | None, name: str) -> None:
         if not priors:
-            raise ValueError(f"The {name} is empty; it needs at least one distribution.")
+            raise ValueError(
+                f"The {name} is empty; it needs at least one distribution."
+            )
         self.parts = [as_prior(prior, name) for prior in priors]
         sizes = [part.sample(1, np.random.default_rng(0)).size for part in self.parts]
         self._ends = np.cumsum(sizes)

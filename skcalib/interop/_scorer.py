@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator
 from skcalib._core.random import make_rng
 from skcalib._core.settings import check_count
 from skcalib._core.typing import RandomState
-from skcalib.interop._estimators import draws_from
+from skcalib.interop._estimators import draws_from, in_fitted_order
 
 
 class Scorer(BaseEstimator):
@@ -52,8 +52,11 @@ class Scorer(BaseEstimator):
         score : float
             Greater is better.
         """
-        draws, data = self._draws(estimator, X, data)
-        return self.score(draws, y, data=data, sample_weight=sample_weight)
+        X, y, rows = in_fitted_order(
+            estimator, X, y, data=data, sample_weight=sample_weight
+        )
+        draws, data = self._draws(estimator, X, rows["data"])
+        return self.score(draws, y, data=data, sample_weight=rows["sample_weight"])
 
     def _draws(self, estimator: Any, X: Any, data: Any) -> tuple[Any, Any]:
         n_draws = check_count(self.n_draws, "n_draws")

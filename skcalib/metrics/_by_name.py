@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from skcalib._core.signatures import signature
 from numbers import Real
 from typing import Any
 
@@ -11,6 +10,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from skcalib._core.random import draw_seed
 from skcalib._core.settings import check_option
+from skcalib._core.signatures import signature
 from skcalib._core.typing import Array
 from skcalib.metrics._c2st.accuracy import c2st
 from skcalib.metrics._kl import kl_divergence

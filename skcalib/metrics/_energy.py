@@ -7,9 +7,8 @@ import numpy as np
 from skcalib._core.energy import energy_scores, truth_scale
 from skcalib._core.settings import check_number
 from skcalib._core.typing import Array, RandomState
-from skcalib._core.validation import check_draws, check_sample_weight
 from skcalib.interop import Scorer
-from skcalib.metrics._inputs import map_rows
+from skcalib.metrics._inputs import check_simulations, map_rows
 
 
 def energy_score(
@@ -57,7 +56,8 @@ def energy_score(
     >>> energy_score([[[0.0], [2.0]]], [[1.0]])
     array([0.])
     """
-    return _scores(*check_draws(X, y), beta, 1.0, method, n_jobs)
+    paired = check_simulations(X, y)
+    return _scores(paired.draws, paired.theta, beta, 1.0, method, n_jobs)
 
 
 def _scores(
@@ -139,7 +139,7 @@ class EnergyScorer(Scorer):
         self : EnergyScorer
             The same scorer.
         """
-        self.n_features_in_ = check_draws(X, y)[0].shape[1]
+        self.n_features_in_ = check_simulations(X, y).draws.shape[1]
         return self
 
     def score(
@@ -163,8 +163,9 @@ class EnergyScorer(Scorer):
         score : float
             Greater is better.
         """
-        draws, theta = check_draws(X, y)
-        weight = check_sample_weight(sample_weight, len(theta))
+        paired = check_simulations(X, y)
+        draws, theta = paired.draws, paired.theta
+        weight = paired.sample_weight(sample_weight)
         scale = truth_scale(theta)
         scores = _scores(draws, theta, self.beta, scale, self.method, self.n_jobs)
         return -float(np.average(scores, weights=weight))

@@ -12,7 +12,14 @@ from skcalib._core.validation import (
     check_sample,
     check_sample_weight,
 )
-from skcalib.interop import Scorer, log_prob_from
+from skcalib.interop import (
+    Scorer,
+    check_same_rows,
+    in_fitted_order,
+    is_labelled,
+    log_prob_from,
+    read_parameters,
+)
 
 _FEW_PAIRS = 30
 
@@ -58,6 +65,7 @@ def negative_log_prob(
     >>> negative_log_prob([-1.0, -3.0] * 50).mean
     2.0
     """
+    check_same_rows(sample_weight, log_prob_true, ("sample_weight", "log_prob_true"))
     one = np.isscalar(log_prob_true)
     values = as_floats([log_prob_true] if one else log_prob_true, "log_prob_true")
     if not values.size:
@@ -163,8 +171,10 @@ class LogProbScorer(Scorer):
         result : LogProbResult
             Has ``mean``, which is minus the score, and ``stderr``.
         """
-        check_consistent_length(X, y)
-        theta = check_sample(y, "y")
+        X, y, _ = in_fitted_order(estimator, X, y, sample_weight=sample_weight)
+        theta = check_sample(read_parameters(y, "y")[0], "y")
+        if not is_labelled(X):
+            check_consistent_length(X, theta)
         values = log_prob_from(estimator, X, theta[:, None])[:, 0]
         return negative_log_prob(values, sample_weight=sample_weight)
 
@@ -202,5 +212,9 @@ class LogProbScorer(Scorer):
                 "Draws have no density. Pass log_prob_true=, the log density at y, or "
                 "score an estimator with LogProbScorer()(estimator, data, y)."
             )
-        values = check_log_values(log_prob_true, "log_prob_true", (len(y),))
+        check_same_rows(
+            sample_weight, log_prob_true, ("sample_weight", "log_prob_true")
+        )
+        n_sims = len(read_parameters(y, "y")[0])
+        values = check_log_values(log_prob_true, "log_prob_true", (n_sims,))
         return -negative_log_prob(values, sample_weight=sample_weight).mean

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from skcalib._core.validation import as_floats, check_finite
-from skcalib.interop import DataForm
-from skcalib.metrics._inputs import has_names
+from skcalib._core.validation import as_floats, check_finite, check_magnitude
+from skcalib.interop import read_data_sets, read_observation
 
 
 def median_distance(simulated: Any, observed: Any) -> float:
@@ -32,11 +31,12 @@ def median_distance(simulated: Any, observed: Any) -> float:
     >>> median_distance([[3, 4], [0, 1], [6, 8]], [0, 0])
     5.0
     """
-    data = as_floats(simulated, "simulated")
-    if not data.size:
+    sets = read_data_sets(simulated, "simulated")
+    data = as_floats(sets.values, "simulated")
+    if not data.size or not data.ndim:
         raise ValueError("simulated must hold one data set for each draw; it is empty.")
     check_finite(data, "simulated")
-    labelled = simulated if has_names(simulated) else None
-    form = DataForm.of(labelled, data)._replace(dtype=np.float64)
-    errors = (data - form.exactly(1, observed)).reshape(len(data), -1)
+    row = read_observation(observed, data.shape[1:], structure=sets.structure)
+    errors = (data - row).reshape(len(data), -1)
+    check_magnitude(errors, "simulated less observed")
     return float(np.median(np.linalg.norm(errors, axis=1)))

@@ -6,10 +6,16 @@ import numpy as np
 
 from skcalib._core.random import make_rng
 from skcalib._core.typing import RandomState
-from skcalib._core.validation import given_names, match_columns
-from skcalib.interop import Scorer
+from skcalib._core.validation import given_names
+from skcalib.interop import (
+    Layout,
+    Scorer,
+    is_table,
+    read_data_sets,
+    read_posterior,
+)
 from skcalib.metrics._by_name import compare_pairs
-from skcalib.metrics._inputs import check_sample_list, check_samples, has_names
+from skcalib.metrics._inputs import check_sample_list, check_samples
 
 
 class ReferenceScorer(Scorer):
@@ -55,7 +61,10 @@ default="c2st"
         self.random_state = random_state
 
     def _draws(self, estimator: Any, X: Any, data: Any) -> tuple[Any, Any]:
-        self._check_count(len(self.observations), "observations")
+        self._check_count(
+            len(read_data_sets(self.observations, "observations").values),
+            "observations",
+        )
         return super()._draws(estimator, self.observations, None)
 
     def score(
@@ -79,13 +88,13 @@ default="c2st"
         """
         samples = check_sample_list(X, "X")
         self._check_count(len(samples), "X")
+        names = given_names(y) if is_table(y) else None
         pairs = []
-        for draws, given in zip(samples, self._references(), strict=True):
-            first, second = check_samples(draws, given, min_draws=1)
-            if has_names(y) and has_names(given) and not has_names(draws):
-                names = given_names(y) or []
-                second = second[:, match_columns(given, names, "references")]
-            pairs.append((first, second))
+        for sample, reference in zip(samples, self._references(), strict=True):
+            draws = read_posterior(sample, "X")
+            if names is not None and draws.layout.names is None:
+                draws = draws._replace(layout=Layout.from_names(names))
+            pairs.append(check_samples(draws, reference, min_draws=1))
         rng = make_rng(self.random_state, "ReferenceScorer")
         return -float(np.mean(compare_pairs(self.metric, pairs, self.n_jobs, rng)))
 

@@ -8,7 +8,8 @@ from scipy.spatial.distance import cdist
 from skcalib._core.bounds import check_bounds
 from skcalib._core.settings import check_number
 from skcalib._core.typing import Array
-from skcalib._core.validation import check_sample
+from skcalib._core.validation import check_magnitude
+from skcalib.interop import read_posterior
 from skcalib.metrics._inputs import check_samples
 from skcalib.metrics._pairs import check_pairwise_size, mean_over_pairs
 
@@ -54,7 +55,9 @@ def kernel_stein_discrepancy(
     >>> abs(kernel_stein_discrepancy(draws, -draws)) < 0.02
     True
     """
-    points = check_sample(draws, "draws", min_draws=2).astype(np.float64)
+    draws = read_posterior(draws, "draws", min_draws=2)
+    points = draws.values.astype(np.float64)
+    check_magnitude(points, "draws")
     check_pairwise_size(len(points), "kernel_stein_discrepancy")
     bandwidth = check_number(bandwidth, "bandwidth", 0)
     low, high = check_bounds(bounds, points.shape[1]).T
@@ -65,7 +68,9 @@ def kernel_stein_discrepancy(
             "no gradient. Drop such draws, or compare with a reference by c2st."
         )
     if callable(grad_log_posterior):
-        grad_log_posterior = grad_log_posterior(points.copy())
+        grad_log_posterior = grad_log_posterior(
+            draws.by_position("draws").astype(float)
+        )
     names = ("grad_log_posterior", "draws")
     gradient = check_samples(grad_log_posterior, draws, names=names)[0]
     if len(gradient) != len(points):

@@ -1,11 +1,12 @@
 """The base class of scorers that take either a reference sample or simulations."""
 
+from copy import deepcopy
 from typing import Any, Self
 
 from sklearn.exceptions import NotFittedError
 
-from skcalib._core.validation import check_draws, check_sample
-from skcalib.interop import Scorer
+from skcalib.interop import Scorer, read_posterior
+from skcalib.metrics._inputs import check_simulations
 
 
 class TwoSampleScorer(Scorer):
@@ -29,12 +30,12 @@ class TwoSampleScorer(Scorer):
             The same scorer.
         """
         if y is not None:
-            self.n_features_in_ = check_draws(X, y)[0].shape[1]
+            self.n_features_in_ = check_simulations(X, y).draws.shape[1]
             self.reference_ = None
             return self
-        values = check_sample(X, "reference", min_draws=2)
+        values, layout, _ = read_posterior(X, "reference", min_draws=2)
         self.n_features_in_ = values.shape[1]
-        self.reference_ = (X if hasattr(X, "columns") else values).copy()
+        self.reference_ = deepcopy(X) if layout.names else values.copy()
         return self
 
     def score(
@@ -66,8 +67,7 @@ class TwoSampleScorer(Scorer):
                 "data and sample_weight belong to simulations, and need y. To compare "
                 "a weighted sample, resample it by its weights."
             )
-        check_sample(X, "draws")
-        return -self._on_samples(X, reference)
+        return -self._on_samples(read_posterior(X, "draws"), reference)
 
     def _reference(self) -> Any:
         if getattr(self, "reference_", None) is None:

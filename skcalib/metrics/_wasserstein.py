@@ -66,6 +66,9 @@ def wasserstein(
     draws, reference = check_samples(draws, reference, min_draws=1)
     rng = make_rng(random_state, "wasserstein")
     m, n = len(draws), len(reference)
+    # A power of two changes no digit, and keeps any power p of a distance in range.
+    unit = 2.0 ** np.frexp(np.ptp(np.vstack([draws, reference]), axis=0).max())[1]
+    draws, reference = draws / unit, reference / unit
     if draws.shape[1] == 1:
         costs = [_cost_on_line(draws[:, 0], reference[:, 0], p)]
     elif method == "sliced":
@@ -93,7 +96,7 @@ def wasserstein(
             _least_cost(draws[rows], reference[columns], p)
             for rows, columns in zip(first, second, strict=True)
         ]
-    return float(np.mean(costs) ** (1 / p))
+    return float(unit * np.mean(costs) ** (1 / p))
 
 
 def _cost_on_line(first: Array, second: Array, p: float) -> float:

@@ -2,7 +2,7 @@
 
 from skcalib.simulation._calls import check_function
 from skcalib.simulation._checkpoint import Checkpoint, fingerprint, is_same
-from skcalib.simulation._data import bad_rows, read_data, read_data_set, stack_data
+from skcalib.simulation._data import data_bytes, failed_data
 from skcalib.simulation._failures import ON_ERROR, Failure, SimulationError
 from skcalib.simulation._parallel import map_unordered
 from skcalib.simulation._replicates import simulate_at
@@ -16,15 +16,13 @@ __all__ = ["Failure", "SimulationError", "Simulations", "simulate"]
 _INTERNAL = [
     Checkpoint,
     ON_ERROR,
-    bad_rows,
+    data_bytes,
+    failed_data,
     check_function,
     draw_theta,
     fingerprint,
     is_same,
     map_unordered,
     proposal_order,
-    read_data,
-    read_data_set,
     simulate_at,
-    stack_data,
 ]

@@ -3,16 +3,35 @@
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
-from skcalib._core.signatures import signature
 from traceback import format_exception
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import PCG64, Generator
 
+from skcalib._core.signatures import signature
 from skcalib._core.typing import Array
-from skcalib.interop import as_posterior, layout_of, read_fits_and_stats, read_stats
-from skcalib.simulation._data import parts_of, read_data, read_data_set, stack_data
+from skcalib.interop import (
+    DataSets,
+    Structure,
+    as_posterior,
+    is_labelled,
+    is_ragged,
+    layout_of,
+    read_data_set,
+    read_data_sets,
+    read_fits_and_stats,
+    read_stats,
+    stack_data,
+)
+from skcalib.simulation._data import failed_data
+
+
+class Labelled(NamedTuple):
+    """One data set whose simulator labelled it."""
+
+    values: Array
+    structure: Structure
 
 
 class Unit(NamedTuple):
@@ -68,9 +87,15 @@ class Stage:
                 theta = unit.theta if self.vectorized else unit.theta[0]
                 data = self.simulator(np.array(theta), rng)
                 reading = True
-                outputs.append(self._read_data(data, n_sims))
-                if outputs[0].dtype == object or not np.isfinite(outputs[0]).all():
-                    return _check_data(outputs[0], seed)
+                sets = self._read_data(data, n_sims)
+                outputs.append(_data_outputs(sets))
+                if failed := failed_data(sets.values):
+                    why = Failed(
+                        "simulator", "it returned None, infinity or only NaN", seed
+                    )
+                    return [
+                        why if i in failed else [x] for i, x in enumerate(outputs[0])
+                    ]
             elif unit.data is not None:
                 copies = [np.array(row) for row in unit.data]
                 data = stack_data(copies) if self.vectorized else copies[0]
@@ -99,22 +124,32 @@ class Stage:
         failed = Failed(stage, message, unit.seeds[0], whole_batch=True)
         return [failed] * len(unit.seeds)
 
-    def _read_data(self, data: Any, n_sims: int) -> Array:
+    def _read_data(self, data: Any, n_sims: int) -> DataSets:
         """Return (n_sims, ...); the parts of a dict or a tuple are laid end to end."""
+        if isinstance(data, str):  # More likely a message or a path than a data set.
+            raise ValueError(f"It returned the text {data!r:.80}, and not data.")
         if not self.vectorized:
-            return read_data_set(data)[None]
+            values, structure = read_data_set(data)
+            return DataSets(values[None], structure)
         if data is None:
-            return np.full(n_sims, np.nan)
-        if not isinstance(data, list) and (parts := parts_of(data)):
-            parts = [self._read_data(part, n_sims) for part in parts]
-            return np.hstack([part.reshape(n_sims, -1) for part in parts])
-        array = np.array(read_data(data))
-        if array.shape[:1] != (n_sims,):
+            return DataSets(np.full(n_sims, np.nan))
+        is_split = (
+            isinstance(data, tuple)
+            and not all(map(np.isscalar, data))
+            and len({np.shape(part) for part in data}) > 1
+        )
+        if is_split:
+            sets = self._read_data(
+                {f"data[{j}]": part for j, part in enumerate(data)}, n_sims
+            )
+            return sets if is_labelled(data) else DataSets(sets.values)
+        sets = read_data_sets(data)
+        if sets.values.shape[:1] != (n_sims,):
             raise ValueError(
                 f"With vectorized=True it must return one row for each of the {n_sims} "
-                f"rows of theta; got shape {array.shape}."
+                f"rows of theta; got shape {sets.values.shape}."
             )
-        return array
+        return sets._replace(values=np.array(sets.values))
 
     def _read_draws(self, draws: Any, n_sims: int) -> list[Any]:
         """Return the fits, then their sampler statistics if they have any."""
@@ -127,9 +162,14 @@ class Stage:
         return [deepcopy(fits)] if stats is None else [deepcopy(fits), stats]
 
 
-def _check_data(data: Array, seed: int) -> list[Any]:
-    failed = Failed("simulator", "it returned None, NaN or infinity", seed)
-    return [[row] if np.isfinite(row).all() else failed for row in data]
+def _data_outputs(sets: DataSets) -> Any:
+    rows: Any = sets.values
+    if rows.dtype == object and not is_ragged(rows):
+        rows = [rows[i, ...] for i in range(len(rows))]  # A lone word stays an array.
+    if sets.structure is None:
+        return rows
+    pairs = [(row, sets.structure_of(i)) for i, row in enumerate(rows)]
+    return [row if held is None else Labelled(row, held) for row, held in pairs]
 
 
 def _check_draws(row: list[Array], column: int, seed: int) -> list[Array] | Failed:

@@ -18,7 +18,7 @@ from skcalib._core.typing import RandomState
 from skcalib.interop import Prior
 from skcalib.simulation._journal import pack, unpack
 
-_VERSION = 2  # Since 2, sampler statistics may follow a simulation's draws.
+_VERSION = 2  # Since 2, sampler statistics may follow draws, and data have labels.
 _RUN = ""  # The key of the record that opens each file and says whose it is.
 
 

@@ -1,5 +1,6 @@
 """Send the unfinished simulations of a stage to the workers, and keep what returns."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,8 +10,10 @@ import numpy as np
 
 from skcalib._core.random import make_rng
 from skcalib._core.typing import Array
-from skcalib.simulation._calls import Failed, Stage, Unit
+from skcalib.interop import DataSets, Structure, arrange, join_data
+from skcalib.simulation._calls import Failed, Labelled, Stage, Unit
 from skcalib.simulation._checkpoint import Checkpoint
+from skcalib.simulation._data import data_bytes
 from skcalib.simulation._failures import Failure, SimulationError
 from skcalib.simulation._parallel import map_unordered
 
@@ -27,6 +30,7 @@ class Run:
     progress: bool
     outputs: dict[str, dict[int, Array]] = field(default_factory=dict)
     failures: dict[int, Failure] = field(default_factory=dict)
+    structures: dict[int, Structure] = field(default_factory=dict)  # Of labelled data.
 
     def complete(self, stage: Stage) -> None:
         """Run a stage on every simulation that has not failed, unless it is stored."""
@@ -65,6 +69,25 @@ class Run:
                 if saving:
                     self.pieces[key] = _to_piece(outcomes)
                 bar.update(len(rows))
+        if self.structures and stage.simulator is not None:
+            self._order_data()
+
+    def data(self, rows: Sequence[int]) -> DataSets:
+        """Return the data sets of some finished simulations."""
+        held = [(self.outputs["data"][i], self.structures.get(i)) for i in rows]
+        return join_data(held, "the simulator's output")
+
+    def _order_data(self) -> None:
+        """Give all data the order of the first simulation, whichever finished first."""
+        first = self.structures[min(self.structures)]
+        for i in self.structures:
+            self._arrange(i, first, keep=True)
+
+    def _arrange(self, i: int, like: Structure, *, keep: bool = False) -> None:
+        data, name = self.outputs["data"], f"the data of simulation {i}"
+        values, structure = arrange(data[i][None], self.structures[i], like, name)
+        if keep and structure is not None:
+            data[i], self.structures[i] = values[0, ...], structure
 
     def _batches(self, stage: Stage, name: str) -> list[tuple[str, list[int]]]:
         """Return each call's rows, with a key that changes whenever its input would."""
@@ -79,7 +102,7 @@ class Run:
             key = f"{name} {start}" if size == 1 else f"{name} {start}-{span.stop}"
             if name == "sampler" and self.pieces.folder is not None:
                 # A batch of data that was redone need not equal the one it replaces.
-                data = b"".join(self.outputs["data"][i].tobytes() for i in rows)
+                data = b"".join(data_bytes(self.outputs["data"][i]) for i in rows)
                 key += f" {crc32(data):x}"
             if rows:
                 batches.append((key, rows))
@@ -112,6 +135,10 @@ class Run:
                 # Not every fit comes with sampler statistics.
                 for column, values in zip(columns, outcome, strict=False):
                     column[i] = values
+                if isinstance(outcome[0], Labelled):
+                    columns[0][i], self.structures[i] = outcome[0]
+                    # Labels that cannot be matched should not cost the whole run.
+                    self._arrange(i, next(iter(self.structures.values())))
             elif outcome.fatal or self.on_error == "raise":
                 error = self._error(outcome, i, rows)
                 raise error from outcome.cause
@@ -147,7 +174,7 @@ class Run:
 
 def _to_piece(outcomes: list[Any]) -> Any:
     """Return what a checkpoint stores: if it can, one array for each output."""
-    if not any(isinstance(outcome, Failed) for outcome in outcomes):
+    if not any(isinstance(o, Failed) or isinstance(o[0], Labelled) for o in outcomes):
         if len(outcomes) == 1:
             return [values[None] for values in outcomes[0]]
         if len({tuple(v.shape for v in outcome) for outcome in outcomes}) == 1:
@@ -163,4 +190,12 @@ def _to_piece(outcomes: list[Any]) -> Any:
 def _from_piece(piece: Any) -> list[Any]:
     if isinstance(piece[0], np.ndarray):
         return [list(outputs) for outputs in zip(*piece, strict=True)]
-    return [Failed(**o) if isinstance(o, dict) else o for o in piece]
+    return [Failed(**o) if isinstance(o, dict) else _with_labels(o) for o in piece]
+
+
+def _with_labels(outcome: list[Any]) -> list[Any]:
+    """Restore labelled data, which a file holds as a bare tuple."""
+    if not isinstance(outcome[0], tuple):
+        return outcome
+    values, stored = outcome[0]
+    return [Labelled(np.asarray(values), Structure.of(stored)), *outcome[1:]]

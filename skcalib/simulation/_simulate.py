@@ -15,7 +15,6 @@ from skcalib._core.validation import check_names, given_names, is_transposed
 from skcalib.interop import as_prior, stack_fits, stack_stats, with_names
 from skcalib.simulation._calls import Stage, check_function
 from skcalib.simulation._checkpoint import Checkpoint, fingerprint, is_same
-from skcalib.simulation._data import stack_data
 from skcalib.simulation._failures import ON_ERROR, report_failures
 from skcalib.simulation._run import Run
 from skcalib.simulation._simulations import Simulations
@@ -149,7 +148,7 @@ def simulate(
     report_failures(failures, n_simulations)
     kept = [i for i in range(n_simulations) if i not in run.failures]
     theta, draws = theta[kept], None
-    data = stack_data([run.outputs["data"][i] for i in kept])
+    data = run.data(kept)
     if sampler is not None:
         draws = stack_fits([run.outputs["draws"][i] for i in kept])
         is_square = vectorized_sampler and draws.shape[1] == min(batch_size, len(kept))
@@ -167,7 +166,13 @@ def simulate(
         stats = stack_stats([run.outputs["stats"].get(i) for i in kept])
         draws = with_stats(draws, stats)
     return Simulations._assemble(
-        names, failures, theta=theta, data=data, draws=draws, **ratios
+        names,
+        failures,
+        data.structure,
+        theta=theta,
+        data=data.values,
+        draws=draws,
+        **ratios,
     )
 
 

@@ -19,8 +19,19 @@ from skcalib._core.validation import (
     check_rows,
     check_sample_weight,
 )
-from skcalib.interop import read_fits_and_stats, read_truth, stack_fits
-from skcalib.simulation._data import bad_rows, read_data, stack_data
+from skcalib.interop import (
+    Fits,
+    Pairing,
+    Source,
+    Structure,
+    arrange,
+    is_labelled,
+    is_ragged,
+    read_truth,
+    stack_data,
+    stack_fits,
+)
+from skcalib.simulation._data import bad_rows, failed_data
 from skcalib.simulation._failures import ON_ERROR, Failure, report_failures
 
 _COLUMNS = ("theta", "data", "draws", "sample_weight", "log_ratio")
@@ -38,7 +49,8 @@ class Simulations:
     theta : array-like of shape (n_sims, n_params), DataFrame or dict
         The parameters that generated each simulation.
     data : array-like of shape (n_sims, ...), default=None
-        The simulated data. A dict's values are stored end to end.
+        The simulated data, in any container that `diagnose` takes. A dict's values are
+        stored end to end, and text in an array of objects.
     draws : array-like of shape (n_sims, n_draws, n_params), default=None
         Posterior draws, in any container that ``as_draws`` takes without ``axes``.
     parameter_names : sequence of str, default=None
@@ -48,13 +60,16 @@ class Simulations:
     log_ratio : array-like of shape (n_sims, n_draws + 1), default=None
         The log of proposal over prior at theta, then at each draw.
     on_error : {"raise", "record"}, default="raise"
-        Whether a row whose data or draws hold NaN or infinity raises an error, or is
-        dropped from every array and listed in ``failures``.
+        Whether a failed row raises an error, or is dropped from every array and listed
+        in ``failures``. Its draws hold NaN or infinity, or its data hold infinity or
+        nothing but NaN. Other NaN in the data are missing values.
 
     Attributes
     ----------
     theta, data, draws, sample_weight, log_ratio : ndarray or None
         As above. Data sets of unequal shape are held in a 1-D array of objects.
+    data_names : list of str or None
+        The name of each entry of a flattened data set, if the data came with names.
     parameter_names : list of str
         One name for each column of theta.
     failures : list of Failure
@@ -74,6 +89,7 @@ class Simulations:
     log_ratio: Array | None
     parameter_names: list[str]
     failures: list[Failure]
+    _structure: Structure | None = None  # The labels in the first data set.
 
     def __init__(
         self,
@@ -87,19 +103,23 @@ class Simulations:
         on_error: str = "raise",
     ) -> None:
         check_option(on_error, "on_error", ON_ERROR)
-        self.theta, layout = read_truth(theta, parameter_names)
+        self.theta, layout, labels = read_truth(theta, parameter_names)
         check_finite(self.theta, "theta")
         n_sims, n_params = self.theta.shape
         self.parameter_names = check_names(None, layout.names, n_params)
-        self.data = None if data is None else read_data(data)
-        if data is not None and self.data.shape[:1] != (n_sims,):
-            raise ValueError(
-                f"data must have one row for each of the {n_sims} simulations; got "
-                f"shape {self.data.shape}."
-            )
-        fits = stats = None
+        pairing, fits, stats = Pairing(labels, "theta"), None, None
+        source = Source(Fits(np.empty(0), ("sim", "draw")), layout, pairing)
         if draws is not None:
-            fits, stats = read_fits_and_stats(draws, layout, n_sims, truth=theta)
+            source.fits = Fits.of(draws, layout.wanted, n_sims).pair(pairing)
+            pairing.may_move = source.fits.labels is not None
+            fits, stats = source.fits.read_unweighted(layout, n_sims)
+        self.data = None
+        if data is not None:
+            sets = source.data(data, n_sims)
+            self.data, self._structure = sets.values, sets.structure
+        sample_weight = source.rows(sample_weight, "sample_weight", n_sims)
+        if log_ratio is not None and (is_labelled(log_ratio) or is_labelled(draws)):
+            log_ratio = np.array(source.beside(log_ratio, "log_ratio", n_sims))[..., 0]
         self.failures = self._find_failures(fits, on_error)
         report_failures(self.failures, n_sims)
         kept: Any = slice(None)
@@ -124,12 +144,11 @@ class Simulations:
 
     def _find_failures(self, fits: Any, on_error: str) -> list[Failure]:
         failures = {}
-        for name, rows, stage in [
-            ("draws", fits, "sampler"),
-            ("data", self.data, "simulator"),
+        for message, rows, find, stage in [
+            ("NaN or infinity in the draws", fits, bad_rows, "sampler"),
+            ("NaN or infinity in the data", self.data, failed_data, "simulator"),
         ]:
-            for i in [] if rows is None else bad_rows(rows):
-                message = f"NaN or infinity in the {name}"
+            for i in [] if rows is None else find(rows):
                 if on_error == "raise":
                     raise ValueError(
                         f"There is {message} of simulation {i} (counting from 0). Pass "
@@ -141,17 +160,33 @@ class Simulations:
 
     @classmethod
     def _assemble(
-        cls, names: list[str], failures: list[Failure], **columns: Any
+        cls,
+        names: list[str],
+        failures: list[Failure],
+        structure: Structure | None,
+        **columns: Any,
     ) -> "Simulations":
         """Build a table from arrays that have been checked already."""
         sims = cls.__new__(cls)
         vars(sims).update({name: columns.get(name) for name in _COLUMNS})
         sims.parameter_names, sims.failures = list(names), failures
+        sims._structure = structure
         return sims
 
     def _columns(self) -> dict[str, Array]:
         columns = {name: getattr(self, name) for name in _COLUMNS}
         return {name: values for name, values in columns.items() if values is not None}
+
+    @property
+    def data_names(self) -> list[str] | None:
+        """The name of each entry of a flattened data set, if they came with names."""
+        if (
+            self._structure is None
+            or not self._structure.has_names
+            or is_ragged(self.data)
+        ):
+            return None
+        return self._structure.entry_names()
 
     @property
     def sampler_stats(self) -> dict[str, Array]:
@@ -172,7 +207,9 @@ class Simulations:
         if isinstance(rows, int | np.integer):
             rows = [rows]
         columns = {name: values[rows] for name, values in self._columns().items()}
-        return self._assemble(self.parameter_names, list(self.failures), **columns)
+        return self._assemble(
+            self.parameter_names, list(self.failures), self._structure, **columns
+        )
 
     def __add__(self, other: "Simulations") -> "Simulations":
         if not isinstance(other, Simulations):
@@ -211,13 +248,16 @@ class Simulations:
             The file's exact name. It is replaced only once the new one is complete.
         """
         content: dict[str, Any] = self._columns()
-        if self.data is not None and self.data.dtype == object:
+        if self.data is not None and is_ragged(self.data):
             content["data"] = list(self.data)
         content["parameter_names"] = self.parameter_names
         content["failures"] = [asdict(failure) for failure in self.failures]
         if stats := self.sampler_stats:
             content["sampler_stats"] = stats
-        write_archive(path, "Simulations", content, version=2 if stats else 1)
+        if self._structure is not None:
+            content["data_structure"] = self._structure
+        is_plain = not (stats or self._structure)
+        write_archive(path, "Simulations", content, version=1 if is_plain else 2)
 
     @classmethod
     def load(cls, path: FilePath) -> "Simulations":
@@ -239,6 +279,9 @@ class Simulations:
             if isinstance(content.get("data"), list):
                 content["data"] = np.fromiter(content["data"], object)
             stats = content.pop("sampler_stats", None)
+            structure = Structure.of(content.pop("data_structure", None))
+            if "data" in content and content["data"].dtype.kind == "U":
+                content["data"] = content["data"].astype(object)
             _check_stored(content, len(names))
             if stats:
                 unknown = np.full(len(content["theta"]), np.nan)
@@ -246,7 +289,7 @@ class Simulations:
                     [unknown, *(stats.get(k, unknown) for k in STATS)]
                 )
                 content["draws"] = with_stats(content["draws"], table[:, 1:])
-            return cls._assemble(names, failures, **content)
+            return cls._assemble(names, failures, structure, **content)
 
 
 def _check_stored(columns: dict[str, Array], n_params: int) -> None:
@@ -276,13 +319,14 @@ def _join(tables: list[Simulations]) -> Simulations:
     orders = [_column_order(table.parameter_names, names) for table in tables]
     parts = list(zip(tables, orders, strict=True))
     columns = {"theta": np.concatenate([t.theta[:, order] for t, order in parts])}
+    structure = next((t._structure for t in tables if t._structure), None)
     if tables[0].data is not None:
-        shapes = {
-            table.data.shape[1:] for table in tables if table.data.dtype != object
-        }
+        shapes = {table.data.shape[1:] for table in tables if not is_ragged(table.data)}
         if len(shapes) > 1:
             raise ValueError(f"The tables' data must have one shape; got {shapes}.")
-        columns["data"] = stack_data([row for table in tables for row in table.data])
+        columns["data"] = stack_data(
+            [row for t in tables for row in _data_like(t, structure)]
+        )
     if tables[0].draws is not None:
         draws = stack_fits([f for t, o in parts for f in t.draws[..., o]])
         stats = np.concatenate([stats_of(t.draws, len(t)) for t in tables])
@@ -300,7 +344,21 @@ def _join(tables: list[Simulations]) -> Simulations:
             failures.append(replace(failure, index=failure.index + offset, theta=theta))
         offset += len(table) + len(table.failures)
     _warn_of_copies([table.theta[:, order] for table, order in parts])
-    return Simulations._assemble(names, failures, **columns)
+    return Simulations._assemble(names, failures, structure, **columns)
+
+
+def _data_like(table: Simulations, wanted: Structure | None) -> Array:
+    """Return a table's data with their labels in the order of another's."""
+    held = table._structure
+    if held is None or wanted is None or not is_ragged(table.data):
+        return arrange(table.data, held, wanted, "the tables' data")[0]
+    # Only the first data set's structure is kept, so the others cannot be split.
+    if held.outline() != wanted.outline():
+        raise ValueError(
+            "Ragged data must have their labels in the same order in every table; got "
+            f"{wanted.outline()} and {held.outline()}."
+        )
+    return table.data
 
 
 def _column_order(held: list[str], names: list[str]) -> list[int]:

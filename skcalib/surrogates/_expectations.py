@@ -77,7 +77,9 @@ def normalization_test(
     rng = make_rng(random_state, "normalization")
     rows = check_table(data, "data", _MIN_ROWS if proposal is None else 1)
     flat = rows.reshape(len(rows), -1)
-    law = DataProposal(flat, rng) if proposal is None else as_prior(proposal, "proposal")
+    law = (
+        DataProposal(flat, rng) if proposal is None else as_prior(proposal, "proposal")
+    )
     draws = law.sample(n_draws, rng)
     if draws.shape[1] != flat.shape[1]:
         raise ValueError(

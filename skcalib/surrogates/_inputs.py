@@ -11,7 +11,13 @@ from skcalib._core.validation import (
     as_floats,
     check_finite,
     check_names,
-    match_columns,
+)
+from skcalib.interop import (
+    check_same_rows,
+    is_labelled,
+    is_series,
+    read_data_sets,
+    read_points,
 )
 
 _MAX_CALL_ROWS = 10_000
@@ -29,7 +35,7 @@ def check_table(values: Any, name: str, min_rows: int) -> Array:
     """Return finite data of shape (n, ...)."""
     if values is None:
         raise ValueError(f"{name} is needed, with one data set in each row; got None.")
-    data = as_floats(values, name)
+    data = as_floats(read_data_sets(values, name).values, name)
     if data.ndim == 0 or len(data) < min_rows or not data.size:
         raise ValueError(
             f"{name} must hold at least {min_rows} data sets along its first axis; got "
@@ -43,7 +49,10 @@ def check_points(values: Any, name: str) -> Array:
     """Return one parameter vector or several as (n_points, n_params)."""
     if values is None:
         raise ValueError(f"{name} is needed to call the surrogate; got None.")
-    points = as_floats([values] if np.isscalar(values) else values, name)
+    if is_labelled(values):
+        points = read_points(values, name)[0]
+    else:
+        points = as_floats([values] if np.isscalar(values) else values, name)
     if points.ndim > 2 or not points.size:
         raise ValueError(
             f"{name} must be (n_params,) or (n_points, n_params); got shape "
@@ -57,7 +66,10 @@ def check_points(values: Any, name: str) -> Array:
 def check_pairs(data: Any, theta: Any, min_rows: int, name: str = "data") -> Pairs:
     """Give each row of data its parameters, from one vector or one for each row."""
     rows, points = check_table(data, name, min_rows), check_points(theta, "theta")
-    if np.ndim(theta) == 1 and points.shape[1] == len(rows):
+    is_named = is_labelled(theta) and not is_series(theta)
+    if len(points) > 1:
+        check_same_rows(data, theta, (name, "theta"))
+    if not is_named and np.ndim(theta) == 1 and points.shape[1] == len(rows):
         raise ValueError(
             f"theta is 1-D and as long as {name}. Pass theta[:, None] if it holds one "
             "parameter for each row, or theta[None] if it is one vector."
@@ -67,7 +79,9 @@ def check_pairs(data: Any, theta: Any, min_rows: int, name: str = "data") -> Pai
             f"theta must be one vector (n_params,), or one for each of the {len(rows)} "
             f"rows of {name}; got shape {points.shape}."
         )
-    names = check_names(theta if np.ndim(theta) == 2 else None, None, points.shape[1])
+    names = check_names(
+        None, read_points(theta, "theta")[1] if is_named else None, points.shape[1]
+    )
     return Pairs(rows, np.broadcast_to(points, (len(rows), points.shape[1])), names)
 
 
@@ -81,11 +95,10 @@ def check_same_shape(first: Array, second: Array, names: str) -> None:
 
 
 def in_order(table: Any, like: Any, name: str) -> Any:
-    """Put a DataFrame's columns in the order of another's, if both have columns."""
-    if hasattr(table, "columns") and hasattr(like, "columns"):
-        labels = [str(column) for column in like.columns]
-        return table.iloc[:, match_columns(table, labels, name)]
-    return table
+    """Put the labels of some data in the order of others', if both have labels."""
+    if not (is_labelled(table) and is_labelled(like)):
+        return table
+    return read_data_sets(table, name).like(read_data_sets(like).structure, name)
 
 
 def evaluate(

@@ -9,6 +9,7 @@ from skcalib._core.blocks import row_blocks
 from skcalib._core.result import CheckResult
 from skcalib._core.settings import check_alpha, check_number
 from skcalib._core.typing import Array
+from skcalib.interop import is_labelled, is_series, read_points
 from skcalib.plot import CheckDisplay
 from skcalib.surrogates._inputs import (
     check_logs,
@@ -68,6 +69,9 @@ def reference_invariance_test(
     alpha, tolerance = check_alpha(alpha), check_number(tolerance, "tolerance", 0, 1)
     if callable(log_ratio):
         rows = check_table(data, "data", _MIN_ROWS)
+        if is_labelled(theta) and is_labelled(references):
+            names = read_points(theta, "theta")[1]
+            references = read_points(references, "references", names)[0]
         points, references = (
             _several(theta, "theta"),
             _several(references, "references"),
@@ -111,7 +115,11 @@ def reference_invariance_test(
 def _several(values: Any, name: str) -> Array:
     """Return (n_points, n_params); as one point is of no use, 1-D is one parameter."""
     points = check_points(values, name)
-    return points.T if np.ndim(values) == 1 else points
+    return (
+        points.T
+        if (is_series(values) or not is_labelled(values)) and np.ndim(values) == 1
+        else points
+    )
 
 
 def _table(log_ratio: Any, data: Array, points: Array, references: Array) -> Array:

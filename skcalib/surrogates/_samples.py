@@ -14,13 +14,13 @@ from skcalib._core.resampling import pvalues
 from skcalib._core.result import CheckResult
 from skcalib._core.settings import check_alpha, check_count, check_n_resamples
 from skcalib._core.typing import Array, RandomState
+from skcalib.interop import read_data_sets
 from skcalib.plot import CheckDisplay, normal_display
 from skcalib.simulation import simulate_at
 from skcalib.surrogates._inputs import (
     check_points,
     check_same_shape,
     check_table,
-    in_order,
 )
 
 _MIN_ROWS = 10
@@ -207,7 +207,7 @@ def _pairs(
     """Yield the surrogate's flattened data and the simulator's, point by point."""
     n = check_count(n_simulations, "n_simulations", minimum=_MIN_ROWS)
     sources = {
-        "surrogate": in_order(surrogate, simulator, "surrogate"),
+        "surrogate": surrogate,
         "simulator": simulator,
     }
     called = [callable(source) for source in sources.values()]
@@ -219,14 +219,19 @@ def _pairs(
             "rows. Pass two functions, or test each point on its own."
         )
     for point in points:
-        pair = []
+        pair: list[Any] = []
         for name, source in sources.items():
             if callable(source):
                 rows = np.tile(point, (n, 1))
                 source = simulate_at(
                     source, rows, rng, vectorized=vectorized, n_jobs=n_jobs, name=name
                 )
-            pair.append(check_table(source, name, _MIN_ROWS))
+            pair.append(source if source is None else read_data_sets(source, name))
+        if all(sets is not None for sets in pair):
+            pair[0] = pair[0].like(pair[1].structure, "surrogate")
+        pair = [
+            check_table(*given, _MIN_ROWS) for given in zip(pair, sources, strict=True)
+        ]
         check_same_shape(pair[0], pair[1], "surrogate and simulator")
         yield [data.reshape(len(data), -1) for data in pair]
 

@@ -10,8 +10,15 @@ from skcalib._core.bounds import check_bounds
 from skcalib._core.random import make_rng
 from skcalib._core.settings import check_count
 from skcalib._core.typing import Array, RandomState
-from skcalib._core.validation import as_floats, check_finite, check_names, match_columns
-from skcalib.interop import as_prior, read_observation, with_names
+from skcalib._core.validation import as_floats, check_finite, check_names
+from skcalib.interop import (
+    Layout,
+    Posterior,
+    as_prior,
+    read_observation,
+    read_points,
+    with_names,
+)
 from skcalib.tasks._models.derivative import differences
 from skcalib.tasks._reference.general import general_reference
 from skcalib.tasks._reference.tempering import Target
@@ -302,18 +309,19 @@ class Task:
     def _check_theta(self, theta: Any) -> tuple[Array, bool]:
         """Return a float64 copy with one row for each point, and whether it was 1-D."""
         names = self.parameter_names
-        table = theta.to_frame().T if hasattr(theta, "to_frame") else theta
-        labels = getattr(table, "columns", ())
-        labelled = any(isinstance(label, str) for label in labels)
-        order = match_columns(table, names, "theta") if labelled else slice(None)
-        values = as_floats(theta, "theta")
+        values, own = read_points(theta, "theta")
+        if own is not None:
+            found = Posterior(np.atleast_2d(values), Layout.from_names(own))
+            values = found.matched(
+                Layout.from_names(names), "theta", exact=True
+            ).reshape(values.shape)
         rows = np.array(values, dtype=float, ndmin=2)
         if rows.shape[1:] != (len(names),):
             raise ValueError(
                 f"theta must have shape ({len(names)},) or (n, {len(names)}) for task "
                 f"{self.name!r}; got {values.shape}."
             )
-        return rows[:, order], values.ndim < 2
+        return rows, values.ndim < 2
 
     def _check_observation(self, x: Any) -> Array:
         if self.data_shape is None:

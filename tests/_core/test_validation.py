@@ -2,8 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from skcalib import diagnose
 from skcalib._core.random import make_rng
-from skcalib._core.validation import check_draws, check_names
+from skcalib._core.validation import as_floats, check_draws, check_names
 from tests.posteriors import gaussian
 
 
@@ -29,11 +30,10 @@ def test_a_masked_draw_is_reported_like_nan():
         check_draws(masked, theta)
 
 
-def test_ragged_fits_and_dicts_point_to_as_draws():
-    with pytest.raises(ValueError, match="as_draws"):
-        check_draws([np.zeros((9, 1)), np.zeros((19, 1))], np.zeros((2, 1)))
-    with pytest.raises(TypeError, match="as_draws"):
-        check_draws({"a": np.zeros((2, 9))}, np.zeros((2, 1)))
+def test_a_mask_is_kept_at_any_depth():
+    rows = [np.ma.masked_array([1.0, 2.0], [False, True]), [3.0, np.ma.masked]]
+    assert np.array_equal(np.isnan(as_floats(rows, "X")), [[False, True]] * 2)
+    assert np.isnan(as_floats(np.ma.masked, "X"))
 
 
 def test_names_come_from_the_argument_then_the_columns():
@@ -51,7 +51,7 @@ def test_a_seed_does_not_replay_the_users_own_stream():
 
 def test_labels_that_contradict_positions_are_refused():
     truths = pd.DataFrame(np.zeros((3, 2)), columns=["a", "b"])
+    with pytest.raises(ValueError, match="must follow the order"):
+        diagnose(np.zeros((3, 9, 2)), truths, parameter_names=["b", "a"])
     with pytest.raises(ValueError, match="must come in the order"):
-        check_names(truths, ["b", "a"], 2)
-    with pytest.raises(ValueError, match="must come in the order"):
-        check_draws([truths[["b", "a"]]] * 3, truths)
+        as_floats([truths, truths[["b", "a"]]], "X")

@@ -168,7 +168,10 @@ def test_rounds_too_small_to_train_on_are_refused():
 def test_trials_reach_sbi_with_their_axes(tmp_path, monkeypatch):
     import torch
     from sbi import inference, neural_nets, utils
-    from sbi.neural_nets.embedding_nets import FCEmbedding, PermutationInvariantEmbedding
+    from sbi.neural_nets.embedding_nets import (
+        FCEmbedding,
+        PermutationInvariantEmbedding,
+    )
 
     monkeypatch.chdir(tmp_path)  # sbi writes logs.
     rng = np.random.default_rng(0)

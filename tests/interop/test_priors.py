@@ -186,7 +186,12 @@ def bounded_laws():
         for base, steps, bounds, exact in [
             (d.Uniform(0.0, 1.0), [flip], [1, 5], stats.uniform(1, 4)),
             (d.Exponential(1.0), [flip], [-INF, 5], stats.weibull_max(1, 5, 4)),
-            (d.Uniform(0.0, 1.0), [t.ExpTransform()], [1, np.e], stats.loguniform(1, np.e)),
+            (
+                d.Uniform(0.0, 1.0),
+                [t.ExpTransform()],
+                [1, np.e],
+                stats.loguniform(1, np.e),
+            ),
             (
                 d.Normal(0.0, 1.0),
                 [t.ComposeTransform([t.SigmoidTransform(), flip])],
@@ -202,7 +207,11 @@ def bounded_laws():
     yield td.Independent(mixture.expand([1]), 1), [0, 3], two
     parts = [nd.Uniform(0.0, 1.0), nd.Uniform(2.0, 3.0)]
     anywhere = {"support": nd.constraints.real}
-    yield nd.MixtureGeneral(nd.Categorical(np.ones(2) / 2), parts, **anywhere), [0, 3], None
+    yield (
+        nd.MixtureGeneral(nd.Categorical(np.ones(2) / 2), parts, **anywhere),
+        [0, 3],
+        None,
+    )
     yield td.Gumbel(0.0, 1.0), [-INF, INF], [stats.gumbel_r()]
     shifted = td.TransformedDistribution(
         td.Uniform(torch.zeros(1), torch.ones(1)), td.AffineTransform(1.0, 4.0)

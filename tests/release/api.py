@@ -74,6 +74,9 @@ def is_compatible(then, now):
     def positional(arguments):
         return [argument for argument in arguments if "POSITIONAL" in argument]
 
+    # An argument that was required may have gained a default.
+    bare = [" ".join(argument.split(" ")[:2]) for argument in now]
+    now = [short if short in then else a for a, short in zip(now, bare, strict=True)]
     added = [argument.split(" ", 2) for argument in now if argument not in then]
     return (
         set(then) <= set(now)

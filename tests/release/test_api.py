@@ -23,6 +23,8 @@ def test_names_and_signatures_have_only_gained(release):
     [
         (lambda a, b=1, *, c=2: 0, True),
         (lambda a, b=1, d=0, *, e=0, c=2: 0, True),
+        (lambda a=0, b=1, *, c=2: 0, True),
+        (lambda a, b, *, c=2: 0, False),
         (lambda a, d=0, b=1, *, c=2: 0, False),
         (lambda a, b=1, *, c=2, d: 0, False),
         (lambda a, b=1, *, c=3: 0, False),

@@ -1,7 +1,7 @@
 """The observed data of ``calibrate``: their posterior, and their place among others."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from copy import deepcopy
 from math import ceil
 from typing import Any
@@ -13,7 +13,15 @@ from skcalib._core.validation import as_floats
 from skcalib.calibration._calibrate.rounds import Rounds
 from skcalib.calibration._score.sample import moments
 from skcalib.diagnostics import MisspecificationTest
-from skcalib.interop import as_posterior, layout_of, read_fits
+from skcalib.interop import (
+    DataSets,
+    arrange,
+    as_posterior,
+    is_labelled,
+    layout_of,
+    read_data_set,
+    read_fits,
+)
 
 _MIN_ROWS = 9
 _MAX_FEATURES = 5000  # Larger data sets are thinned evenly.
@@ -23,20 +31,23 @@ _FAR = 4.0  # Robust standard deviations of the outlier score.
 def as_numbers(observed: Any) -> Array | None:
     """Return the observation as ``simulate`` stores data, or None if it has no form."""
     try:
-        if isinstance(observed, Mapping):
-            parts = [
-                as_floats(value, "observed").ravel() for value in observed.values()
-            ]
-            return np.concatenate(parts)
-        return as_floats(observed, "observed")
+        return as_floats(read_data_set(observed, "observed")[0], "observed")
     except (TypeError, ValueError):
         return None
 
 
 def has_labels(observed: Any) -> bool:
     """Tell whether named values might come in another order than the simulator's."""
-    keys = list(observed.keys()) if hasattr(observed, "keys") else []
-    return len(keys) > 1 and (isinstance(observed, Mapping) or isinstance(keys[0], str))
+    try:
+        structure = read_data_set(observed, "observed")[1]
+    except ValueError:
+        return False
+    return (
+        structure is not None
+        and structure.has_names
+        and len(structure.entry_names()) > 1
+        and (len(structure.parts) > 1 or any(structure.parts[0].labels))
+    )
 
 
 def refuse_labels(observed: Any, user: str) -> None:
@@ -56,13 +67,19 @@ def sample_observed(
     *,
     vectorized: bool,
     vectorized_sampler: bool,
+    example: Callable[[], DataSets],
 ) -> Array:
-    """Call the sampler on the observation, in the form that simulations give it."""
+    """Call the sampler on the observation, in the form that simulations give it.
+
+    ``example`` simulates a data set, in whose order the labels of an array belong.
+    """
     data, numbers = deepcopy(observed), as_numbers(observed)
-    if numbers is not None and isinstance(observed, Mapping):
-        if vectorized or vectorized_sampler:
+    if (vectorized or vectorized_sampler) and is_labelled(observed):
+        data, held = read_data_set(observed, "observed")
+        wanted = example().structure if has_labels(observed) else None
+        if wanted is None and held is not None and len(held.parts) > 1:
             refuse_labels(observed, "In a vectorized run, the sampler")
-            data = numbers
+        data = arrange(data[None], held, wanted, "observed")[0][0]
     elif numbers is not None and (
         vectorized or vectorized_sampler or isinstance(observed, list)
     ):
@@ -84,7 +101,8 @@ def comparable_data(observed: Any, data: Array) -> Array | None:
         return None
     if np.squeeze(numbers).shape != np.squeeze(data[0]).shape:
         return None
-    return numbers.reshape(data.shape[1:]) if np.isfinite(numbers).all() else None
+    is_usable = np.isfinite(numbers) | (np.isnan(numbers) & np.isnan(data).any())
+    return numbers.reshape(data.shape[1:]) if is_usable.all() else None
 
 
 def find_extrapolation(rounds: Rounds, observed: Any, seed: int) -> str | None:

@@ -40,6 +40,7 @@ from skcalib.simulation import (
     check_function,
     fingerprint,
     simulate,
+    simulate_at,
 )
 
 
@@ -216,8 +217,16 @@ def calibrate(
             observed_draws = np.array(pieces["observed draws"])
         elif observed_draws is None:
             rng = make_rng(pieces.seed, "observed draws")
+            example = partial(
+                simulate_at,
+                simulator,
+                space.pool[:1],
+                make_rng(0, "labels"),
+                vectorized=vectorized,
+                n_jobs=None,
+            )
             observed_draws = sample_observed(
-                sampler, observed, space.names, rng, **batching
+                sampler, observed, space.names, rng, example=example, **batching
             )
             space.check_observed_draws(observed_draws)
             pieces["observed draws"] = observed_draws

@@ -127,7 +127,7 @@ class CoverageCalibrator(BaseCalibrator):
             The fitted calibrator.
         """
         rng = make_rng(self.random_state, "coverage calibration")
-        with self._fitting(X, y, sample_weight) as training:
+        with self._fitting(self._pair(X, y), sample_weight) as training:
             draws, kept, theta, weight, _ = training
             theta, uniform = theta.astype(np.float64), rng.random(theta.shape)
             z, z_draw = map(self._support.unconstrain, (theta, draws[kept, 0]))
@@ -194,6 +194,22 @@ class CoverageCalibrator(BaseCalibrator):
         )
         return reading.restore(corrected, X)
 
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Fit, and correct the same draws.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        draws : ndarray of shape (n_sims, n_draws, n_params)
+            The corrected draws.
+        """
+        self.fit(X, y, sample_weight)._check_rows_kept()
+        return self.transform(X)
+
     def predict_interval(self, X: Any, *, level: float = 0.9) -> Any:
         """Return a conformal interval for each parameter.
 
@@ -231,11 +247,15 @@ class CoverageCalibrator(BaseCalibrator):
         )
         ends = np.where(support.whole, support.snap(ends, ends.dtype), ends)
         intervals = reading.squeeze(ends.swapaxes(1, 2), 1)
-        if reading.columns is not None:
-            intervals = intervals[np.argsort(reading.columns)]
-        if hasattr(X, "iloc") and reading.single and not reading.scalar:
-            return type(X)(intervals, index=X.columns, columns=["low", "high"])
-        return intervals
+        if not (hasattr(X, "iloc") and reading.single and not reading.scalar):
+            return intervals
+        named = reading.places.columns if reading.places else None
+        table = type(X)(intervals, index=named or X.columns, columns=["low", "high"])
+        return (
+            table.loc[[c for c in map(str, X.columns) if c in named]]
+            if named
+            else table
+        )
 
     def _warn_of_limits(self, level: float, n_draws: int) -> None:
         needed, n_rows = ceil(2 / (1 - level) - 1 - 1e-9), 1 / self._weights.max()

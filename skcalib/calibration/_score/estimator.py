@@ -8,7 +8,6 @@ import numpy as np
 
 from skcalib._core.random import make_rng
 from skcalib._core.typing import Array, RandomState
-from skcalib._core.validation import check_data, given_names
 from skcalib.calibration._acceptance import CorrectionReport, take_trial
 from skcalib.calibration._base import BaseCalibrator
 from skcalib.calibration._saving import Reader
@@ -17,7 +16,7 @@ from skcalib.calibration._score.conditional.correction import ConditionalCorrect
 from skcalib.calibration._score.correction import Correction, Problem
 from skcalib.calibration._score.custom import cannot_save, check_criterion
 from skcalib.calibration._score.families import FAMILIES, find_family
-from skcalib.interop import DataForm
+from skcalib.interop import DataForm, check_same_fits, is_labelled
 
 
 class ScoringRuleCalibrator(BaseCalibrator):
@@ -155,14 +154,12 @@ class ScoringRuleCalibrator(BaseCalibrator):
         family = find_family(self.family)
         criterion = check_criterion(self.scoring_rule, self.beta, self.penalty)
         rng = make_rng(self.random_state, "score calibration")
-        with self._fitting(X, y, sample_weight) as training:
+        paired = self._pair(X, y)
+        with self._fitting(paired, sample_weight) as training:
             self._data_form = rows = None
             if data is not None and family.uses_data:
-                rows = check_data(data, len(training.draws))
-                self._data_form = DataForm(
-                    rows.shape[1:],
-                    given_names(data) if hasattr(data, "columns") else None,
-                )
+                form, rows = DataForm.learn(paired.data(data))
+                self._data_form = form._replace(dtype=None)
                 rows = rows[training.kept]
             support, active = self._support, ~self._support.known
             nothing = AffineCorrection(np.zeros(0), np.eye(0), active)
@@ -211,6 +208,8 @@ class ScoringRuleCalibrator(BaseCalibrator):
                 "draws too: pass data=. In a pipeline or a search, call "
                 "sklearn.set_config(enable_metadata_routing=True) first."
             )
+        if form is not None and not reading.single and is_labelled(X):
+            check_same_fits(X, data, ("X", "data"))
         data = None if form is None else form.exactly(len(draws), data, "data")
         far = np.zeros(len(draws), dtype=bool)
 
@@ -259,7 +258,8 @@ class ScoringRuleCalibrator(BaseCalibrator):
         draws : ndarray
             The corrected draws, in the form of ``X``.
         """
-        return self.fit(X, y, sample_weight, data=data).transform(X, data=data)
+        self.fit(X, y, sample_weight, data=data)._check_rows_kept()
+        return self.transform(X, data=data)
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, data: Any = None
@@ -291,8 +291,9 @@ class ScoringRuleCalibrator(BaseCalibrator):
         content = self._correction.content()
         if callable(self.scoring_rule):
             raise cannot_save("scoring_rule", self.scoring_rule)
-        shape, columns, _ = self._data_form or (None, None, None)
-        return {**content, "data_shape": shape, "data_columns": columns}
+        if self._data_form is None:
+            return content | {"data_shape": None, "data_columns": None}
+        return content | self._data_form.pack()
 
     def _unpack(self, read: Reader) -> None:
         content = read.content
@@ -300,8 +301,8 @@ class ScoringRuleCalibrator(BaseCalibrator):
             "conditional" if content.get("conditional") else self.family
         ].load
         self._adopt(load(read, ~self._support.known))
-        shape, columns = content["data_shape"], content["data_columns"]
-        self._data_form = None if shape is None else DataForm(shape, columns)
+        uses_data = content["data_shape"] is not None
+        self._data_form = DataForm.unpack(content) if uses_data else None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # The first release pickled the correction in parts.

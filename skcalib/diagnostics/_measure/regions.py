@@ -121,6 +121,7 @@ def _tarp_centres(
     if references is None:
         order = rng.permutation(members.n_sims)
         return sample[np.roll(order, 1)][np.argsort(order)], scale
+    references = members.paired.parameters(references, "references")
     centres = check_rows(references, "references", members.n_sims)
     centres = centres[:, None] if centres.ndim == 1 else centres
     if centres.shape != members.theta.shape:

@@ -16,7 +16,6 @@ from skcalib._core.result import CheckResult, listing
 from skcalib._core.settings import check_alpha, check_n_resamples
 from skcalib._core.stages import Stage, staged_folds, staged_test
 from skcalib._core.typing import Array, RandomState
-from skcalib._core.validation import check_sample, given_names, match_columns
 from skcalib.diagnostics._observation.expected_draws import UsualDraws
 from skcalib.diagnostics._observation.local_classifiers import learn_stage, local_scores
 from skcalib.diagnostics._observation.neighbourhoods import Quantiles, local_means
@@ -27,7 +26,7 @@ from skcalib.diagnostics._observation.positions import (
     summary_names,
 )
 from skcalib.diagnostics._prepare.inputs import prepare
-from skcalib.interop import DataForm
+from skcalib.interop import layout_of, read_posterior
 from skcalib.plot import normal_display
 
 _MIN_SIMS = 10
@@ -156,7 +155,7 @@ class LocalC2ST(BaseEstimator):
             log_ratio=log_ratio,
             min_sims=_MIN_SIMS,
         )
-        if members.data is None:
+        if members.data is None or members.data_form is None:
             raise ValueError(
                 "LocalC2ST needs the simulated data, to find those like the "
                 "observation: call fit(X, y, data=data)."
@@ -169,7 +168,7 @@ class LocalC2ST(BaseEstimator):
             )
         warn_of(members.notes)
         self._positions = find_positions(members, self.n_jobs, rng)
-        self._form = DataForm.of(data, members.data)
+        self._form = members.data_form
         flat = members.data.reshape(members.n_sims, -1)
         summaries = self._positions.summaries
         self._usual = UsualDraws(flat, summaries) if summaries.size else None
@@ -184,7 +183,8 @@ class LocalC2ST(BaseEstimator):
             for (a, b), own in zip(folds, rng.spawn(len(folds)), strict=True)
         )
         self._seed, self._n_members = draw_seed(rng), members.n_members
-        self._named = given_names(y, self.parameter_names) is not None
+        self._named = members.paired.layout.names is not None
+        self._layout = members.paired.layout
         self.parameter_names_, self.notes_ = members.names, members.notes
         self.thin_ = members.thinning.usual_step
         self.n_features_in_ = members.given.shape[1]
@@ -283,9 +283,11 @@ class LocalC2ST(BaseEstimator):
         return [caveat]
 
     def _draws(self, draws: Any) -> Array:
-        values, names = check_sample(draws, "draws"), self.parameter_names_
-        if self._named and hasattr(draws, "columns"):
-            return values[:, match_columns(draws, names, "draws")]
+        names = self.parameter_names_
+        like = getattr(self, "_layout", None) or layout_of(
+            tuple(names) if self._named else None
+        )
+        values = read_posterior(draws, "draws", like=like).by_position("draws")
         if values.shape[1] != len(names):
             raise ValueError(
                 f"draws must be (n_draws, {len(names)}), with the parameters of the "

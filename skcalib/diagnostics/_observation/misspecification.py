@@ -1,7 +1,7 @@
 """Test whether an observation is like anything that the simulator makes."""
 
 from dataclasses import dataclass, field
-from math import ceil
+from math import ceil, prod
 from typing import Any, Self
 
 import numpy as np
@@ -18,10 +18,20 @@ from skcalib._core.resampling import pvalues
 from skcalib._core.result import CheckResult, listing
 from skcalib._core.settings import check_alpha
 from skcalib._core.typing import Array, RandomState
-from skcalib._core.validation import as_floats, check_finite, check_rows
+from skcalib._core.validation import check_rows
 from skcalib.diagnostics._observation.multiple_observations import joint_pvalue
 from skcalib.diagnostics._observation.outlier_score import OutlierScore, Outlyingness
-from skcalib.interop import DataForm
+from skcalib.interop import (
+    DataForm,
+    check_same_rows,
+    empty_like,
+    frame_like,
+    is_frame,
+    is_labelled,
+    is_series,
+    read_data_sets,
+    read_parameters,
+)
 from skcalib.plot import CheckDisplay
 
 _MIN_ROWS = 9
@@ -119,13 +129,17 @@ class MisspecificationTest(BaseEstimator):
         """
         alpha = check_alpha(self.alpha)
         rng = make_rng(self.random_state, "misspecification")
-        data = as_floats(X, "X")
+        sets = read_data_sets(X, "X")
         needed = max(ceil(1 / alpha) - 1, _MIN_ROWS)
         learns = _learns(self.embedding)
-        check_finite(np.atleast_1d(data), "X")
-        _check_size(data.shape, needed + 5 * learns, alpha)
-        self._form, self.n_features_in_ = DataForm.of(X, data), data[0].size
-        self._frame = X.iloc[:0] if hasattr(X, "columns") else None
+        _check_size(sets.values.shape, needed + 5 * learns, alpha)
+        self._form, data = DataForm.learn(sets, "X")
+        self.n_features_in_ = prod(self._form.shape)
+        self._frame = empty_like(X) if is_frame(X) and sets.values.ndim == 2 else None
+        if self.embedding is not None and self._form.coding is not None:
+            data = sets.values  # The embedding is the user's own coding.
+        if self.embedding is not None and y is not None:
+            check_same_rows(X, y, ("X", "y"))
         order = rng.permutation(len(data))
         n_learning = min(len(data) // 2, len(data) - needed) * learns
         self.embedding_ = None
@@ -164,7 +178,10 @@ class MisspecificationTest(BaseEstimator):
         """
         check_is_fitted(self)
         alpha, n = check_alpha(self.alpha), self.n_null_
-        observed = self._form.several(observed)
+        if self.embedding_ is not None and self._form.coding is not None:
+            observed = self._form.read(observed).values
+        else:
+            observed = self._form.several(observed)
         if len(observed) > _MAX_OBSERVED:
             raise ValueError(
                 f"At most {_MAX_OBSERVED} observations can be tested together; got "
@@ -217,8 +234,11 @@ class MisspecificationTest(BaseEstimator):
         if not hasattr(embedding, "transform"):
             embedding = FunctionTransformer(embedding)
         if y is not None:
-            check_rows(y, "y", len(data))
-            y = _safe_indexing(y, rows)
+            theta = check_rows(read_parameters(y, "y")[0], "y", len(data))
+            y = _safe_indexing(
+                y if is_frame(y) or is_series(y) else theta if is_labelled(y) else y,
+                rows,
+            )
         self.embedding_ = seeded_clone(embedding, rng)
         self.embedding_.fit(self._as_given(data[rows]), y)
 
@@ -226,7 +246,17 @@ class MisspecificationTest(BaseEstimator):
         """Restore the DataFrame whose columns an embedding may select by name."""
         if self._frame is None:
             return data
-        return type(self._frame)(data, columns=self._frame.columns)
+        structure = self._form.structure
+        labels: Any = structure.parts[0].labels[0] if structure else self._frame.columns
+        columns = (
+            [
+                np.array(c.tolist()) if not any(isinstance(v, str) for v in c) else c
+                for c in data.T
+            ]
+            if data.dtype == object
+            else data.T
+        )
+        return frame_like(self._frame, dict(zip(labels, columns, strict=True)))
 
     def _features(self, data: Array, name: str) -> tuple[Array, list[str]]:
         if self.embedding_ is None:
@@ -259,6 +289,11 @@ class MisspecificationTest(BaseEstimator):
         else:
             pools = (np.append(scores[:n], score) for score in scores[n:])
         return np.array([pvalues(pool[-1], pool) for pool in pools])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
 
 
 def _worst_deviations(values: Array, n_null: int, alpha: float) -> tuple[Array, float]:

@@ -1,6 +1,7 @@
 """Compare the observation with data simulated from its posterior."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import dataclass, field
 from math import ceil
 from typing import Any, Self
@@ -13,12 +14,12 @@ from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.result import CheckResult, listing
 from skcalib._core.settings import check_alpha, check_count
 from skcalib._core.typing import Array, RandomState
-from skcalib._core.validation import as_floats, check_sample
+from skcalib._core.validation import as_floats, given_names
 from skcalib.diagnostics._observation.outlier_score import Marginals
 from skcalib.diagnostics._prepare.quantities import name_functions
-from skcalib.interop import DataForm
+from skcalib.interop import DataForm, DataSets, is_labelled, read_posterior, stack_data
 from skcalib.plot import PredictiveDisplay
-from skcalib.simulation import read_data_set, simulate_at
+from skcalib.simulation import simulate_at
 
 _MAX_ENTRIES = 50
 _MAX_SERIES = 10
@@ -55,6 +56,8 @@ class PredictiveCheck(BaseEstimator):
         every entry, if there are at most 50, and the mean, sd, extremes, skewness,
         kurtosis and lag-1 autocorrelation along the first axis, of entries put on one
         scale; the last three need eight entries.
+    parameter_names : list of str, default=None
+        The order in which the simulator takes the variables of named draws.
     n_replicates : int, default=999
         The number of data sets simulated. Draws are used again if there are fewer.
     vectorized : bool, default=False
@@ -90,11 +93,14 @@ class PredictiveCheck(BaseEstimator):
     False
     """
 
+    parameter_names: Any = None  # For pickles of the first release.
+
     def __init__(
         self,
         simulator: Callable[..., Any],
         *,
         statistics: Any = None,
+        parameter_names: Any = None,
         n_replicates: int = 999,
         vectorized: bool = False,
         alpha: float = 0.05,
@@ -103,6 +109,7 @@ class PredictiveCheck(BaseEstimator):
     ) -> None:
         self.simulator = simulator
         self.statistics = statistics
+        self.parameter_names = parameter_names
         self.n_replicates = n_replicates
         self.vectorized = vectorized
         self.alpha = alpha
@@ -127,17 +134,19 @@ class PredictiveCheck(BaseEstimator):
         needed = max(ceil(1 / check_alpha(self.alpha)) - 1, 9)
         n = check_count(self.n_replicates, "n_replicates", minimum=needed)
         _named(self.statistics)  # A mistake must not cost the simulations.
-        if as_floats(X, "X").shape[1:] == (0,):
+        if not is_labelled(X) and as_floats(X, "X").shape[1:] == (0,):
             raise ValueError(
                 f"X has no parameters: 0 feature(s) (shape={np.shape(X)}) while a "
                 "minimum of 1 is required."
             )
-        draws = check_sample(X, "X")
+        names = given_names(None, self.parameter_names)
+        draws = read_posterior(X, "X", names=names).by_position("X")
         rng = make_rng(self.random_state, "predictive check")
         theta = draws[np.resize(rng.permutation(len(draws)), n)]
-        self.replicates_ = simulate_at(
+        self._sets = simulate_at(
             self.simulator, theta, rng, vectorized=self.vectorized, n_jobs=self.n_jobs
         )
+        self.replicates_ = self._sets.values
         self.n_features_in_, self._seed = draws.shape[1], draw_seed(rng)
         self._point = theta[:1].astype(float)
         return self
@@ -160,19 +169,18 @@ class PredictiveCheck(BaseEstimator):
         """
         check_is_fitted(self)
         alpha, rng = check_alpha(self.alpha), make_rng(self._seed, "ties")
-        replicates = as_floats(self.replicates_, "The simulator's output")
-        form = DataForm.of(None, replicates)
-        if hasattr(observed, "keys"):
-            theta = np.array(self._point if self.vectorized else self._point[0])
-            example = self.simulator(theta, make_rng(self._seed, "names"))
-            observed = arrange_like(observed, example)
+        sets = getattr(self, "_sets", None) or self._label_replicates(observed)
+        form, replicates = DataForm.learn(sets, "The simulator's output")
+        functions = _named(self.statistics)
         pool = np.concatenate([form.exactly(1, observed), replicates]).astype(float)
-        if functions := _named(self.statistics):
-            # Counts stay whole numbers, for statistics that index or bin by them.
-            whole = self.replicates_.dtype.kind != "f" and np.all(pool == pool.round())
-            table = _evaluate(functions, pool.astype(int) if whole else pool)
-        else:
-            table = _defaults(pool, form)
+        if functions and form.coding is not None:
+            pool = stack_data([*form.read(observed).values, *sets.values])
+        # Counts stay whole numbers, for statistics that index or bin by them.
+        elif (
+            functions and sets.values.dtype.kind != "f" and np.all(pool == pool.round())
+        ):
+            pool = pool.astype(int)
+        table = _evaluate(functions, pool) if functions else _defaults(pool, form)
         names, values = list(table), np.column_stack(list(table.values()))
         deviations = Marginals(values).own
         largest = np.abs(deviations).max(axis=1, keepdims=True)
@@ -204,6 +212,16 @@ class PredictiveCheck(BaseEstimator):
             ),
         )
 
+    def _label_replicates(self, observed: Any) -> DataSets:
+        """Find the simulator's labels, which a pickle of the first release lacks."""
+        if not is_labelled(observed):
+            return DataSets(self.replicates_)
+        rng = make_rng(self._seed, "names")
+        one = simulate_at(
+            self.simulator, self._point, rng, vectorized=self.vectorized, n_jobs=None
+        )
+        return DataSets(self.replicates_, one.structure)
+
 
 def _rank_from_top(values: Array, rng: np.random.Generator) -> Array:
     """Rank row 0 in each column, from 1 for the largest, breaking ties at random."""
@@ -221,9 +239,7 @@ def _evaluate(functions: Mapping[str, Callable], pool: Array) -> dict[str, Array
     """Apply users' statistics to the observation, row 0, and to each replicate."""
     table: dict[str, Array] = {}
     for name, function in functions.items():
-        values = as_floats(
-            [function(row.copy()) for row in pool], f"statistic {name!r}"
-        )
+        values = as_floats([function(copy(row)) for row in pool], f"statistic {name!r}")
         flat = values.reshape(len(pool), -1).astype(float)
         bad = ~np.isfinite(flat).all(axis=1)
         if bad.any() or not flat.size:
@@ -273,19 +289,3 @@ def _summaries(rows: Array) -> dict[str, Array]:
         table["kurtosis"] = np.mean(squares**2, axis=1)
         table["autocorrelation"] = np.mean(z[:, 1:] * z[:, :-1], axis=1)
     return table
-
-
-def arrange_like(observed: Any, example: Any) -> Any:
-    """Lay out a dict, Series or DataFrame as a simulator's ``example`` is stored."""
-    keys = list(example.keys()) if hasattr(example, "keys") else []
-    if not any(isinstance(key, str) for key in keys):
-        return observed
-    if set(given := list(observed.keys())) != set(keys):
-        raise ValueError(
-            f"observed must have the names that the simulator returns, {keys}, in any "
-            f"order; got {given}."
-        )
-    parts = {key: read_data_set(observed[key]) for key in keys}
-    if isinstance(example, Mapping):
-        return read_data_set(parts)
-    return np.stack(list(parts.values()), axis=-1)

@@ -11,20 +11,17 @@ from skcalib._core.draws.repeats import (
     may_be_resampled,
     tied_worth,
 )
-from skcalib._core.draws.sampler_stats import STATS, stats_of
+from skcalib._core.draws.sampler_stats import STATS
 from skcalib._core.draws.selection import member_sources
 from skcalib._core.draws.thinning import find_thinning, thinning_note
 from skcalib._core.notes import Note
 from skcalib._core.random import make_rng
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import (
-    check_data,
-    check_draws,
     check_log_values,
-    check_names,
-    check_sample_weight,
 )
 from skcalib.diagnostics._prepare.members import MIN_SIMS, Members, side_by_side
+from skcalib.interop import DataForm, read_simulations
 
 # What thinning leaves of the dependence in this share of the fits does not show.
 _FEW_FITS = 0.1
@@ -45,15 +42,16 @@ def prepare(
     min_sims: int = MIN_SIMS,
 ) -> Members:
     """Check a validator's input, and thin every array of draws alike."""
-    draws, theta = check_draws(X, y, min_sims=min_sims)
-    n_sims, n_draws, n_params = draws.shape
-    names = check_names(y, parameter_names, n_params)
-    are_chains = bool(np.any(stats_of(X, n_sims)[:, STATS.index("n_chains")] > 1))
+    paired = read_simulations(X, y, parameter_names=parameter_names, min_sims=min_sims)
+    draws, theta, names = paired.draws, paired.theta, paired.names
+    n_sims, n_draws, _ = draws.shape
+    are_chains = bool(np.any(paired.stats[:, STATS.index("n_chains")] > 1))
     thinning = find_thinning(draws, thin, are_chains=are_chains)
-    members = Members(draws, theta, names, thinning, np.arange(n_sims))
+    members = Members(draws, theta, names, thinning, np.arange(n_sims), paired)
     _choose_members(members, thin, random_state)
     if data is not None:
-        members.data = check_data(data, n_sims)
+        members.data_sets = paired.data(data)
+        members.data_form, members.data = DataForm.learn(members.data_sets)
 
     if (log_prob is None) != (log_prob_true is None):
         raise ValueError(
@@ -61,14 +59,17 @@ def prepare(
             "log_prob_true, the same log density at y (n_sims,)."
         )
     if log_prob is not None:
+        log_prob = paired.at_draws(log_prob, "log_prob")
+        log_prob_true = paired.rows(log_prob_true, "log_prob_true")
         at_truth = check_log_values(log_prob_true, "log_prob_true", (n_sims,))
         at_draws = check_log_values(log_prob, "log_prob", (n_sims, n_draws))
         members.log_prob = _merge_close(
             members.select(side_by_side(at_truth, at_draws))
         )
 
-    weight = check_sample_weight(sample_weight, n_sims)
+    weight = paired.sample_weight(sample_weight)
     if log_ratio is not None:
+        log_ratio = paired.at_draws(log_ratio, "log_ratio")
         log_ratio = _check_log_ratio(log_ratio, (n_sims, n_draws + 1))
         ratios = members.select(log_ratio).astype(np.float64)
         # A draw that the prior excludes cannot have been the truth.

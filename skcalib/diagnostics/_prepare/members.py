@@ -14,6 +14,7 @@ from skcalib._core.ranks import rank_spans
 from skcalib._core.resampling import pick_candidates
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
+from skcalib.interop import DataForm, DataSets, Paired
 
 MIN_SIMS = 5
 _ROW_FIELDS = (
@@ -38,11 +39,15 @@ class Members:
     thinning: Thinning
     # (n_sims,): each simulation's row in the user's arrays.
     index: Array
+    paired: Paired  # All of the input, as it was read.
     # (n_sims, n_members): see `member_sources`. None if every draw is a member.
     source: Array | None = None
     # Whether draws may lie closer to each other than to the truth, though exact.
     repeats: bool = False
+    # (n_sims, ...): the data as finite features, which `data_form` describes.
     data: Array | None = None
+    data_form: DataForm | None = None
+    data_sets: DataSets | None = None  # As they were given, by `index`.
     # (n_sims, n_members): the approximation's log density.
     log_prob: Array | None = None
     # (n_sims, n_members): each member's chance to be the truth, under a proposal.

@@ -52,7 +52,7 @@ def resample_fits(
             f"weights must have one row for each of the {len(fits)} simulations; got "
             f"{len(weights)}."
         )
-    shares = [_shares(weights[i], len(fit), i) for i, fit in enumerate(fits)]
+    shares = [weight_shares(weights[i], len(fit), i) for i, fit in enumerate(fits)]
     sizes = np.array([effective_size(share) for share in shares])
     if n_draws is None:
         # More draws than the weights are worth would be copies, which a test reads as
@@ -67,7 +67,8 @@ def resample_fits(
     return np.array([fit[rows] for fit, rows in zip(fits, picks, strict=True)])
 
 
-def _shares(weights: Any, n_draws: int, row: int) -> Array:
+def weight_shares(weights: Any, n_draws: int, row: int) -> Array:
+    """Return one fit's weights, checked and with a sum of 1."""
     weight = to_floats(weights, "weights").astype(np.float64).ravel()
     if len(weight) != n_draws:
         raise ValueError(
@@ -78,7 +79,7 @@ def _shares(weights: Any, n_draws: int, row: int) -> Array:
         raise ValueError(
             "weights must be finite, non-negative and not all zero, but are not in "
             f"simulation {row} (counting from 0). If these are log weights, pass "
-            "np.exp(w - w.max()) for each simulation."
+            "them as log_weights=."
         )
     weight = weight / weight.max()
     return weight / weight.sum()

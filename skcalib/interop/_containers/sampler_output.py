@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from skcalib._core.typing import Array
-from skcalib.interop._containers.libraries import read_variables
-from skcalib.interop._containers.variables import Layout, to_floats
+from skcalib.interop._containers.libraries import read_variables, simplified
+from skcalib.interop._containers.posterior import ONE_FIT, weighted
+from skcalib.interop._containers.variables import Layout, layout_of, to_floats
+from skcalib.interop._containers.weights import WEIGHT_NAMES
 
 _HINT = (
     "A sampler returns (n_draws, n_params), or a dict of (n_draws, ...). Join chains "
@@ -27,11 +29,13 @@ def as_posterior(output: Any, names: Sequence[str] | None) -> Array:
         return columns
     if output is None:
         raise ValueError(f"The sampler returned None. {_HINT}")
-    return _read(output, layout_of(None if names is None else tuple(names))).copy()
+    output = simplified(output, ONE_FIT)
+    layout = layout_of(None if names is None else tuple(names))
+    return weighted(output, _read(output, layout), layout.wanted).copy()
 
 
 def _read(output: Any, layout: Layout) -> Array:
-    found = read_variables(output, ("draw", "param"), layout.wanted)
+    found = read_variables(output, ONE_FIT, layout.wanted)
     return layout.gather(found, hint=_HINT)
 
 
@@ -41,6 +45,8 @@ def _plain_columns(output: Any, names: Sequence[str]) -> Array | None:
         if output.shape[1:] == (len(names),) or output.ndim == len(names) == 1:
             return output.reshape(-1, len(names)).copy()
     elif type(output) is dict and output and all(map(_is_numbers, output.values())):
+        if not WEIGHT_NAMES.isdisjoint(output):
+            return None
         shapes = tuple([(key, values.shape[1:]) for key, values in output.items()])
         keys, columns = _find_columns(tuple(names), shapes)
         parts = [output[key] for key in keys]
@@ -78,14 +84,3 @@ def _is_numbers(values: Any) -> bool:
 
 def _is_floats(values: Any) -> bool:
     return type(values) is np.ndarray and values.dtype.char in "df" and values.ndim > 0
-
-
-@lru_cache(maxsize=8)
-def layout_of(names: tuple[str, ...] | None) -> Layout:
-    """Return the layout of some names; the default ``theta[j]`` only give a size."""
-    if names is None:
-        return Layout({})
-    layout = Layout.from_names(names)
-    if names == tuple(f"theta[{j}]" for j in range(len(names))):
-        return Layout(layout.variables)
-    return layout

@@ -1,21 +1,27 @@
 """Read the chains and the sampler statistics that come with a fit."""
 
 from collections.abc import Mapping
-from math import prod
 from typing import Any
 
 import numpy as np
 
 from skcalib._core.draws.sampler_stats import STATS
 from skcalib._core.typing import Array
-from skcalib.interop._containers.libraries import (
-    CHAIN_COUNTERS,
+from skcalib.interop._containers.datasets import (
     as_dataset,
-    column_of,
-    draw_order,
-    is_mcmc,
-    is_table,
+    draw_orders,
+    is_tree,
     is_xarray,
+    n_chains_of,
+)
+from skcalib.interop._containers.kinds import is_list, is_mcmc
+from skcalib.interop._containers.libraries import is_labelled
+from skcalib.interop._containers.tables import (
+    CHAIN_COUNTERS,
+    as_table,
+    draw_rows,
+    is_frame,
+    is_table,
 )
 
 # The names that ArviZ, PyMC, NumPyro and Stan give to a statistic of each draw.
@@ -61,16 +67,13 @@ def _find(
         return fit.num_chains, dict(fit.get_extra_fields())
     if is_xarray(fit):
         posterior = as_dataset(fit, "posterior")
-        n_chains = prod(
-            posterior.sizes.get(dim, 1) for dim in {"chain", "walker"} - {sim_dim}
-        )
-        if "chain" not in posterior.dims and "chain" in posterior.coords:
-            n_chains = len(np.unique(posterior["chain"]))
+        n_chains = n_chains_of(posterior.isel({sim_dim: 0}) if sim_dim else posterior)
         group = _stats_group(fit)
         if group is None or (sim_dim and sim_dim not in group.dims):
             return n_chains, {}
         if sim_dim in group.indexes and sim_dim in posterior.indexes:
             group = group.reindex({sim_dim: posterior.indexes[sim_dim]})
+        group = group.isel(draw_orders(group))
         first = [dim for dim in dict.fromkeys([sim_dim, "chain"]) if dim in group.dims]
         return n_chains, {
             name: group[name].transpose(*first, ...).values
@@ -78,10 +81,16 @@ def _find(
         }
     names = _ALL_NAMES - {_AMBIGUOUS}
     if is_table(fit):
-        labels = [c for n in CHAIN_COUNTERS if (c := column_of(fit, n)) is not None]
-        held = names & {*fit.columns}
-        columns = {name: np.asarray(fit[name])[draw_order(fit)] for name in held}
+        table = as_table(fit)
+        labels = [c for n in CHAIN_COUNTERS if (c := table.label(n)) is not None]
+        held = names & {*table.columns}
+        rows = draw_rows(table, held) if held else None
+        columns = {name: table.columns[name][rows] for name in held}
         return len(np.unique(labels[0])) if labels else 1, columns
+    if is_list(fit) and is_labelled(fit) and (axes[0] == "chain" or is_frame(fit[0])):
+        chains = [_find(chain, ("draw",))[1] for chain in fit]
+        held = names.intersection(*chains)
+        return len(fit), {n: np.concatenate([c[n] for c in chains]) for n in held}
     variables = fit if isinstance(fit, Mapping) else {"": fit}
     bare = [axis for axis in axes if axis != "param"]
     order = [bare.index(axis) for axis in ("sim", "chain", "draw") if axis in bare]
@@ -102,8 +111,7 @@ def _position(axis: str, axes: tuple[str, ...]) -> int:
 
 
 def _stats_group(fit: Any) -> Any:
-    is_tree = getattr(fit, "children", None) or not hasattr(fit, "dims")
-    if is_tree and type(fit) is not dict and "sample_stats" in fit:
+    if is_tree(fit) and "sample_stats" in fit:
         return as_dataset(fit["sample_stats"], "sample_stats")
     return None
 

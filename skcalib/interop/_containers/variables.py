@@ -1,7 +1,7 @@
 """Named variables, and the matching of their elements between two containers."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -12,6 +12,8 @@ from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats, check_names
 
 UNNAMED = ""
+# What R's posterior package and importance samplers call the logarithms of weights.
+LOG_WEIGHTS = (".log_weight", "log_weight", "log_weights")
 _BRACKETS = re.compile(r"(.+?)\[(.+)\]")
 _DOTS = re.compile(r"([A-Za-z_]\w*)\.(\d+(?:\.\d+)*)")  # As in Stan's CSV files.
 
@@ -38,7 +40,11 @@ class Elements:
         """Return each element's position counting from 0; none if that is unknown."""
         if self.shape is not None:
             return [tuple(map(str, index)) for index in np.ndindex(self.shape)]
-        labels = self.labels or ()
+        return self.numbers()
+
+    def numbers(self) -> list[Index]:
+        """Return the positions that numbered labels state, counting from 0."""
+        labels = self.indices()
         parts = {part for label in labels for part in label}
         if not all(part.isdecimal() for part in parts):
             return []
@@ -121,6 +127,17 @@ class Layout:
         values = np.concatenate(columns, axis=-1)
         return values if self.order is None else values[..., self.order]
 
+    def sources(self, found: Variables) -> list[str]:
+        """Name the element of ``found`` that `gather` takes for each parameter."""
+        spelled: Variables = {}
+        for name, (_, held) in found.items():
+            dims = held.dims or range(len(held.indices()[0]))
+            words = [
+                f"{name}{sorted(zip(dims, i, strict=False))}" for i in held.indices()
+            ]
+            spelled[name] = np.array(words, dtype=object), held
+        return self.gather(spelled).tolist()
+
     def _gather_unnamed(self, found: Variables, hint: str) -> Array:
         if "theta" in self.variables and "theta" in found:
             found = {"theta": found["theta"]}
@@ -186,6 +203,22 @@ def check_same_order(
         )
 
 
+def select_names(held: Iterable[str], wanted: Collection[str] | None) -> list[str]:
+    """Return the wanted names, or else all that are not a sampler's own."""
+    held = list(held)
+    if wanted is None:
+        return [n for n in held if not n.endswith("__") and n not in LOG_WEIGHTS]
+    missing = [name for name in wanted if name not in held]
+    if missing:
+        shared = [name for name in wanted if name in held]
+        fix = f"pass parameter_names={shared}" if shared else "rename them"
+        raise ValueError(
+            f"Parameters are matched by name, and {missing} cannot be found among "
+            f"{held}. Add what is missing or, if it is no parameter, {fix}."
+        )
+    return list(wanted)
+
+
 def group_columns(columns: Sequence[str]) -> dict[str, tuple[list[int], Elements]]:
     """Return the positions and elements of each variable among a table's columns."""
     groups: dict[str, dict[int, Index]] = {}
@@ -212,6 +245,7 @@ def _match(wanted: Elements, held: Elements) -> list[int] | None:
     labels, positions = held.indices(), held.positions()
     if len(set(labels)) < len(labels):
         return None
+    axes = list(range(len(labels[0]) if labels else 0))
     if wanted.dims != held.dims and sorted(wanted.dims) == sorted(held.dims):
         axes = [held.dims.index(dim) for dim in wanted.dims]
         labels = [tuple(label[axis] for axis in axes) for label in labels]
@@ -221,6 +255,10 @@ def _match(wanted: Elements, held: Elements) -> list[int] | None:
         found = _lookup(wanted.indices(), labels)
         # Only numbered columns may differ in their labels: Stan counts from 1.
         if found is not None or (wanted.shape and held.shape):
+            return found
+    if same_size and (wanted.labels or wanted.dims) and (held.labels or held.dims):
+        numbers = [tuple(index[axis] for axis in axes) for index in held.numbers()]
+        if found := _lookup(_drop_fixed(wanted.numbers()), _drop_fixed(numbers)):
             return found
     if same_size:
         return _lookup(_drop_fixed(wanted.positions()), _drop_fixed(positions))
@@ -242,3 +280,14 @@ def _lookup(wanted: list[Index], held: list[Index]) -> list[int] | None:
     if wanted and all(index in where for index in wanted):
         return [where[index] for index in wanted]
     return None
+
+
+@lru_cache(maxsize=8)
+def layout_of(names: tuple[str, ...] | None) -> Layout:
+    """Return the layout of some names; the default ``theta[j]`` only give a size."""
+    if names is None:
+        return Layout({})
+    layout = Layout.from_names(names)
+    if names == tuple(f"theta[{j}]" for j in range(len(names))):
+        return Layout(layout.variables)
+    return layout

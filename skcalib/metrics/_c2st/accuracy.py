@@ -13,14 +13,19 @@ from skcalib._core.settings import check_alpha, check_count, check_n_resamples
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import (
     as_floats,
-    check_data,
-    check_draws,
-    check_sample_weight,
+)
+from skcalib.interop import (
+    DataForm,
+    Paired,
+    Posterior,
+    is_labelled,
+    is_one_fit,
+    is_series,
 )
 from skcalib.metrics._c2st.classifiers import held_out_scores, sbibm_hits
 from skcalib.metrics._c2st.folds import N_FOLDS, Table, paired_table, two_sample_table
 from skcalib.metrics._c2st.pvalue import sequential_pvalue
-from skcalib.metrics._inputs import check_samples
+from skcalib.metrics._inputs import check_samples, check_simulations
 
 
 class _Figures(NamedTuple):
@@ -217,15 +222,16 @@ def _table(
     rng: np.random.Generator,
 ) -> Table:
     check_classifier(classifier, ["auto", "sbibm"])
-    if _is_paired(as_floats(draws, "draws"), as_floats(reference, "reference")):
-        draws, theta = check_draws(draws, reference, min_sims=2)
-        data = None if data is None else check_data(data, len(theta))
-        weight = check_sample_weight(sample_weight, len(theta))
+    if _is_paired(draws, reference):
+        paired = check_simulations(draws, reference, min_sims=2)
+        draws, theta = paired.draws, paired.theta
+        data = None if data is None else DataForm.learn(paired.data(data))[1]
+        weight = paired.sample_weight(sample_weight)
         table = paired_table(draws, theta, data, weight, groups, rng)
     elif data is not None or sample_weight is not None:
         raise ValueError(
             "data and sample_weight belong to the paired test on simulations, whose "
-            f"draws are (n_sims, n_draws, n_params); got shape {np.shape(draws)}. To "
+            "draws are (n_sims, n_draws, n_params), and not one sample. To "
             "compare a weighted sample, resample it by its weights."
         )
     else:
@@ -235,8 +241,16 @@ def _table(
     return table
 
 
-def _is_paired(draws: Array, reference: Array) -> bool:
-    """Tell simulations and their truths from two samples, by their shapes."""
+def _is_paired(draws: Any, reference: Any) -> bool:
+    """Tell simulations and their truths from two samples, by labels or by shapes."""
+    if isinstance(draws, Paired | Posterior):
+        return isinstance(draws, Paired)
+    if is_labelled(draws):
+        return not is_one_fit(draws)
+    draws = as_floats(draws, "draws")
+    if is_labelled(reference) and not is_series(reference):
+        return draws.ndim == 3
+    reference = as_floats(reference, "reference")
     if draws.ndim == 3 and draws.shape[:1] != reference.shape[:1]:
         raise ValueError(
             "3-D draws are simulations, (n_sims, n_draws, n_params), and reference "

@@ -3,8 +3,8 @@
 from typing import Any
 
 from skcalib._core.typing import RandomState
-from skcalib._core.validation import check_draws
 from skcalib.metrics._c2st.accuracy import c2st
+from skcalib.metrics._inputs import check_simulations
 from skcalib.metrics._two_sample import TwoSampleScorer
 
 
@@ -71,5 +71,6 @@ class C2STScorer(TwoSampleScorer):
         )
 
     def _on_simulations(self, X: Any, y: Any, data: Any, sample_weight: Any) -> float:
-        draws, theta = check_draws(X, y)
-        return self._on_samples(draws, theta, data=data, sample_weight=sample_weight)
+        return self._on_samples(
+            check_simulations(X, y), y, data=data, sample_weight=sample_weight
+        )

@@ -6,8 +6,7 @@ import numpy as np
 
 from skcalib._core.random import make_rng
 from skcalib._core.typing import Array, RandomState
-from skcalib._core.validation import check_draws, check_sample_weight
-from skcalib.metrics._inputs import map_rows
+from skcalib.metrics._inputs import check_simulations, map_rows
 from skcalib.metrics._mmd.distance import kernel_unit, mean_within, mmd
 from skcalib.metrics._mmd.pvalue import MMDResult, mmd_test
 from skcalib.metrics._pairs import (
@@ -104,8 +103,9 @@ class MMDScorer(TwoSampleScorer):
         )
 
     def _on_simulations(self, X: Any, y: Any, data: Any, sample_weight: Any) -> float:
-        draws, theta = check_draws(X, y)
-        weight = check_sample_weight(sample_weight, len(theta))
+        paired = check_simulations(X, y)
+        draws, theta = paired.draws, paired.theta
+        weight = paired.sample_weight(sample_weight)
         check_pairwise_size(draws.shape[1], "MMDScorer", 10_000)
         truths, rng = theta.astype(np.float64), make_rng(0, "mmd")
         unit = kernel_unit(truths, self.bandwidth, self.standardize, 2000, rng)
