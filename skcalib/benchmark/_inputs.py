@@ -66,7 +66,9 @@ def check_cases(
 def _observations(task: Task, label: str, given: Any) -> Any:
     if given is None:
         return task.observations
-    data = as_floats(given, "observations").astype(np.float64)
+    data = as_floats(task._in_order(given, "observations"), "observations").astype(
+        np.float64
+    )
     shape = task.data_shape
     if data.ndim == 0 or not len(data) or shape not in (None, data.shape[1:]):
         raise ValueError(

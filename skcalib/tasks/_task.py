@@ -12,9 +12,15 @@ from skcalib._core.settings import check_count
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import as_floats, check_finite, check_names
 from skcalib.interop import (
+    DataSets,
     Layout,
     Posterior,
+    Structure,
     as_prior,
+    check_same_rows,
+    is_labelled,
+    read_data_set,
+    read_data_sets,
     read_observation,
     read_points,
     with_names,
@@ -293,6 +299,8 @@ class Task:
         )
 
     def _check_cases(self, observations: Any, theta: Any) -> tuple[Array, Array | None]:
+        check_same_rows(observations, theta, ("observations", "true_parameters"))
+        observations = self._in_order(observations, "observations")
         if observations is None or np.ndim(observations) == 0:
             raise ValueError("observations must have one row for each observation.")
         data = np.array([self._check_observation(x) for x in np.asarray(observations)])
@@ -324,6 +332,8 @@ class Task:
         return rows, values.ndim < 2
 
     def _check_observation(self, x: Any) -> Array:
+        if is_labelled(x) and (held := self._structure) is not None:
+            return read_observation(x, held.shape, "x", held)
         if self.data_shape is None:
             return np.array(as_floats(x, "x") if hasattr(x, "detach") else x)
         return read_observation(x, tuple(self.data_shape), "x")
@@ -346,13 +356,44 @@ class Task:
             )
         return values.astype(float).reshape(len(rows))
 
+    def _read_output(self, output: Any) -> DataSets:
+        if self._vectorized:
+            return read_data_sets(output)
+        values, structure = read_data_set(output)
+        return DataSets(values[None], structure)
+
+    @cached_property
+    def _structure(self) -> Structure | None:
+        """The labels of the data, from one seeded call, so that all processes agree."""
+        rng = make_rng(0, "labels")
+        theta = self._prior.sample(1, rng)
+        output = self._simulator(theta if self._vectorized else theta[0], rng)
+        return self._read_output(output).structure
+
+    def _in_order(self, data: Any, name: str) -> Any:
+        """Return rows of data with any labels in the simulator's order."""
+        if not is_labelled(data):
+            return data
+        return read_data_sets(data, name).like(self._structure, name).values
+
     def _call(self, function: Any, name: str, rows: Array, argument: Any) -> Array:
         """Apply one of the user's functions to every row."""
 
         def isolated(theta: Array) -> Array:
             # It may write to its arguments, or return the same buffer every time.
             own = argument.copy() if isinstance(argument, np.ndarray) else argument
-            return np.asarray(function(theta.copy(), own)).copy()
+            output = function(theta.copy(), own)
+            if not is_labelled(output) and not np.ma.isMaskedArray(output):
+                return np.asarray(output).copy()
+            if name == "simulator":
+                values = self._read_output(output).like(self._structure, "data").values
+                return np.array(values if self._vectorized else values[0])
+            names = self.parameter_names if name.startswith("grad") else None
+            return (
+                np.array(read_points(output, name, names)[0])
+                if names
+                else as_floats(output, name)
+            )
 
         if not self._vectorized:
             return np.array([isolated(row) for row in rows])

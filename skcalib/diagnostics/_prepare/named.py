@@ -33,10 +33,10 @@ def parameter_columns(names: list[str], layout: Layout) -> dict[str, Array]:
         index = np.array([[*map(int, place)] for place in elements.numbers()], int)
         shape = layout.variables[name].shape if name in layout.variables else None
         found = np.array(positions)
-        if shape is not None and np.prod(shape) == len(found):
-            found = found.reshape(shape)
-        elif index.size and np.prod(index.max(axis=0) + 1) == len(found):
+        if index.size and np.prod(index.max(axis=0) + 1) == len(found):
             found = found[np.lexsort(index.T[::-1])].reshape(index.max(axis=0) + 1)
+        elif shape is not None and np.prod(shape) == len(found):
+            found = found.reshape(shape)
         columns.setdefault(name, found)
     return columns
 

@@ -61,7 +61,7 @@ def resample_fits(
     warnings.warn(
         f"The weighted draws were resampled to {n_draws} for each simulation. Their "
         f"effective number ranges from {sizes.min():.0f} to {sizes.max():.0f}.",
-        stacklevel=3,
+        stacklevel=4,
     )
     picks = [resample_systematically(s, n_draws, 1 - rng.random()) for s in shares]
     return np.array([fit[rows] for fit, rows in zip(fits, picks, strict=True)])

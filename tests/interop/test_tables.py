@@ -1,0 +1,216 @@
+"""What a table holds beside its parameters, in pandas and in polars."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import norm
+
+from skcalib import (
+    CoverageCalibrator,
+    MisspecificationTest,
+    Simulations,
+    as_draws,
+    diagnose,
+    metrics,
+    simulate,
+)
+from tests.posteriors import gaussian
+
+X, Y, DATA = gaussian(0, 40, 10)
+each_library = pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
+
+
+def table(values, library=pd, **more):
+    return library.DataFrame({"a": values[:, 0], "b": values[:, 1], **more})
+
+
+@each_library
+def test_a_saved_index_and_a_samplers_columns_are_no_parameters(library):
+    def saved(values, **more):
+        return library.read_csv(io.StringIO(table(values, **more).to_csv()))
+
+    fits = [saved(fit, lp__=-1.5, stepsize__=i) for i, fit in enumerate(X)]
+
+    draws, theta, names = as_draws(fits, saved(Y), return_names=True)
+
+    assert names == ["a", "b"]
+    assert_allclose(draws, X)
+    assert_allclose(theta, Y)
+    expected = metrics.wasserstein(X[0], X[1])
+    assert metrics.wasserstein(fits[0], fits[1]) == pytest.approx(expected)
+    assert as_draws(table(X[0]).reset_index()).shape == (10, 2)
+
+
+def test_a_parameter_may_have_the_name_of_a_counter():
+    names = ["draw", "index"]
+    fits = [pd.DataFrame(fit, columns=names) for fit in X]
+
+    assert_array_equal(as_draws(fits, pd.DataFrame(Y, columns=names))[0], X)
+
+
+@each_library
+def test_the_mean_in_stans_variational_output_is_no_draw(library):
+    text = "lp__,log_p__,log_g__,mu.1\n0,0,0,302\n0,-18,-0.3,1171\n0,-19,-2.1,-754\n"
+    fit = library.read_csv(io.StringIO(text))
+
+    assert as_draws([fit], {"mu": [0.0]})[0].ravel().tolist() == [1171, -754]
+    assert as_draws(fit[1:]).ravel().tolist() == [1171, -754]
+
+
+def test_a_long_table_does_not_repeat_its_draws():
+    dims = "chain", "draw", "k"
+    values = X[:6].reshape(2, 20, 3)
+    fit = xr.Dataset({"mu": (dims[:2], values[..., 0]), "b": (dims, values)})
+
+    for long in (fit.to_dataframe(), fit.to_dataframe().reset_index()):
+        draws = as_draws(long, parameter_names=["mu"])
+        assert_array_equal(draws.ravel(), values[..., 0].ravel())
+        with pytest.raises(ValueError, match="several rows for each draw"):
+            as_draws(long)
+
+
+WIDE = 3 * np.random.default_rng(0).normal(size=2000)
+LOG_WEIGHT = -(WIDE**2) / 2 * (1 - 1 / 9) - 1000  # The weighted sd is 1.
+WEIGHT = np.exp(LOG_WEIGHT + 1000)
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        pd.DataFrame({"mu": WIDE, ".log_weight": LOG_WEIGHT}),
+        pl.DataFrame({"mu": WIDE, "log_weights": LOG_WEIGHT}),
+        {"mu": WIDE, "log_weight": LOG_WEIGHT},
+        pd.DataFrame({"mu": WIDE, "weights": WEIGHT}).set_index("weights", append=True),
+    ],
+)
+@pytest.mark.parametrize(
+    "read",
+    [
+        as_draws,
+        lambda fit: as_draws([fit] * 2, {"mu": np.zeros(2)})[0],
+        lambda fit: Simulations({"mu": np.zeros(2)}, draws=[fit] * 2).draws,
+        lambda fit: (
+            simulate(
+                {"mu": norm()}, lambda *_: 0, lambda *_: fit, n_simulations=1
+            ).draws
+        ),
+    ],
+)
+def test_carried_weights_are_used(fit, read):
+    with pytest.warns(UserWarning, match="resampled"):
+        assert read(fit).std() == pytest.approx(1, abs=0.1)
+
+
+def test_what_may_be_weights_is_named_and_logarithms_can_be_passed():
+    fit, truth = pd.DataFrame({"mu": WIDE, "weights": WEIGHT}), {"mu": np.zeros(2)}
+
+    with pytest.warns(UserWarning, match=r"as_draws\(weights='weights'\)"):
+        as_draws([fit] * 2, truth)
+    with pytest.warns(UserWarning, match=r"as_draws\(weights='weights'\)"):
+        metrics.wasserstein(fit, fit)
+    with pytest.warns(UserWarning, match="resampled"):
+        expected = as_draws([fit] * 2, truth, weights="weights")[0]
+        found = as_draws([WIDE] * 2, truth, log_weights=[LOG_WEIGHT] * 2)[0]
+    assert_array_equal(found, expected)
+
+
+@each_library
+def test_a_calibrator_takes_stans_columns_and_returns_the_table(library):
+    draws, theta, names = as_draws(0.5 * X, {"b": Y}, return_names=True)
+    calibrator = CoverageCalibrator(parameter_names=names).fit(draws, theta)
+    fit = library.DataFrame(
+        {"b[2]": X[0, :, 1], "lp__": X[1, :, 0], "b[1]": X[0, :, 0]}
+    )
+
+    corrected = calibrator.transform(fit)
+
+    assert type(corrected) is type(fit)
+    assert_array_equal(corrected[["b[1]", "b[2]"]], calibrator.transform(X[0]))
+    assert_array_equal(corrected["lp__"], fit["lp__"])
+
+
+@each_library
+def test_an_embedding_gets_a_table_with_its_text(library):
+    def embedding(frame):
+        assert isinstance(frame, library.DataFrame)
+        return (frame["a"].to_numpy() * (frame["g"].to_numpy() == "u"))[:, None]
+
+    data = table(DATA, library, g=["u", "v"] * 20)
+    test = MisspecificationTest(embedding=embedding, random_state=0).fit(data)
+
+    assert not test.test({"g": "u", "b": 0, "a": 50}).passed
+    assert test.test({"g": "v", "b": 0, "a": 50}).passed
+
+
+@pytest.mark.parametrize("dim", ["step", "walker", "sample", "children", "dtype"])
+def test_a_models_dimension_may_have_any_name(dim):
+    values = X[:8].reshape(4, 2, 5, 4)
+    fits = xr.Dataset(
+        {"walk": (("sim", "chain", "draw", dim), values)}, {dim: [1, 2, 3, 4]}
+    )
+    truth = fits.isel(chain=0, draw=0)
+
+    for draws in (fits, [fits.isel(sim=i) for i in range(4)]):
+        assert_array_equal(as_draws(draws, truth)[0], values.reshape(4, 10, 4))
+
+
+def test_draws_are_read_without_a_truth():
+    fits = [{"b": fit[:, 1], "a": fit[:, 0]} for fit in X]
+
+    draws, names = as_draws(fits[0], parameter_names=["a", "b"], return_names=True)
+
+    assert names == ["a", "b"]
+    assert_array_equal(draws, X[0])
+    assert_array_equal(as_draws(fits), X[..., ::-1])
+    assert_array_equal(
+        as_draws(X[:2], axes=("chain", "draw", "param")), np.vstack(X[:2])
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"X": np.full(X.shape, "a")}, "X must hold numbers"),
+        ({"X": X + 0j}, "X must hold numbers"),
+        ({"X": [table(fit).assign(a="x") for fit in X]}, "simulation 0.*'a' must hold"),
+        ({"X": [table(fit)[["a", "a"]] for fit in X]}, "distinct names"),
+        ({"y": table(Y).assign(a=pd.array([None] * 40, "Float64"))}, "y contains NaN"),
+        ({"y": table(Y, pl).with_columns(a=None)}, "y contains NaN"),
+        ({"y": {"a": Y[:, 0], "b": Y[1:, 1]}}, "Cannot read y"),
+        ({"data": {"a": DATA, "b": DATA[1:]}}, "Each value of data"),
+        ({"data": [object()] * 40}, "data must be numbers or text"),
+        ({"data": np.where(DATA > 2, np.inf, DATA)}, "data contains infinity"),
+        ({"sample_weight": ["a"] * 40}, "sample_weight must hold numbers"),
+    ],
+)
+def test_a_message_names_the_argument_and_the_cause(arguments, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        diagnose(**{"X": X, "y": table(Y)} | arguments)
+
+
+@pytest.mark.parametrize("scale", [1e300, 1e-300])
+def test_every_metric_refuses_extreme_magnitudes(scale):
+    first, second = X.reshape(2, -1, 2) * scale
+    names = "c2st c2st_test kl_divergence mmd mmd_test moment_errors wasserstein"
+    calls = [(getattr(metrics, name), first, second) for name in names.split()]
+    calls += [
+        (metrics.energy_score, X * scale, Y * scale),
+        (metrics.c2st, X * scale, Y * scale),
+        (metrics.kernel_stein_discrepancy, first, second),
+        (metrics.median_distance, first, second[0]),
+    ]
+    for function, *arguments in calls:
+        with pytest.raises(ValueError, match=r"too (large|small) for distances"):
+            function(*arguments)
+
+
+def test_a_high_power_of_a_distance_stays_in_range():
+    expected = metrics.wasserstein(X[0], X[1], p=6)
+    for scale in (1e100, 1e-100):
+        found = metrics.wasserstein(X[0] * scale, X[1] * scale, p=6)
+        assert found / scale == pytest.approx(expected)
