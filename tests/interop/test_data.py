@@ -112,7 +112,7 @@ def awkward_simulator(theta, rng):
     output = {
         "x": theta[0],
         "gap": np.nan if theta[0] > 0 else 1,
-        "g": "uv"[(theta[0] > 0 and 1) or 0],
+        "g": "uv"[int(theta[0] > 0)],
     }
     return output if theta[0] < 0.5 else dict(reversed(output.items()))
 
@@ -158,7 +158,7 @@ def test_counts_are_matched_by_category_and_a_lost_one_is_refused():
     sims = simulate(lambda rng: rng.choice([1, 5]), counts, n_simulations=20, **RUN)
 
     assert_array_equal(sims.data[:, sims.data_names.index("3")], sims.theta[:, 0])
-    with pytest.raises(ValueError, match="labels of the data of simulation.*reindex"):
+    with pytest.raises(ValueError, match=r"labels of the data of simulation.*reindex"):
         simulate(lambda rng: rng.choice([0, 5]), counts, n_simulations=20, **RUN)
 
 
