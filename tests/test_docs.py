@@ -18,7 +18,8 @@ def pages():
         text = path.read_text("utf-8")
         mark = pytest.mark.peers if "<!-- needs peers -->" in text else pytest.mark.slow
         if BLOCK.search(text):
-            yield pytest.param(path, marks=mark, id=path.name)
+            newest = [pytest.mark.newest] * (path.stem in ("input", "numpyro", "pymc"))
+            yield pytest.param(path, marks=[mark, *newest], id=path.name)
 
 
 @pytest.mark.parametrize("path", list(pages()))

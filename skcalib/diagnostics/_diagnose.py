@@ -43,11 +43,13 @@ def diagnose(
     Parameters
     ----------
     X : array-like of shape (n_sims, n_draws, n_params)
-        Posterior draws for each simulated data set.
+        Posterior draws for each simulated data set, in any container that
+        `as_draws` takes. The labels of every argument are matched to those of ``y``.
     y : array-like of shape (n_sims, n_params)
         The parameters that generated it, drawn from the prior.
     data : array-like of shape (n_sims, ...), default=None
-        The simulated data. Without them, a posterior that ignores data passes.
+        The simulated data, which may be labelled, ragged, hold text or have gaps.
+        Without them, a posterior that ignores data passes.
     log_prob : array-like of shape (n_sims, n_draws), default=None
         The approximation's log density at X.
     log_prob_true : array-like of shape (n_sims,), default=None
@@ -59,9 +61,11 @@ def diagnose(
         Log of proposal over prior at the truth, then at each draw; the test is exact.
     quantities : callable, list or dict of callables, default=None
         Functions ``f(theta, data)`` to rank beside the parameters. ``theta`` is
-        (m, n_params), ``data`` is one simulation's, and the result is (m,).
+        (m, n_params), ``data`` is one simulation's, and the result is (m, ...). Both
+        can be indexed by name. A pair (values at X, values at y) may replace one.
     parameter_names : list of str, default=None
-        By default the columns of a DataFrame ``y``, else ``theta[0]`` and so on.
+        By default the names in ``y``, else ``theta[0]`` and so on. They may select
+        some of the variables in ``y``.
     observed : array-like, default=None
         The real data, shaped as one row of ``data``. Adds `MisspecificationTest`.
     observed_draws : array-like of shape (n_draws, n_params), default=None

@@ -256,7 +256,10 @@ class Simulations:
             content["sampler_stats"] = stats
         if self._structure is not None:
             content["data_structure"] = self._structure
-        is_plain = not (stats or self._structure)
+        has_text = self.data is not None and any(
+            np.asarray(row).dtype.kind in "OU" for row in self.data
+        )
+        is_plain = not (stats or self._structure or has_text)
         write_archive(path, "Simulations", content, version=1 if is_plain else 2)
 
     @classmethod

@@ -9,6 +9,7 @@ from scipy.stats import chisquare, norm
 
 from skcalib import Simulations, as_draws, simulate
 from skcalib.interop._containers.sampler_output import as_posterior
+from tests.trees import dataset, from_datasets, from_groups, is_old
 
 # (sim, chain, draw, param); every value is distinct, and exact in float32.
 CHAINS = np.arange(4 * 2 * 5 * 10.0).reshape(4, 2, 5, 10)
@@ -98,32 +99,39 @@ def test_the_same_draws_in_every_container_give_the_same_arrays(container, truth
 
 
 def labelled_containers():
-    import arviz as az
     import jax.numpy as jnp
     import torch
-    import xarray as xr
 
-    fits = [az.from_dict(posterior=fit(chains)) for chains in CHAINS]
-    joined = xr.concat([idata.posterior for idata in fits], "sim")
     tensor = torch.tensor(X, dtype=torch.float32, requires_grad=True)
-    return {
+    return arviz_containers() | {
         "tensor": (tensor.swapaxes(0, 1), ("draw", "sim", "param")),
         "list of tensors": (list(tensor), None),
         "dict of tensors": (fit(tensor), None),
         "JAX": ([fit(jnp.array(x)) for x in X], None),
+    }
+
+
+def arviz_containers():
+    import arviz as az
+    import xarray as xr
+
+    fits = [from_groups(posterior=fit(chains)) for chains in CHAINS]
+    sets = [dataset(idata, "posterior") for idata in fits]
+    trees = [idata.to_datatree() for idata in fits] if is_old(az) else fits
+    joined = xr.concat(sets, "sim")
+    shuffle = {"rng": 1} if is_old(az) else {"num_samples": 10, "random_seed": 1}
+    flatten = [] if is_old(az) else [az.dataset_to_dataarray, az.dataset_to_dataframe]
+    return {f.__name__: ([f(held) for held in sets], None) for f in flatten} | {
         "InferenceData": (fits, None),
-        "DataTree": ([idata.to_datatree() for idata in fits], None),
-        "node": ([idata.to_datatree()["posterior"] for idata in fits], None),
+        "DataTree": (trees, None),
+        "node": ([tree["posterior"] for tree in trees], None),
         "dict of DataArrays": ([dict(az.extract(idata)) for idata in fits], None),
-        "Dataset": ([idata.posterior for idata in fits], None),
-        "extract": ([az.extract(idata, rng=1) for idata in fits], None),
-        "stacked": (
-            [i.posterior.to_stacked_array("p", ["chain", "draw"]) for i in fits],
-            None,
-        ),
+        "Dataset": (sets, None),
+        "extract": ([az.extract(idata, **shuffle) for idata in fits], None),
+        "stacked": ([s.to_stacked_array("p", ["chain", "draw"]) for s in sets], None),
         "one Dataset": (joined, None),
         "transposed": (joined.transpose("draw", ..., "sim", "chain"), None),
-        "one InferenceData": (az.InferenceData(posterior=joined), None),
+        "one InferenceData": (from_datasets(posterior=joined), None),
         "one DataTree": (xr.DataTree.from_dict({"posterior": joined}), None),
         "DataArray": (
             xr.DataArray(X, dims=("sim", "draw", "param"), coords={"param": NAMES}),
@@ -135,20 +143,25 @@ def labelled_containers():
 
 
 @pytest.mark.peers
-def test_the_containers_of_other_libraries_give_the_same_arrays():
-    import arviz as az
-    import torch
-
-    prior = az.from_dict(prior=split(Y[None]))
+@pytest.mark.parametrize(
+    "containers",
+    [labelled_containers, pytest.param(arviz_containers, marks=pytest.mark.newest)],
+)
+def test_the_containers_of_other_libraries_give_the_same_arrays(containers):
+    prior = from_groups(prior=split(Y[None]))
+    held = dataset(prior, "prior")
     truths = [
         *(make() for make in TRUTHS.values()),
-        split(torch.tensor(Y)),
         prior,
         prior.prior,
-        [prior.prior.isel(draw=[i]) for i in range(4)],
-        [prior.prior.isel(chain=0, draw=i) for i in range(4)],
+        [held.isel(draw=[i]) for i in range(4)],
+        [held.isel(chain=0, draw=i) for i in range(4)],
     ]
-    for name, (draws, axes) in labelled_containers().items():
+    if containers is labelled_containers:
+        import torch
+
+        truths.append(split(torch.tensor(Y)))
+    for name, (draws, axes) in containers().items():
         for i, truth in enumerate(truths):
             try:
                 check(draws, truth, axes=axes)

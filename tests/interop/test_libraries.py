@@ -56,6 +56,7 @@ def test_numpyro():
     check_verdicts(X, y, truth["obs"])
 
 
+@pytest.mark.newest
 def test_pymc_with_arviz():
     import pymc as pm
 

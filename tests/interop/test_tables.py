@@ -214,3 +214,20 @@ def test_a_high_power_of_a_distance_stays_in_range():
     for scale in (1e100, 1e-100):
         found = metrics.wasserstein(X[0] * scale, X[1] * scale, p=6)
         assert found / scale == pytest.approx(expected)
+
+
+def test_arrow_tables_and_lazy_frames_are_tables():
+    pa = pytest.importorskip("pyarrow")
+    fits = [pa.table({"b": fit[:, 1], "a": fit[:, 0]}) for fit in X]
+
+    assert_array_equal(as_draws(fits, table(Y, pl).lazy())[0], X)
+
+
+@pytest.mark.peers
+def test_short_floats_are_read():
+    import jax.numpy as jnp
+    import torch
+
+    for short in (torch.tensor(X).bfloat16(), jnp.asarray(X, jnp.bfloat16)):
+        assert_allclose(as_draws(short, Y)[0], X, rtol=0.01)
+        assert diagnose(short, Y, data=short[:, 0], n_resamples=19).pvalue > 0

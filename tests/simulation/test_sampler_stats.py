@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import norm
 
 from skcalib import Simulations, as_draws, diagnose, simulate
+from tests.trees import dataset, from_datasets, from_groups, is_old
 
 
 def simulator(theta, rng):
@@ -86,13 +87,14 @@ def test_one_short_fit_does_not_shorten_the_others():
 
 
 @pytest.mark.peers
+@pytest.mark.newest
 @pytest.mark.filterwarnings("ignore")
 def test_inference_data_gives_what_arviz_computes():
     az = pytest.importorskip("arviz")
     rng = np.random.default_rng(0)
     fits = [
-        az.from_dict(
-            {"mu": rng.normal(size=(3, 50))},
+        from_groups(
+            posterior={"mu": rng.normal(size=(3, 50))},
             sample_stats={
                 "diverging": rng.random((3, 50)) < 0.01,
                 "energy": rng.normal(size=(3, 50)),
@@ -102,16 +104,20 @@ def test_inference_data_gives_what_arviz_computes():
     ]
     truth = {"mu": rng.normal(size=8)}
     xr = pytest.importorskip("xarray")
-    joined = az.InferenceData(
+    joined = from_datasets(
         **{
-            g: xr.concat([fit[g] for fit in fits], "sim")
+            g: xr.concat([dataset(fit, g) for fit in fits], "sim")
             for g in ("posterior", "sample_stats")
         }
     )
+
+    def bfmi(fit):
+        return az.bfmi(fit) if is_old(az) else az.bfmi(fit)["energy"]
+
     for draws in (fits, joined):
         table = diagnose(*as_draws(draws, truth), n_resamples=19).to_frame("fits")
         assert_allclose(table.r_hat, [az.rhat(fit).mu for fit in fits])
-        assert_allclose(table.bfmi, [az.bfmi(fit).min() for fit in fits])
+        assert_allclose(table.bfmi, [bfmi(fit).min() for fit in fits])
         assert_allclose(
             table.divergences, [fit.sample_stats.diverging.sum() for fit in fits]
         )

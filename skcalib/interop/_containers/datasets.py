@@ -110,7 +110,9 @@ def _split_data_array(array: Any) -> Any:
             stacked = len(array.indexes[dim].names) > 1
             return _unstack(array, dim) if stacked else array.to_dataset(dim)
     for dim in array.dims[::-1]:
-        lists_names = array.name is None or str(dim).startswith(("param", "var"))
+        lists_names = array.name is None or str(dim).startswith(
+            ("param", "var", "label")
+        )
         is_text = all(isinstance(label, str) for label in array[dim].values)
         numbers_rows = str(dim).startswith("sim") or dim in draw_dims(array)
         if lists_names and is_text and not numbers_rows:
