@@ -25,6 +25,7 @@ from skcalib.interop._containers.libraries import is_labelled
 from skcalib.interop._containers.paired import (
     Paired,
     Source,
+    holds_simulations,
     read_simulations,
     read_unpaired,
 )
@@ -66,6 +67,7 @@ __all__ = ["as_draws"]
 
 # Offered to the folders below this one, and not public.
 _INTERNAL = [
+    holds_simulations,
     read_points,
     Source,
     check_same_fits,

@@ -19,6 +19,8 @@ def bad_rows(rows: Any) -> list[int]:
 
 def failed_data(data: Array) -> list[int]:
     """Return the data sets that hold infinity, or nothing but NaN."""
+    if data.dtype != object and np.isfinite(data).all():
+        return []
     rows: Any = (
         [numbers_in(row) for row in data] if is_ragged(data) else numbers_in(data)
     )

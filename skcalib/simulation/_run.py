@@ -84,6 +84,8 @@ class Run:
             self._arrange(i, first, keep=True)
 
     def _arrange(self, i: int, like: Structure, *, keep: bool = False) -> None:
+        if self.structures[i] == like:
+            return
         data, name = self.outputs["data"], f"the data of simulation {i}"
         values, structure = arrange(data[i][None], self.structures[i], like, name)
         if keep and structure is not None:

@@ -231,3 +231,27 @@ def test_short_floats_are_read():
     for short in (torch.tensor(X).bfloat16(), jnp.asarray(X, jnp.bfloat16)):
         assert_allclose(as_draws(short, Y)[0], X, rtol=0.01)
         assert diagnose(short, Y, data=short[:, 0], n_resamples=19).pvalue > 0
+
+
+def test_containers_that_do_not_name_their_axes_go_by_position():
+    bare, named = (
+        xr.DataArray(X, dims=("u", "v", "w")),
+        {"b": X[..., 1], "a": X[..., 0]},
+    )
+    calibrator = CoverageCalibrator(parameter_names=["a", "b"]).fit(0.5 * X, Y)
+
+    for draws in (bare, named):
+        assert_array_equal(calibrator.transform(draws), calibrator.transform(X))
+        assert_array_equal(
+            metrics.energy_score(draws, table(Y)), metrics.energy_score(X, Y)
+        )
+    assert metrics.wasserstein(table(X[0])["a"], table(X[0][:, ::-1])["b"]) == 0
+
+
+@each_library
+def test_intervals_follow_the_columns_of_a_table(library):
+    calibrator = CoverageCalibrator().fit(X, table(Y))
+
+    intervals = calibrator.predict_interval(table(X[0], library)[["b", "a"]])
+
+    assert_array_equal(intervals, calibrator.predict_interval(X[0])[::-1])

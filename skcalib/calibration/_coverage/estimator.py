@@ -247,15 +247,13 @@ class CoverageCalibrator(BaseCalibrator):
         )
         ends = np.where(support.whole, support.snap(ends, ends.dtype), ends)
         intervals = reading.squeeze(ends.swapaxes(1, 2), 1)
-        if not (hasattr(X, "iloc") and reading.single and not reading.scalar):
-            return intervals
-        named = reading.places.columns if reading.places else None
-        table = type(X)(intervals, index=named or X.columns, columns=["low", "high"])
-        return (
-            table.loc[[c for c in map(str, X.columns) if c in named]]
-            if named
-            else table
-        )
+        places, names = reading.places, getattr(X, "columns", None)
+        if places is not None:
+            intervals = intervals[..., places.order, :]
+            names = places.columns and [places.columns[j] for j in places.order]
+        if hasattr(X, "iloc") and reading.single and not reading.scalar:
+            return type(X)(intervals, index=names, columns=["low", "high"])
+        return intervals
 
     def _warn_of_limits(self, level: float, n_draws: int) -> None:
         needed, n_rows = ceil(2 / (1 - level) - 1 - 1e-9), 1 / self._weights.max()

@@ -7,6 +7,7 @@ arrays.
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, timedelta
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -91,9 +92,10 @@ def stack_data(rows: Sequence[Array]) -> Array:
     """Stack data sets, into a 1-D array of objects if their shapes differ."""
     if len({np.shape(row) for row in rows}) != 1:
         return np.fromiter(map(np.asarray, rows), object, len(rows))
-    if any(map(_is_mixed, rows)):
+    stacked = np.array(rows)
+    if stacked.dtype.kind in "OU":
         return np.stack([np.asarray(row, object) for row in rows])
-    return np.array(rows)
+    return stacked
 
 
 def _is_mixed(values: Any) -> bool:
@@ -115,8 +117,8 @@ def join_data(
 ) -> DataSets:
     """Stack data sets, each in the order of the first one's labels."""
     wanted = wanted or next((held for _, held in rows if held is not None), None)
-    if wanted is None:
-        return DataSets(stack_data([values for values, _ in rows]))
+    if wanted is None or all(held == wanted for _, held in rows):
+        return DataSets(stack_data([values for values, _ in rows]), wanted)
     arranged = [arrange(np.asarray(v)[None], held, wanted, name) for v, held in rows]
     values = stack_data([np.asarray(v[0], v.dtype) for v, _ in arranged])
     each = [structure for _, structure in arranged]
@@ -128,8 +130,13 @@ def join_data(
 
 def read_data_set(data: Any, name: str = "data") -> tuple[Array, Structure | None]:
     """Return one data set as a new array, and its structure if it has labels."""
-    if type(data) is np.ndarray and data.dtype.kind in "biufc":
-        return data.copy(), None
+    # The commonest outputs of a simulator are read in a few microseconds.
+    if _is_plain(data):
+        return np.array(data), None
+    if type(data) is dict and data and all(map(_is_plain, data.values())):
+        arrays = [np.asarray(value) for value in data.values()]
+        shapes = tuple([array.shape for array in arrays])
+        return np.concatenate(arrays, axis=None), _dict_structure(tuple(data), shapes)
     pieces = list(_pieces(data, "", name))
     values, structure = _assemble(pieces, 1, name)
     parts = structure.parts
@@ -142,6 +149,19 @@ def read_data_set(data: Any, name: str = "data") -> tuple[Array, Structure | Non
     return values[0, ...].copy(), structure if has_labels and is_labelled(
         data
     ) else None
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return value.dtype.kind in "biufc"
+    return isinstance(value, float | int | np.number)
+
+
+@lru_cache(maxsize=8)
+def _dict_structure(keys: tuple[Any, ...], shapes: tuple[Any, ...]) -> Structure:
+    pairs = zip(keys, shapes, strict=True)
+    parts = tuple(Part(str(key), shape, (None,) * len(shape)) for key, shape in pairs)
+    return Structure((sum(map(prod, shapes)),), parts)
 
 
 def without_sim_label(data: Any) -> Any:

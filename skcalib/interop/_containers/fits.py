@@ -8,7 +8,12 @@ import numpy as np
 
 from skcalib._core.draws.sampler_stats import SampledDraws
 from skcalib._core.typing import Array
-from skcalib.interop._containers.datasets import as_dataset, is_data_array, is_xarray
+from skcalib.interop._containers.datasets import (
+    as_dataset,
+    draw_dims,
+    is_data_array,
+    is_xarray,
+)
 from skcalib.interop._containers.kinds import is_list, is_mcmc
 from skcalib.interop._containers.labels import (
     Labels,
@@ -203,6 +208,12 @@ def is_one_fit(
     draws: Any, axes: tuple[str, ...] | None = None, sim_dim: str | None = None
 ) -> bool:
     """Tell one posterior from the fits of many simulations, without a truth."""
+    if is_data_array(draws) and axes is None and draws.ndim > 2:
+        drawn = draw_dims(draws)
+        # The parameters of one fit take one dimension, unless they are one variable.
+        is_bare = draws.name is None and draws.ndim - len(drawn) > 1
+        if not drawn or (is_bare and draws.dims[0] not in drawn):
+            return False
     draws, names = simplified(draws, axes or ("draw", "param")), sim_names(sim_dim)
     if isinstance(draws, Table):
         labels = [c for name in names if (c := draws.label(name)) is not None]

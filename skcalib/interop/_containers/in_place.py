@@ -26,6 +26,7 @@ class Places(NamedTuple):
 
     values: Array
     replace: Callable[[Array], Any]
+    order: Array  # The parameters as they follow each other in the container.
     columns: list[str] | None = None  # What a table calls each parameter.
 
 
@@ -49,7 +50,8 @@ def find_places(
             flat[positions] = new.reshape(positions.shape)
             return container.copy(data=flat.reshape(values.shape))
 
-        return Places(values.ravel()[positions], replace)
+        first = positions.reshape(-1, positions.shape[-1])[0]
+        return Places(values.ravel()[positions], replace, np.argsort(first))
     if not is_table(container) or not is_one_fit(container):
         return None
     table = as_table(container)
@@ -70,5 +72,6 @@ def find_places(
             [as_floats(table.columns[n], f"{name}[{n!r}]") for n in columns]
         ),
         lambda new: with_columns(container, dict(zip(columns, new.T, strict=True))),
+        np.argsort(order),
         columns,
     )

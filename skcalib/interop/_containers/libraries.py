@@ -72,7 +72,7 @@ def simplified(
         return {name: container[name] for name in container.dtype.names}
     if is_data_array(container) and is_xarray(container):
         return with_axes(container, axes, sim_dim)
-    if is_series(container):
+    if is_series(container) and "draw" not in axes:
         table = as_table(container)
         if axes:
             return container if UNNAMED in table.columns else table

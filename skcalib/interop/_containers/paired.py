@@ -1,7 +1,7 @@
 """The one path by which every check, metric and calibrator reads simulations."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -254,11 +254,26 @@ def read_simulations(
 def read_unpaired(X: Any, like: Layout, name: str = "X") -> Array:
     """Read one fit or many without a truth, as (..., n_draws, n_params)."""
     if is_one_fit(X):
-        return read_posterior(X, name, like=like).by_position(name)
+        try:
+            return read_posterior(X, name, like=like).by_position(name)
+        except ValueError:
+            if not holds_simulations(X, like):
+                raise
     fits = Fits.of(X, like.wanted, None)
     if like.names is None and fits.has_columns():
         like = fits.own_layout()
     return stack_source(Source(fits, like, Pairing(None)), None)
+
+
+def holds_simulations(X: Any, like: Layout) -> bool:
+    """Tell from its shapes whether a dict is (n_sims, n_draws, ...) of a layout."""
+    if like.names is None or not isinstance(X, Mapping) or is_xarray(X):
+        return False
+    try:
+        Fits.of(X, like.wanted, None).read(like, None)
+    except ValueError:
+        return False
+    return True
 
 
 def _read_y(

@@ -12,7 +12,7 @@ from skcalib.interop._containers.libraries import (
     read_variables,
     simplified,
 )
-from skcalib.interop._containers.tables import Table
+from skcalib.interop._containers.tables import Table, is_series
 from skcalib.interop._containers.truth import own_layout
 from skcalib.interop._containers.variables import UNNAMED, Layout, group_columns
 from skcalib.interop._containers.weights import (
@@ -85,7 +85,7 @@ def read_posterior(
         check_sample(sample.values, name, min_draws=min_draws)
         return sample
     sample = simplified(sample, ONE_FIT)
-    if not is_labelled(sample):
+    if not is_labelled(sample) or is_series(sample):
         return Posterior(check_sample(sample, name, min_draws=min_draws), Layout({}))
     wanted = like.wanted if like else names and list(group_columns(names))
     try:

@@ -18,9 +18,11 @@ from skcalib.interop import (
     DataForm,
     Paired,
     Posterior,
+    holds_simulations,
     is_labelled,
     is_one_fit,
     is_series,
+    read_truth,
 )
 from skcalib.metrics._c2st.classifiers import held_out_scores, sbibm_hits
 from skcalib.metrics._c2st.folds import N_FOLDS, Table, paired_table, two_sample_table
@@ -245,6 +247,11 @@ def _is_paired(draws: Any, reference: Any) -> bool:
     """Tell simulations and their truths from two samples, by labels or by shapes."""
     if isinstance(draws, Paired | Posterior):
         return isinstance(draws, Paired)
+    if isinstance(draws, dict) and is_one_fit(draws) and is_labelled(reference):
+        try:
+            return holds_simulations(draws, read_truth(reference).layout)
+        except ValueError:  # It is no truth, so it may be a sample.
+            return False
     if is_labelled(draws):
         return not is_one_fit(draws)
     draws = as_floats(draws, "draws")
