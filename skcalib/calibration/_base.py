@@ -94,14 +94,14 @@ class BaseCalibrator(Calibrator):
             del self._nearby
 
     @contextmanager
-    def _fitting(self, paired: Paired, sample_weight: Any) -> Iterator[Training]:
+    def _fitting(self, X: Any, y: Any, sample_weight: Any) -> Iterator[Training]:
         """Yield the checked simulations; a fit that fails leaves the last one whole."""
         before = vars(self).copy()
         for name in before:
             if name.endswith("_"):
                 delattr(self, name)
         try:
-            yield self._read_training(paired, sample_weight)
+            yield self._read_training(X, y, sample_weight)
         except BaseException:
             self.__dict__ = before
             raise
@@ -118,7 +118,8 @@ class BaseCalibrator(Calibrator):
                 "corrected draws would lose them. Convert both with as_draws first."
             )
 
-    def _read_training(self, paired: Paired, sample_weight: Any) -> Training:
+    def _read_training(self, X: Any, y: Any, sample_weight: Any) -> Training:
+        paired = self._pair(X, y)
         draws, theta, names = paired.draws, paired.theta, paired.names
         n_sims, n_draws, _ = draws.shape
         weight = paired.sample_weight(sample_weight)
@@ -169,7 +170,7 @@ class BaseCalibrator(Calibrator):
         return Reading(values[None] if single else values, single, scalar, places)
 
     def _fitted_layout(self) -> Layout:
-        """Return the layout that fit saw; a file holds only its names."""
+        """Return the layout that fit saw; the first release kept only its names."""
         names = tuple(self.parameter_names_) if self._named else None
         return getattr(self, "_layout", None) or layout_of(names)
 
@@ -247,6 +248,7 @@ class BaseCalibrator(Calibrator):
             "settings": {key: plain_setting(value) for key, value in settings.items()},
             "parameter_names": self.parameter_names_,
             "named": self._named,
+            "variables": self._fitted_layout().pack(),
             "flat": self._flat,
             "n_draws": self.n_features_in_,
             **_SUPPORT.pack(self._support),
@@ -275,6 +277,8 @@ class BaseCalibrator(Calibrator):
             self.parameter_names_ = content["parameter_names"]
             self._named, self._flat = content["named"], content["flat"]
             self.n_features_in_ = content["n_draws"]
+            self._layout = self._fitted_layout().unpack(content.get("variables"))
+            self._keeps_rows = True
             self._support = Support(*read(_SUPPORT))
             self._unpack(read)
             if "report" in content:

@@ -140,8 +140,8 @@ def check_data_sets(X: Any) -> Array:
         )
     if bad := failed_data(data):
         raise ValueError(
-            f"X contains infinity, or only NaN, in simulation {bad[0]} "
-            "(counting from 0)."
+            f"X contains NaN or infinity in simulation {bad[0]} (counting from 0). A "
+            "data set may have gaps, but not be infinite or all NaN."
         )
     return data
 

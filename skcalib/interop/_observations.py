@@ -113,11 +113,12 @@ class DataForm(NamedTuple):
             and structure.parts[0].name
         ):
             raise ValueError(f"{name} must have the names of the simulated data.")
-        if not len(sets.values) or not self._fits(sets):
+        if not self._fits(sets):
+            shape = sets.values.shape
             raise ValueError(
                 f"{name} must hold data sets of the simulator's shape {self.shape}; "
-                f"got shape {sets.values.shape}. Apply the same summaries to it as "
-                "to the simulations."
+                f"got shape {shape[1:] if shape[:1] == (1,) else shape}. Apply the same"
+                " summaries to it as to the simulations."
             )
         if not self._is_ragged:
             sets = sets._replace(values=sets.values.reshape(-1, *self.shape))
@@ -133,29 +134,29 @@ class DataForm(NamedTuple):
     ) -> DataSets:
         if isinstance(observed, DataSets):
             return observed.like(structure, name)
-        failure = None
+        one = failure = None
         try:
             values, held = read_data_set(without_sim_label(observed), name)
             one = DataSets(values[None], held).like(structure, name)
             # Unlabelled parts of unequal shapes are one data set only if it is regular.
-            is_several = (
-                self._is_ragged
-                and held is None
-                and is_list(observed)
-                and len(values) != len(observed)
+            is_split = (
+                held is None and is_list(observed) and len(values) != len(observed)
             )
-            if self._fits(one) and not is_several:
+            if self._fits(one) and not (is_split and self._is_ragged):
                 return one
         except ValueError as error:
             failure = error
         try:
-            return read_data_sets(observed, name).like(structure, name)
+            several = read_data_sets(observed, name).like(structure, name)
         except ValueError as error:
-            if failure is None and is_labelled(observed) and "labels" not in str(error):
-                return one
-            raise (
-                error if failure is None or is_frame(observed) else failure
-            ) from None
+            is_rows = is_list(observed) or (is_frame(observed) and len(self.shape) == 1)
+            if one is None or is_rows:
+                raise (error if is_rows else failure or error) from None
+            return one
+        if failure is not None and not self._fits(several):
+            raise failure
+        is_exact = self._is_ragged or several.values.shape[1:] == self.shape
+        return several if is_exact or is_labelled(observed) or one is None else one
 
     def _fits(self, sets: DataSets) -> bool:
         """Tell whether each row is a data set of this form."""

@@ -266,7 +266,7 @@ def test_what_would_silently_mislead_a_map_or_a_sampler_is_refused():
         with pytest.raises(ValueError, match="order of the names"):
             PAIR.calibrate(observed, family="conditional", **unused)
     with pytest.raises(ValueError, match="order of the names"):
-        PAIR.calibrate({"v": -1, "u": 2}, vectorized=True, **unused)
+        PAIR.calibrate({"v": -1, "u": 2}, vectorized=True, sampler=never)
 
 
 def replicates(observed):

@@ -139,7 +139,7 @@ def test_rows_that_fit_an_embedding_are_left_out_of_the_null():
     ("data", "observed", "message"),
     [
         (normal(18, 2), [0, 0], "at least 19 simulations"),
-        (np.where(np.arange(50) == 17, np.nan, 0), 0, "simulation 17"),
+        (np.where(np.arange(50) == 17, np.inf, 0), 0, "simulation 17"),
         (normal(50, 2), [0, np.nan], r"NaN or infinity in data\[1\]"),
         (normal(50, 2), [0, 0, 0], r"\(2,\).*\(3,\)"),
         (normal(50, 2), np.zeros((10_001, 2)), "At most 10000"),

@@ -162,5 +162,5 @@ def test_a_labelled_observation_is_matched_to_the_simulators_names(form, size):
     result = fitted.test(form({name: observed[name] for name in "vu"}))
     assert result.effect < 10
     assert result.details == fitted.test(observed).details
-    with pytest.raises(ValueError, match="names that the simulator returns"):
+    with pytest.raises(ValueError, match="labels of observed must be"):
         fitted.test(form({"u": observed["u"]}))

@@ -511,12 +511,13 @@ def test_shuffled_labels_give_the_clean_result_or_a_cause(entry, argument, kind)
             assert_allclose(found, expected(entry), 1e-6, 1e-9, err_msg=str(axes))
 
 
-def test_the_dimensions_of_a_matrix_are_matched_if_both_sides_name_them():
+def test_the_dimensions_of_a_matrix_are_matched_if_both_sides_name_them(tmp_path):
     X, y = CLEAN["X"], dataset(THETA, "sim")
     turned = X.transpose(..., "j", "i")
 
     assert_allclose(skcalib.as_draws(turned, y)[0], DRAWS)
-    fitted = skcalib.CoverageCalibrator(**SEED).fit(X, y)
+    skcalib.CoverageCalibrator(**SEED).fit(X, y).save(tmp_path / "file")
+    fitted = skcalib.CoverageCalibrator.load(tmp_path / "file")
     one = [by_name(fitted.transform(x.isel(sim=0)), NAMES) for x in (X, turned)]
     assert_allclose(*one)
     with pytest.raises(ValueError, match="another order than the first fit's"):

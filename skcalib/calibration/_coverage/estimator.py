@@ -127,7 +127,7 @@ class CoverageCalibrator(BaseCalibrator):
             The fitted calibrator.
         """
         rng = make_rng(self.random_state, "coverage calibration")
-        with self._fitting(self._pair(X, y), sample_weight) as training:
+        with self._fitting(X, y, sample_weight) as training:
             draws, kept, theta, weight, _ = training
             theta, uniform = theta.astype(np.float64), rng.random(theta.shape)
             z, z_draw = map(self._support.unconstrain, (theta, draws[kept, 0]))

@@ -155,7 +155,7 @@ class ScoringRuleCalibrator(BaseCalibrator):
         criterion = check_criterion(self.scoring_rule, self.beta, self.penalty)
         rng = make_rng(self.random_state, "score calibration")
         paired = self._pair(X, y)
-        with self._fitting(paired, sample_weight) as training:
+        with self._fitting(paired, y, sample_weight) as training:
             self._data_form = rows = None
             if data is not None and family.uses_data:
                 form, rows = DataForm.learn(paired.data(data))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -98,6 +98,19 @@ class Layout:
     def wanted(self) -> list[str] | None:
         """The names of the variables to read, or None for all."""
         return None if self.names is None else list(self.variables)
+
+    def pack(self) -> dict[str, Any]:
+        """Return what a file needs beside the names: shapes, labels and dimensions."""
+        return {
+            k: (e.shape, e.labels, tuple(map(str, e.dims)))
+            for k, e in self.variables.items()
+        }
+
+    def unpack(self, stored: dict[str, Any] | None) -> "Layout":
+        """Return this layout of names, completed by what `pack` returned."""
+        if not stored or self.names is None:
+            return self
+        return replace(self, variables={k: Elements(*e) for k, e in stored.items()})
 
     def gather(self, found: Variables, *, hint: str = "") -> Array:
         """Return the wanted parameters, in order, along the last axis."""
