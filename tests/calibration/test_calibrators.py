@@ -115,19 +115,21 @@ def test_a_data_frame_stays_one_and_is_matched_by_name(make):
         calibrator.transform(frame.rename(columns={"b": "c"}))
 
 
-def test_labels_that_contradict_the_positions_are_refused(make):
+def test_labels_that_contradict_the_positions_are_matched_or_refused(make):
     y = pd.DataFrame(Y, columns=["a", "b"])
     fits = [pd.DataFrame(x, columns=["a", "b"]) for x in X]
     swapped = [table[["b", "a"]] for table in fits]
     calibrator = make(bounds=FREE).fit(fits, y)
+    expected = calibrator.transform(X)
+
+    assert_allclose(calibrator.transform(swapped), expected)
+    assert_allclose(make(bounds=FREE).fit(swapped, y).transform(X), expected)
+    assert calibrator.score(swapped, y) == pytest.approx(calibrator.score(X, Y))
     for call in (
-        lambda: make().fit(swapped, y),
         lambda: make().fit([*fits[:-1], swapped[-1]], Y),
         lambda: make(parameter_names=["b", "a"]).fit(X, y),
-        lambda: calibrator.transform(swapped),
-        lambda: calibrator.score(swapped, y),
     ):
-        with pytest.raises(ValueError, match="must come in the order"):
+        with pytest.raises(ValueError, match=r"must (come in|follow) the order"):
             call()
 
 

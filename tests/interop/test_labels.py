@@ -470,7 +470,7 @@ def expected(entry):
 
 
 def cases():
-    """Every combination; the everyday run takes as_draws and a ninth of the rest."""
+    """Every combination; the everyday run takes an even sample of them."""
     count = 0
     for entry in ENTRY_POINTS:
         for argument in arguments(entry):
@@ -478,7 +478,7 @@ def cases():
                 if kind == "chains" and entry.endswith("Calibrator"):
                     continue  # To transform, a list of tables is a list of fits.
                 count += 1
-                quick = entry == "as_draws" or count % 9 == 0
+                quick = count % (3 if entry == "as_draws" else 17) == 0
                 yield pytest.param(
                     entry, argument, kind, marks=[] if quick else [pytest.mark.slow]
                 )
