@@ -12,7 +12,6 @@ from skcalib._core.ranks import wilson_interval
 from skcalib._core.resampling import Resampler
 from skcalib._core.settings import check_count, check_option
 from skcalib._core.typing import Array, RandomState
-from skcalib._core.validation import check_draws
 from skcalib.diagnostics._measure.pool import N_CANDIDATES
 from skcalib.diagnostics._measure.regions import (
     check_levels,
@@ -21,9 +20,10 @@ from skcalib.diagnostics._measure.regions import (
     region_spans,
 )
 from skcalib.diagnostics._prepare.members import Members, side_by_side
+from skcalib.diagnostics._report.selection import choose
 from skcalib.diagnostics._test.uniformity import max_test
 from skcalib.diagnostics._validator import Validator
-from skcalib.interop import log_prob_from
+from skcalib.interop import log_prob_from, read_simulations
 from skcalib.plot import CoverageDisplay
 
 
@@ -42,8 +42,8 @@ class CoverageTest(Validator):
     levels : float or array-like of shape (n_levels,), default=None
         Credible levels, between 0 and 1; by default 0.1, 0.2, ..., 0.9 and 0.95.
     thin : "auto" or int, default="auto"
-        Keep every ``thin``-th draw. "auto" thins autocorrelated draws by at least
-        their autocorrelation time, with a warning, and leaves others alone.
+        Keep every ``thin``-th draw. "auto" thins each autocorrelated fit by at
+        least its autocorrelation time, with a warning, and drops resampled copies.
     alpha : float, default=0.05
         Significance level.
     n_resamples : "auto" or int, default="auto"
@@ -78,7 +78,7 @@ class CoverageTest(Validator):
     parameter_names_ : list of str
         Names of the parameters.
     thin_, n_draws_ : int
-        The thinning step, and the number of draws that it left.
+        The typical fit's thinning step, and the number of draws that were ranked.
     notes_ : list of str
         What was thinned or left out, and what limits the verdict.
     n_features_in_ : int
@@ -233,15 +233,27 @@ class CoverageTest(Validator):
         )
         return -float(np.mean(np.abs(coverage - levels[:, None])))
 
-    def plot(self, *, max_curves: int = 8, ax: Any = None) -> CoverageDisplay:
+    def plot(
+        self,
+        *,
+        parameters: Any = None,
+        max_curves: int = 8,
+        ax: Any = None,
+        label: str | None = None,
+    ) -> CoverageDisplay:
         """Draw coverage against level, for the worst columns.
 
         Parameters
         ----------
+        parameters : str or list of str, default=None
+            Names of what to show; "beta" stands for ``beta[0]`` and the
+            rest. By default the worst.
         max_curves : int, default=8
             Largest number of columns shown.
         ax : Axes, default=None
             Where to draw.
+        label : str, default=None
+            Name in the legend, to tell apart plots on the same axes.
 
         Returns
         -------
@@ -250,14 +262,20 @@ class CoverageTest(Validator):
         """
         check_is_fitted(self, "coverage_")
         gaps = np.abs(self.coverage_ - self.levels_[:, None]).max(axis=0)
+        order = np.argsort(-gaps)
+        if not self.constant_.all():
+            order = order[~self.constant_[order]]
+        limit = check_count(max_curves, "max_curves")
+        shown, choice = choose(self.names_, order, parameters, limit)
         # In their own order, so that a parameter keeps its colour between plots.
-        shown = np.sort(np.argsort(-gaps)[: check_count(max_curves, "max_curves")])
+        shown = np.sort(shown)
         return CoverageDisplay(
             self.levels_,
             self.coverage_[:, shown],
             self.coverage_interval_[:, shown],
             names=[self.names_[j] for j in shown],
-        ).plot(ax=ax)
+            title=choice,
+        ).plot(ax=ax, label=label)
 
     def _spans(
         self,
@@ -279,7 +297,7 @@ class CoverageTest(Validator):
     def _densities(self, estimator: Any, X: Any, draws: Array, y: Any) -> dict:
         if self.region != "hpd":
             return {}
-        draws, theta = check_draws(draws, y)
+        theta = read_simulations(draws, y).theta
         points = side_by_side(theta, draws.swapaxes(1, 2)).swapaxes(1, 2)
         values = log_prob_from(estimator, X, points)
         return {"log_prob": values[:, 1:], "log_prob_true": values[:, 0]}

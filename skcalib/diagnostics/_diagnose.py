@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +28,7 @@ def diagnose(
     parameter_names: Any = None,
     observed: Any = None,
     observed_draws: Any = None,
+    exact: bool = False,
     alpha: float = 0.05,
     thin: str | int = "auto",
     n_resamples: str | int = "auto",
@@ -41,11 +43,13 @@ def diagnose(
     Parameters
     ----------
     X : array-like of shape (n_sims, n_draws, n_params)
-        Posterior draws for each simulated data set.
+        Posterior draws for each simulated data set, in any container that
+        `as_draws` takes. The labels of every argument are matched to those of ``y``.
     y : array-like of shape (n_sims, n_params)
         The parameters that generated it, drawn from the prior.
     data : array-like of shape (n_sims, ...), default=None
-        The simulated data. Without them, a posterior that ignores data passes.
+        The simulated data, which may be labelled, ragged, hold text or have gaps.
+        Without them, a posterior that ignores data passes.
     log_prob : array-like of shape (n_sims, n_draws), default=None
         The approximation's log density at X.
     log_prob_true : array-like of shape (n_sims,), default=None
@@ -57,18 +61,23 @@ def diagnose(
         Log of proposal over prior at the truth, then at each draw; the test is exact.
     quantities : callable, list or dict of callables, default=None
         Functions ``f(theta, data)`` to rank beside the parameters. ``theta`` is
-        (m, n_params), ``data`` is one simulation's, and the result is (m,).
+        (m, n_params), ``data`` is one simulation's, and the result is (m, ...). Both
+        can be indexed by name. A pair (values at X, values at y) may replace one.
     parameter_names : list of str, default=None
-        By default the columns of a DataFrame ``y``, else ``theta[0]`` and so on.
+        By default the names in ``y``, else ``theta[0]`` and so on. They may select
+        some of the variables in ``y``.
     observed : array-like, default=None
         The real data, shaped as one row of ``data``. Adds `MisspecificationTest`.
     observed_draws : array-like of shape (n_draws, n_params), default=None
         The posterior at ``observed``. Adds `LocalC2ST`.
+    exact : bool, default=False
+        Whether the sampler should be exact, as MCMC is. The advice then names bugs to
+        look for, and never a correction. The verdict is the same.
     alpha : float, default=0.05
         Significance level.
     thin : "auto" or int, default="auto"
-        Keep every ``thin``-th draw. "auto" thins autocorrelated draws by at least
-        their autocorrelation time, says so in the report, and leaves others alone.
+        Keep every ``thin``-th draw. "auto" thins each autocorrelated fit by at
+        least its autocorrelation time, drops resampled copies, and says so.
     n_resamples : "auto" or int, default="auto"
         The smallest p-value is 1 / (n_resamples + 1). "auto" is 999, or more if
         ``alpha`` is below 0.01.
@@ -80,8 +89,8 @@ def diagnose(
     Returns
     -------
     report : Report
-        Print it, or use ``passed``, ``pvalue``, ``findings``, ``plot``, ``to_frame``
-        and ``to_html``.
+        Print it, or use ``passed``, ``pvalue``, ``findings``, ``suspect_fits``,
+        ``plot``, ``to_frame`` and ``to_html``.
 
     Examples
     --------
@@ -108,8 +117,9 @@ def diagnose(
         "n_jobs": n_jobs,
         "random_state": random_state,
     }
+    data = list(data) if isinstance(data, Iterator) else data
     rows = {"data": data, "sample_weight": sample_weight, "log_ratio": log_ratio}
-    test = JointCalibrationTest(quantities=quantities, **settings)
+    test = JointCalibrationTest(quantities=quantities, exact=exact, **settings)
     members = test._fit(X, y, log_prob=log_prob, log_prob_true=log_prob_true, **rows)
     if observed is None:
         return test.report_
@@ -117,7 +127,7 @@ def diagnose(
     checks: dict[str, CheckResult] = {}
     notes = list(test.notes_)
     check = MisspecificationTest(alpha=alpha, random_state=random_state)
-    checks["misspecification"] = check.fit(data).test(observed)
+    checks["misspecification"] = check.fit(members.data_sets).test(observed)
     if members.weight is not None:
         text = "The observation is compared with simulations from the proposal."
         notes.append(Note(text, "observed"))
@@ -129,6 +139,6 @@ def diagnose(
             # The report's notes already say how the draws were thinned or weighted.
             for note in notes:
                 warnings.filterwarnings("ignore", re.escape(note))
-            local = LocalC2ST(**settings).fit(X, y, **rows)
+            local = LocalC2ST(**settings).fit(members.paired, y, **rows)
         checks["local"] = local.test(observed_draws, observed)
     return replace(test.report_, observed=checks, notes=notes)

@@ -11,7 +11,7 @@ from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import as_floats
 from skcalib.diagnostics._prepare.inputs import prepare
 from skcalib.diagnostics._prepare.members import Members
-from skcalib.interop import Scorer
+from skcalib.interop import Scorer, in_fitted_order, is_labelled
 
 
 class Validator(Scorer):
@@ -24,6 +24,7 @@ class Validator(Scorer):
     thin: Any
     n_resamples: Any
     parameter_names: Any
+    random_state: RandomState
 
     def __call__(
         self,
@@ -59,8 +60,16 @@ class Validator(Scorer):
         score : float
             Greater is better.
         """
+        X, y, rows = in_fitted_order(
+            estimator, X, y, data=data, sample_weight=sample_weight, **at_draws
+        )
+        data, sample_weight, at_draws = (
+            rows.pop("data"),
+            rows.pop("sample_weight"),
+            rows,
+        )
         draws, data = self._draws(estimator, X, data)
-        if at_draws and not np.array_equal(draws, np.atleast_3d(X)):
+        if at_draws and (is_labelled(X) or not np.array_equal(draws, np.atleast_3d(X))):
             if sample_weight is None and at_draws.get("log_ratio") is not None:
                 log_ratio = as_floats(at_draws["log_ratio"], "log_ratio")
                 sample_weight = softmax(-log_ratio[:, 0])
@@ -74,7 +83,12 @@ class Validator(Scorer):
 
     def _prepare(self, X: Any, y: Any, **metadata: Any) -> Members:
         return prepare(
-            X, y, thin=self.thin, parameter_names=self.parameter_names, **metadata
+            X,
+            y,
+            thin=self.thin,
+            parameter_names=self.parameter_names,
+            random_state=self.random_state,
+            **metadata,
         )
 
     def _n_resamples(self) -> int:
@@ -85,7 +99,7 @@ class Validator(Scorer):
         self.passed_ = bool(self.pvalue_ > self.alpha)
         self.parameter_names_ = members.names
         self.n_draws_ = members.n_members - 1
-        self.thin_ = members.thinning.step
+        self.thin_ = members.thinning.usual_step
         self.notes_ = members.notes
         self.n_features_in_ = members.given.shape[1]
 

@@ -21,7 +21,7 @@ from skcalib.inference._base import (
 )
 from skcalib.inference._simulator import flatten
 from skcalib.inference._smoothing import smooth_draws
-from skcalib.interop import Prior, as_prior
+from skcalib.interop import Prior, as_prior, check_same_rows
 
 MIN_SIMULATIONS = 20  # A tenth is held out, and a contrastive loss needs two rows.
 _MIN_EFFECTIVE = 10
@@ -110,12 +110,16 @@ class _AmortizedNeural(Neural, AmortizedAlgorithm):
         if prior.has_density:  # Otherwise no draw is rejected.
             need_continuous(prior, self)
 
+    def _unflatten(self, data: Array) -> Array:
+        return data.reshape(len(data), *self._training_shape)
+
     def _set_prior(self, prior: Prior | None, n_params: int) -> None:
         if prior is None and self.prior is not None:
             prior = as_prior(self.prior)
         self._prior, self._n_params = prior, n_params
 
     def _check_pairs(self, data: Any, theta: Any) -> tuple[Array, Array]:
+        check_same_rows(data, theta, ("data", "theta"))
         data = self._check_data(data)
         theta = flatten(check_rows(self._in_fitted_order(theta), "theta", len(data)))
         if theta.shape[1] != self._n_params:
@@ -201,7 +205,7 @@ class NPE(_AmortizedNeural):
     ) -> None:
         trainer = self._trainer(len(data))
         self._set_prior(prior, theta.shape[1])
-        self._trained = trainer.train(data, theta, None, rng)
+        self._trained = trainer.train(self._unflatten(data), theta, None, rng)
 
     def _draw(
         self, data: Array, n_draws: int, rngs: list[np.random.Generator]
@@ -282,7 +286,7 @@ class _AmortizedMCMC(NeuralMCMC, _AmortizedNeural):
             self._check_run(self._prior, len(data))
         self._set_scale(self._prior, theta.shape[1])
         self._z = _sbi.unconstrain(theta, self._bounds)
-        self._trained = trainer.train(data, self._z, None, rng)
+        self._trained = trainer.train(self._unflatten(data), self._z, None, rng)
 
     def _draw(
         self, data: Array, n_draws: int, rngs: list[np.random.Generator]

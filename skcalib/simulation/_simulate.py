@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from skcalib._core.draws.sampler_stats import with_stats
 from skcalib._core.random import make_rng
 from skcalib._core.settings import check_count, check_option
 from skcalib._core.storage import FilePath
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import check_names, given_names, is_transposed
-from skcalib.interop import as_prior, stack_fits, with_names
+from skcalib.interop import as_prior, stack_fits, stack_stats, with_names
 from skcalib.simulation._calls import Stage, check_function
 from skcalib.simulation._checkpoint import Checkpoint, fingerprint, is_same
-from skcalib.simulation._data import stack_data
 from skcalib.simulation._failures import ON_ERROR, report_failures
 from skcalib.simulation._run import Run
 from skcalib.simulation._simulations import Simulations
@@ -55,9 +55,10 @@ def simulate(
         tuple of unequal shapes, are stored end to end in the order that they come.
     sampler : callable, default=None
         ``sampler(data, rng) -> draws``: an array (n_draws, n_params), a dict, a
-        DataFrame, an xarray object or an InferenceData. Fits of unequal length are
-        thinned to the shortest, with a warning. It gets the data as the simulator
-        returned them or, if either is vectorized, as they are stored.
+        DataFrame, an xarray object, an InferenceData or NumPyro's ``MCMC``. Chains,
+        sampler statistics and unequal lengths are treated as in `as_draws`. It gets
+        the data as the simulator returned them or, if either is vectorized, as they
+        are stored.
     n_simulations : int
         The number of simulations to attempt.
     proposal : same types as ``prior``, default=None
@@ -116,7 +117,7 @@ def simulate(
     if sampler is not None:
         check_function(sampler, "sampler", "data")
     prior = as_prior(prior)
-    proposal = None if proposal is None else as_prior(proposal)
+    proposal = None if proposal is None else as_prior(proposal, "proposal")
     identity: dict[str, Any] = {}
     if checkpoint is not None:
         identity = {
@@ -147,7 +148,7 @@ def simulate(
     report_failures(failures, n_simulations)
     kept = [i for i in range(n_simulations) if i not in run.failures]
     theta, draws = theta[kept], None
-    data = stack_data([run.outputs["data"][i] for i in kept])
+    data = run.data(kept)
     if sampler is not None:
         draws = stack_fits([run.outputs["draws"][i] for i in kept])
         is_square = vectorized_sampler and draws.shape[1] == min(batch_size, len(kept))
@@ -161,8 +162,17 @@ def simulate(
     ratios = (
         {} if proposal is None else importance_ratios(prior, proposal, theta, draws)
     )
+    if draws is not None:
+        stats = stack_stats([run.outputs["stats"].get(i) for i in kept])
+        draws = with_stats(draws, stats)
     return Simulations._assemble(
-        names, failures, theta=theta, data=data, draws=draws, **ratios
+        names,
+        failures,
+        data.structure,
+        theta=theta,
+        data=data.values,
+        draws=draws,
+        **ratios,
     )
 
 

@@ -194,6 +194,22 @@ class CoverageCalibrator(BaseCalibrator):
         )
         return reading.restore(corrected, X)
 
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Fit, and correct the same draws.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        draws : ndarray of shape (n_sims, n_draws, n_params)
+            The corrected draws.
+        """
+        self.fit(X, y, sample_weight)._check_rows_kept()
+        return self.transform(X)
+
     def predict_interval(self, X: Any, *, level: float = 0.9) -> Any:
         """Return a conformal interval for each parameter.
 
@@ -231,10 +247,12 @@ class CoverageCalibrator(BaseCalibrator):
         )
         ends = np.where(support.whole, support.snap(ends, ends.dtype), ends)
         intervals = reading.squeeze(ends.swapaxes(1, 2), 1)
-        if reading.columns is not None:
-            intervals = intervals[np.argsort(reading.columns)]
+        places, names = reading.places, getattr(X, "columns", None)
+        if places is not None:
+            intervals = intervals[..., places.order, :]
+            names = places.columns and [places.columns[j] for j in places.order]
         if hasattr(X, "iloc") and reading.single and not reading.scalar:
-            return type(X)(intervals, index=X.columns, columns=["low", "high"])
+            return type(X)(intervals, index=names, columns=["low", "high"])
         return intervals
 
     def _warn_of_limits(self, level: float, n_draws: int) -> None:

@@ -12,7 +12,10 @@ from skcalib.interop._containers.variables import to_floats
 
 
 def stack_fits(fits: Sequence[Array], n_draws: int | None = None) -> Array:
-    """Stack fits (n_draws_i, n_params), thinned evenly and in order to one length."""
+    """Stack fits (n_draws_i, n_params), thinned evenly and in order to one length.
+
+    A few far shorter fits are stretched, and tests thin those again.
+    """
     lengths = [len(fit) for fit in fits]
     shortest, longest = min(lengths), max(lengths)
     if shortest < (n_draws or 1):
@@ -20,14 +23,19 @@ def stack_fits(fits: Sequence[Array], n_draws: int | None = None) -> Array:
             f"Simulation {lengths.index(shortest)} (counting from 0) has {shortest} "
             f"draws; every fit needs at least {n_draws or 1}."
         )
-    if n_draws is None and shortest < longest:
-        warnings.warn(
-            f"The fits have unequal lengths, from {shortest} to {longest} draws; each "
-            f"was thinned to {shortest}.",
-            stacklevel=3,
-        )
-    n_draws = n_draws or shortest
-    if n_draws < longest:
+    if n_draws is None:
+        usual = np.quantile(lengths, 0.25, method="lower")
+        n_draws = min(length for length in lengths if 2 * length >= usual)
+        if shortest < longest:
+            n_short = sum(length < n_draws for length in lengths)
+            warnings.warn(
+                f"The fits have unequal lengths, from {shortest} to {longest} draws; "
+                f"each was thinned to {n_draws}"
+                + f", but for {n_short} far shorter, whose draws repeat" * (n_short > 0)
+                + ".",
+                stacklevel=3,
+            )
+    if not shortest == n_draws == longest:
         fits = [fit[np.arange(n_draws) * len(fit) // n_draws] for fit in fits]
     return np.array(fits)
 
@@ -44,7 +52,7 @@ def resample_fits(
             f"weights must have one row for each of the {len(fits)} simulations; got "
             f"{len(weights)}."
         )
-    shares = [_shares(weights[i], len(fit), i) for i, fit in enumerate(fits)]
+    shares = [weight_shares(weights[i], len(fit), i) for i, fit in enumerate(fits)]
     sizes = np.array([effective_size(share) for share in shares])
     if n_draws is None:
         # More draws than the weights are worth would be copies, which a test reads as
@@ -53,13 +61,14 @@ def resample_fits(
     warnings.warn(
         f"The weighted draws were resampled to {n_draws} for each simulation. Their "
         f"effective number ranges from {sizes.min():.0f} to {sizes.max():.0f}.",
-        stacklevel=3,
+        stacklevel=4,
     )
     picks = [resample_systematically(s, n_draws, 1 - rng.random()) for s in shares]
     return np.array([fit[rows] for fit, rows in zip(fits, picks, strict=True)])
 
 
-def _shares(weights: Any, n_draws: int, row: int) -> Array:
+def weight_shares(weights: Any, n_draws: int, row: int) -> Array:
+    """Return one fit's weights, checked and with a sum of 1."""
     weight = to_floats(weights, "weights").astype(np.float64).ravel()
     if len(weight) != n_draws:
         raise ValueError(
@@ -70,7 +79,7 @@ def _shares(weights: Any, n_draws: int, row: int) -> Array:
         raise ValueError(
             "weights must be finite, non-negative and not all zero, but are not in "
             f"simulation {row} (counting from 0). If these are log weights, pass "
-            "np.exp(w - w.max()) for each simulation."
+            "them as log_weights=."
         )
     weight = weight / weight.max()
     return weight / weight.sum()
