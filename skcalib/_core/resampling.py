@@ -96,6 +96,10 @@ class Resampler:
             ]
         )
 
+    def totals(self, sums: Array) -> Array:
+        """Add up group sums (n_groups, n_candidates, k); row 0 is for the truths."""
+        return self._selection @ sums.reshape(-1, sums.shape[2]).astype(np.float32)
+
     def z_scores(self, sums: Array) -> Array:
         """Standardise group sums; row 0 is observed and the rest are resamples.
 

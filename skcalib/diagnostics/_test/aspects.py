@@ -21,6 +21,9 @@ class Aspect(Enum):
     DATA_LOCATION = "location given the data", "data", "data_dependent"
     DATA_SPREAD = "spread given the data", "data", "data_dependent"
     DATA_FORM = "skewness or correlation given the data", "data", "data_dependent"
+    # The learned statistic names its own kind of finding.
+    REGION = "a rare region", "shape", "other"
+    SUBGROUP = "the errors on a few data sets", "data", "other"
     QUANTITY = "the ranks of a quantity", "quantities", "other"
 
     def __init__(self, words: str, group: str, kind: str) -> None:

@@ -1,7 +1,6 @@
 """Compute every statistic on a pool, and give them one p-value."""
 
 from dataclasses import dataclass
-from math import ceil
 
 import numpy as np
 
@@ -13,11 +12,9 @@ from skcalib.diagnostics._test.aspects import Aspect
 from skcalib.diagnostics._test.data_dependence import add_data_dependence
 from skcalib.diagnostics._test.dependence import add_dependence
 from skcalib.diagnostics._test.evidence import Evidence, Tally, calibrate_maximum
-from skcalib.diagnostics._test.learned import learned_evidence
+from skcalib.diagnostics._test.learned import add_learned
 from skcalib.diagnostics._test.marginals import add_marginals, add_neighbours
 
-# The learned statistic's part of the error rate, by Bonferroni's inequality.
-_LEARNED_SHARE = 0.04
 # Fewer resamples would put the statistics on their common scale too roughly.
 _MIN_RESAMPLES = 299
 
@@ -84,17 +81,11 @@ def run_test(
     learn: bool = True,
 ) -> Verdict:
     """Test a pool; no p-value falls below 1 / (n_resamples + 1)."""
-    share = 1 - _LEARNED_SHARE * learn
-    # Each part takes enough resamples to reach that floor within its share.
-    n_null = max(ceil((n_resamples + 1) / share) - 1, _MIN_RESAMPLES)
+    n_null = max(n_resamples, _MIN_RESAMPLES)
     tally, features, found = compute_statistics(pool, reduced, names, n_null, rng)
+    if learn:
+        add_learned(tally, pool, features, reduced, found, rng)
     largest = calibrate_maximum(tally.evidence, n_null)
     for piece in tally.evidence:
-        piece.pvalue /= share
-    n_learned = ceil((n_resamples + 1) / _LEARNED_SHARE) - 1
-    if learn and (learned := learned_evidence(features, found, n_learned, rng)):
-        learned.pvalue /= _LEARNED_SHARE
-        tally.evidence.append(learned)
-    for piece in tally.evidence:
-        piece.pvalue = min(max(piece.pvalue, 1 / (n_resamples + 1)), 1.0)
-    return Verdict(tally.evidence, float(np.quantile(largest, 1 - alpha * share)))
+        piece.pvalue = max(piece.pvalue, 1 / (n_resamples + 1))
+    return Verdict(tally.evidence, float(np.quantile(largest, 1 - alpha)))
