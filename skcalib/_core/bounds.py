@@ -39,6 +39,21 @@ def check_bounds(bounds: Any, n_params: int) -> Array:
     return limits
 
 
+def read_bounds(bounds: Any, names: Sequence[str]) -> tuple[Array, Array]:
+    """Return limits from a list or a dict, and for which parameters they were given."""
+    if not hasattr(bounds, "items"):
+        return check_bounds(bounds, len(names)), np.full(len(names), bounds is not None)
+    by_name = {str(name): pair for name, pair in bounds.items()}
+    # The name of a vector stands for those of its elements that have no entry.
+    vectors = [name.split("[")[0] for name in names]
+    keys = [n if n in by_name else v for n, v in zip(names, vectors, strict=True)]
+    unknown = [name for name in by_name if name not in (*names, *vectors)]
+    if unknown:
+        raise ValueError(f"bounds names {unknown}, but the parameters are {names}.")
+    limits = check_bounds([by_name.get(key) for key in keys], len(names))
+    return limits, np.array([key in by_name for key in keys])
+
+
 def check_inside(values: Array, bounds: Array, name: str, names: Sequence[str]) -> None:
     """Raise an error that names the first value outside ``bounds``."""
     # Compared in the values' precision: float32(0.1) is not outside a limit of 0.1.

@@ -10,6 +10,7 @@ from skcalib._core.blocks import row_blocks
 from skcalib._core.bounds import (
     check_bounds,
     check_inside,
+    read_bounds,
     to_constrained,
     to_unconstrained,
 )
@@ -145,21 +146,6 @@ def learn_support(
     z = np.ma.masked_invalid(to_unconstrained(theta, support.limits))
     edges = np.ma.column_stack([z.min(axis=0), z.max(axis=0)])
     return support._replace(edges=edges.filled(0.0))
-
-
-def read_bounds(bounds: Any, names: Sequence[str]) -> tuple[Array, Array]:
-    """Return limits from a list or a dict, and for which parameters they were given."""
-    if not hasattr(bounds, "items"):
-        return check_bounds(bounds, len(names)), np.full(len(names), bounds is not None)
-    by_name = {str(name): pair for name, pair in bounds.items()}
-    # The name of a vector stands for those of its elements that have no entry.
-    vectors = [name.split("[")[0] for name in names]
-    keys = [n if n in by_name else v for n, v in zip(names, vectors, strict=True)]
-    unknown = [name for name in by_name if name not in (*names, *vectors)]
-    if unknown:
-        raise ValueError(f"bounds names {unknown}, but the parameters are {names}.")
-    limits = check_bounds([by_name.get(key) for key in keys], len(names))
-    return limits, np.array([key in by_name for key in keys])
 
 
 def _walls(lows: Array, highs: Array) -> Array:

@@ -28,6 +28,7 @@ def diagnose(
     parameter_names: Any = None,
     observed: Any = None,
     observed_draws: Any = None,
+    bounds: Any = None,
     exact: bool = False,
     alpha: float = 0.05,
     thin: str | int = "auto",
@@ -70,6 +71,9 @@ def diagnose(
         The real data, shaped as one row of ``data``. Adds `MisspecificationTest`.
     observed_draws : array-like of shape (n_draws, n_params), default=None
         The posterior at ``observed``. Adds `LocalC2ST`.
+    bounds : list or dict of (low, high), default=None
+        The prior's support, in order or by name; ``None`` is no limit. A draw outside
+        it fails the test, and a truth outside it is an error.
     exact : bool, default=False
         Whether the sampler should be exact, as MCMC is. The advice then names bugs to
         look for, and never a correction. The verdict is the same.
@@ -119,7 +123,7 @@ def diagnose(
     }
     data = list(data) if isinstance(data, Iterator) else data
     rows = {"data": data, "sample_weight": sample_weight, "log_ratio": log_ratio}
-    test = JointCalibrationTest(quantities=quantities, exact=exact, **settings)
+    test = JointCalibrationTest(quantities=quantities, bounds=bounds, exact=exact, **settings)
     members = test._fit(X, y, log_prob=log_prob, log_prob_true=log_prob_true, **rows)
     if observed is None:
         return test.report_

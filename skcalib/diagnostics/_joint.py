@@ -12,9 +12,11 @@ from skcalib._core.typing import Array, RandomState
 from skcalib.diagnostics._explain.advice import Adviser
 from skcalib.diagnostics._explain.bad_fits import explain
 from skcalib.diagnostics._explain.effects import central_coverage
-from skcalib.diagnostics._explain.findings import Explainer
+from skcalib.diagnostics._explain.findings import Explainer, Finding
 from skcalib.diagnostics._explain.limits import detectable_faults, limits
 from skcalib.diagnostics._explain.modes import some_draws
+from skcalib.diagnostics._explain.rare import account_of_leaks
+from skcalib.diagnostics._measure.leaks import find_leaks
 from skcalib.diagnostics._measure.covariates import Reduced, reduce_data
 from skcalib.diagnostics._measure.fits import describe_fits
 from skcalib.diagnostics._measure.pool import Pool, gather
@@ -46,6 +48,9 @@ class JointCalibrationTest(RankValidator):
     quantities : callable, list or dict of callables, default=None
         Functions ``f(theta, data)`` to rank beside the parameters. ``theta`` is
         (m, n_params), ``data`` is one simulation's, and the result is (m,).
+    bounds : list or dict of (low, high), default=None
+        The prior's support, in order or by name; ``None`` is no limit. In `fit`, a draw
+        outside it fails the test, and a truth outside it is an error.
     exact : bool, default=False
         Whether the sampler should be exact, as MCMC is. The advice then names bugs to
         look for, and never a correction. The verdict is the same.
@@ -107,12 +112,13 @@ class JointCalibrationTest(RankValidator):
     'data_dependent'
     """
 
-    exact = False  # For a pickle of the first release.
+    bounds, exact = None, False  # For a pickle of the first release.
 
     def __init__(
         self,
         *,
         quantities: Any = None,
+        bounds: Any = None,
         exact: bool = False,
         thin: str | int = "auto",
         alpha: float = 0.05,
@@ -132,6 +138,7 @@ class JointCalibrationTest(RankValidator):
             n_jobs=n_jobs,
             random_state=random_state,
         )
+        self.bounds = bounds
         self.exact = exact
 
     def score(
@@ -241,6 +248,7 @@ class JointCalibrationTest(RankValidator):
             raise ValueError(f"exact must be True or False; got {self.exact!r}.")
         rng = make_rng(self.random_state, "joint")
         members = self._prepare(X, y, **metadata)
+        leaks = find_leaks(members, self.bounds)
         names, pool, picks, reduced, sd, rows = self._gather(members, rng)
         constant = members.note_constant(pool.low, pool.high, names)
         n_params = len(members.names)
@@ -253,7 +261,9 @@ class JointCalibrationTest(RankValidator):
         verdict = run_test(
             pool, reduced, names, alpha=self.alpha, n_resamples=n_resamples, rng=rng
         )
-        self._store_verdict(members, verdict.pvalue)
+        # An exact posterior never leaks, so this spends none of the error rate.
+        proof = {} if leaks is None else {"bounds": 1 / (n_resamples + 1)}
+        self._store_verdict(members, proof.get("bounds", verdict.pvalue))
         fits = describe_fits(members, members.paired.stats)
         members.notes[:0] = fits.notes()
         adviser = Adviser(
@@ -274,6 +284,11 @@ class JointCalibrationTest(RankValidator):
                 "wrong width can show as a bias, and a large bias as data_dependent."
             )
             members.notes.append(Note(text, "proposal"))
+        if leaks is not None:
+            kind, js, effect, topic = account_of_leaks(leaks, members.names)
+            named, fields = [members.names[j] for j in js], effect._asdict()
+            first = Finding(kind, named, self.pvalue_, advice=adviser(topic), **fields)
+            self.findings_.insert(0, first)
 
         n_tested = len(pool.values)
         level, covered = central_coverage(pool)
@@ -307,12 +322,12 @@ class JointCalibrationTest(RankValidator):
             prior_energy_score=prior_energy,
             _shape=members.given.shape,
             _smallest_pvalue=1 / (n_resamples + 1),
-            _aspects=verdict.by_aspect(),
+            _aspects=proof | verdict.by_aspect(),
             _columns=names,
             _counts=rank_counts(ranks, pool.n_members),
             _band_seed=draw_seed(rng),
             _fits=fits.table(),
-            _strengths=verdict.strength_by_aspect(),
+            _strengths=None if proof else verdict.strength_by_aspect(),
             _detectable={
                 f"detectable_{kind}": by_parameter(getattr(detectable, kind))
                 for kind in ("bias", "too_narrow", "too_wide")

@@ -21,7 +21,7 @@ def match_precision(draws: Array, reference: Array) -> tuple[Array, Array]:
     some = some.reshape(-1, draws.shape[-1]).astype(np.float64)
     known = reference.astype(np.float64)
     tolerance = np.maximum(
-        _resolution(some, draws.dtype), _resolution(known, reference.dtype)
+        resolution(some, draws.dtype), resolution(known, reference.dtype)
     )
     is_zero = _is_zero(some, known)
     anchors = {
@@ -48,7 +48,7 @@ def _is_single(values: Array) -> Array:
         return np.all(values.astype(np.float32) == values, axis=0)
 
 
-def _resolution(values: Array, dtype: np.dtype) -> Array:
+def resolution(values: Array, dtype: np.dtype) -> Array:
     """Return each column's relative rounding error, from how it was once stored."""
     with np.errstate(all="ignore"):
         few = values[:: 1 + len(values) // 64]

@@ -62,6 +62,24 @@ _NO_CORRECTION = {
         "mixed up. Order them by one rule in both the truths and the draws, or test "
         "quantities that do not depend on labels. No correction is needed for that."
     ),
+    "stray draws": (
+        "Too many draws lie where truths seldom do. They distort means and sds more "
+        "than central intervals. Reweight the draws by prior times likelihood if you "
+        "can, or train for longer or with a more flexible approximation."
+    ),
+    "missing region": (
+        "The draws lack mass there, so distrust small probabilities. Check that nothing "
+        "truncates or filters them, and use an approximation with heavier tails."
+    ),
+    "few data sets": (
+        "Check whether your observed data are like these, or pass observed= and "
+        "observed_draws=. If they are, train on more simulations of that kind, or use "
+        "another method for them."
+    ),
+    "out_of_bounds": (
+        "Drop those draws and draw others, or fit on an unconstrained scale, such as "
+        "the logarithm or the logit. Clipping would pile them up on the bound."
+    ),
     "point": (
         "The draws have no spread for a correction to widen. Check that the fit "
         "moves, or give the estimate a rough spread and test again."
@@ -109,6 +127,14 @@ _BUGS = {
         "Otherwise look for a constraint or a prior that excludes values which the "
         "simulator draws."
     ),
+    "stray draws": (
+        "Look for warm-up draws that were kept, proposals that are stored though "
+        "rejected, or a log density that is wrong where the posterior is low."
+    ),
+    "out_of_bounds": (
+        "Look for a parameter declared without its constraint, a prior that is not "
+        "truncated as the simulator's is, or draws left on the unconstrained scale."
+    ),
     "point": (
         "The sampler does not move. Look for a step size that rejects every proposal, "
         "a log density that is NaN, or a parameter that is never updated."
@@ -122,6 +148,8 @@ _BUGS |= {
     "curvature": _BUGS["dependence"],
     "joint shape": _BUGS["shape"],
     "changing form": _BUGS["data_dependent"],
+    "missing region": _BUGS["missing_mode"],
+    "few data sets": _BUGS["data_dependent"],
 }
 
 

@@ -21,11 +21,13 @@ from skcalib.diagnostics._explain.distortion import (
 )
 from skcalib.diagnostics._explain.effects import Effect
 from skcalib.diagnostics._explain.modes import fragile
+from skcalib.diagnostics._explain.rare import account_of
 from skcalib.diagnostics._measure.covariates import Reduced
 from skcalib.diagnostics._measure.pool import Pool
 from skcalib.diagnostics._prepare.quantities import LOG_DENSITY
 from skcalib.diagnostics._test.aspects import Aspect
 from skcalib.diagnostics._test.evidence import Evidence
+from skcalib.diagnostics._test.learned import Learned
 from skcalib.diagnostics._test.verdict import Verdict, run_test
 
 # The level at which a cause must stand beside one that is already known.
@@ -51,7 +53,7 @@ class Finding:
     ----------
     kind : str
         "bias", "too_narrow", "too_wide", "shape", "dependence", "data_dependent",
-        "missing_mode", "failed_fits", "label_switching" or "other".
+        "missing_mode", "failed_fits", "label_switching", "out_of_bounds" or "other".
     parameters : list of str
         Names of the parameters or quantities concerned, the worst first.
     pvalue : float
@@ -63,8 +65,8 @@ class Finding:
     measure : str or None
         What the figures measure, for the first parameter or pair: "bias" (draws minus
         truth, in the draws' sds), "spread" (the errors' over the draws'),
-        "correlation" (of the errors), "share" (of simulations), or "range of" one of
-        these or of "skewness" along ``feature``. None if ``effect`` has no figure.
+        "correlation" or "skewness" (of the errors), "share" (of simulations), "share of
+        draws", or "range of" one of these along ``feature``. None if it has no figure.
     estimate, low, high : float or None
         The measured value and its 95% interval.
     expected : float or None
@@ -138,6 +140,7 @@ class Explainer:
                 for source, share in _SIDE_EFFECTS.get(kind, {}).items()
             )
         ]
+        ordered = self._learned(ordered) or ordered
         causes = (ordered + self._quantities(alone=not ordered)) or [self._strongest()]
         if all(cause.kind != "data_dependent" for cause in causes):
             self.errors_by_feature = None
@@ -364,6 +367,15 @@ class Explainer:
         if self.copies or self._distortion.by_rank[best.subject].any():
             effect = effect._replace(effect=effect.effect + effects.BY_RANK)
         return _Cause("data_dependent", js, pvalue, effect, topic)
+
+    def _learned(self, causes: list[_Cause]) -> list[_Cause]:
+        """Let the learned statistic speak if it leads, and no plainer cause stands."""
+        best = max(self.significant, key=lambda e: e.strength[0])
+        is_plain = any(cause.kind != "shape" for cause in causes)
+        if not isinstance(best, Learned) or is_plain or self.size < MIN_POOL:
+            return []
+        kind, columns, effect, topic = account_of(best, self.pool, self.names)
+        return [_Cause(kind, columns, best.pvalue, effect, topic)]
 
     def _quantities(self, *, alone: bool) -> list[_Cause]:
         """Name users' quantities that fail; the log density only if nothing else is."""
