@@ -21,7 +21,7 @@ from skcalib.diagnostics._explain.distortion import (
 )
 from skcalib.diagnostics._explain.effects import Effect
 from skcalib.diagnostics._explain.modes import fragile
-from skcalib.diagnostics._explain.rare import account_of
+from skcalib.diagnostics._explain.rare import account_of, is_confined
 from skcalib.diagnostics._measure.covariates import Reduced
 from skcalib.diagnostics._measure.pool import Pool
 from skcalib.diagnostics._prepare.quantities import LOG_DENSITY
@@ -369,13 +369,22 @@ class Explainer:
         return _Cause("data_dependent", js, pvalue, effect, topic)
 
     def _learned(self, causes: list[_Cause]) -> list[_Cause]:
-        """Let the learned statistic speak if it leads, and no plainer cause stands."""
-        best = max(self.significant, key=lambda e: e.strength[0])
-        is_plain = any(cause.kind != "shape" for cause in causes)
-        if not isinstance(best, Learned) or is_plain or self.size < MIN_POOL:
+        """Return what the learned statistic found, if that accounts for the causes."""
+        piece = next((e for e in self.significant if isinstance(e, Learned)), None)
+        if piece is None or self.size < MIN_POOL:
             return []
-        kind, columns, effect, topic = account_of(best, self.pool, self.names)
-        return [_Cause(kind, columns, best.pvalue, effect, topic)]
+        best = max(self.significant, key=lambda e: e.strength[0])
+        leads = best is piece and all(cause.kind == "shape" for cause in causes)
+        if not leads and not (
+            best.aspect.group == "data"
+            and is_confined(
+                piece, self.pool, self.reduced, self.names, SECOND_LEVEL, self.rng
+            )
+        ):
+            return []
+        kind, columns, effect, topic = account_of(piece, self.pool, self.names)
+        self.errors_by_feature = None
+        return [_Cause(kind, columns, piece.pvalue, effect, topic)]
 
     def _quantities(self, *, alone: bool) -> list[_Cause]:
         """Name users' quantities that fail; the log density only if nothing else is."""

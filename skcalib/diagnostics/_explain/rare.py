@@ -8,6 +8,8 @@ from skcalib._core.ranks import wilson_interval
 from skcalib._core.typing import Array
 from skcalib.diagnostics._explain import effects
 from skcalib.diagnostics._explain.effects import Effect
+from skcalib.diagnostics._measure.covariates import Reduced
+from skcalib.diagnostics._test.verdict import run_test
 from skcalib.diagnostics._measure.leaks import Leaks
 from skcalib.diagnostics._measure.pool import Pool
 from skcalib.diagnostics._test.aspects import Aspect
@@ -35,6 +37,25 @@ def account_of(piece: Learned, pool: Pool, names: list[str]) -> Account:
             return _skew(skew, piece.errors, names)
         case Subgroup() as subgroup:
             return _subgroup(subgroup, piece.errors, pool, names)
+
+
+def is_confined(
+    piece: Learned,
+    pool: Pool,
+    reduced: Reduced,
+    names: list[str],
+    alpha: float,
+    rng: np.random.Generator,
+) -> bool:
+    """Tell whether the classifier marks a subgroup without which the test passes."""
+    if not isinstance(piece.classifier, Subgroup):
+        return False
+    rest = np.flatnonzero(~piece.classifier.rows)
+    pool, reduced = pool.subset(rest), reduced.subset(rest)
+    again = run_test(
+        pool, reduced, names, alpha=alpha, n_resamples=299, rng=rng, learn=False
+    )
+    return again.pvalue > alpha
 
 
 def _region(region: Region, errors: Array, names: list[str]) -> Account:

@@ -27,7 +27,7 @@ from skcalib.diagnostics._test.aspects import Aspect
 from skcalib.diagnostics._test.data_dependence import responses
 from skcalib.diagnostics._test.evidence import ALL, Evidence, Tally
 
-_MIN_SIMS = 40
+_MIN_SIMS, _MIN_SUBGROUP = 40, 4
 # On the scale of `Weights`; the other statistics have about 60 together.
 _WEIGHT = 15
 # A slope is set for a fault that gives this z-score, which is about what rejects.
@@ -115,17 +115,19 @@ class BayesFactor:
         ``sums`` are the features' (n_groups, n_candidates, k), and ``normaliser(slope)``
         is the sum over simulations of the log mean of exp(logit), (k,) as is ``prior``.
         """
-        self.prior += prior.sum()
+        # A region that no candidate is in, say, tells nothing.
+        used = np.flatnonzero(np.ptp(sums, axis=1).max(axis=0) > 1e-4)
+        self.prior += prior[used].sum()
         offsets = [np.log(prior / len(slopes)) - normaliser(s) for s in slopes]
-        for cells in row_blocks(len(prior), len(self.log_sum)):
-            totals = self.engine.totals(sums[..., cells])
+        for block in row_blocks(len(used), len(self.log_sum)):
+            cells = used[block]
+            totals = self.engine.totals(sums.take(cells, axis=2))
             for slope, offset in zip(slopes, offsets, strict=True):
                 logs = np.float32(slope) * totals
                 logs += offset[cells].astype(np.float32)
                 top = logs.max(axis=1)
                 if self.best is None or top[0] > self.best[0]:
-                    k = cells.start + int(logs[0].argmax())
-                    self.best = top[0], partial(classifier, k)
+                    self.best = top[0], partial(classifier, cells[logs[0].argmax()])
                 logs -= top[:, None]
                 total = np.exp(np.maximum(logs, -30, out=logs), out=logs).sum(axis=1)
                 self.log_sum = np.logaddexp(self.log_sum, top + np.log(total))
@@ -147,7 +149,8 @@ def add_learned(
     errors = responses(features)
     limit = _MAX_SUBGROUP_CELLS // sum(len(owners) for _, owners in errors.values())
     add_subgroups(factor, orderings(reduced, covariates.smooth, limit, rng), errors)
-    assert factor.best is not None
+    if factor.best is None:
+        return
     best = factor.best[1]()
     # Twice a log likelihood ratio is on the scale of the squared z-scores.
     origin, unit = tail_scale(2 * factor.log_value)
@@ -242,7 +245,10 @@ def add_subgroups(
     ordered = np.sort(found.keys, axis=0)
 
     def add(size: int, aspect: Aspect, response: Array, owners: Array) -> None:
+        # Simulations that tie at the edge go in together if that no more than doubles it.
         inside = found.keys <= ordered[size - 1]
+        inside &= found.keys < ordered[2 * size]
+        inside &= inside.sum(axis=0) >= _MIN_SUBGROUP
         mask, slope = inside.astype(np.float32), _Z / np.sqrt(size)
         pooled = owners < 0
         prior = np.where(pooled, 1 / max(pooled.sum(), 1), 2 / np.sum(~pooled))
@@ -268,7 +274,7 @@ def add_subgroups(
 
     for share in _SUBGROUP_SHARES:
         for aspect, (response, owners) in errors.items():
-            add(max(round(share * len(ordered)), 4), aspect, response, owners)
+            add(max(round(share * len(ordered)), _MIN_SUBGROUP), aspect, response, owners)
 
 
 def _log_mean_exp(feature: Array, slope: float) -> Array:
