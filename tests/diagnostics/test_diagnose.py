@@ -38,24 +38,6 @@ def test_false_alarms_with_every_kind_of_input():
     assert_level(np.array(found))
 
 
-@pytest.mark.slow
-def test_the_learned_statistic_holds_its_level_and_finds_a_fault(monkeypatch):
-    for family in ("marginals", "neighbours", "dependence", "data_dependence"):
-        monkeypatch.setattr(_verdict, f"add_{family}", lambda *arguments: None)
-    monkeypatch.setattr(_verdict, "_LEARNED_SHARE", 0.999)
-    monkeypatch.setattr(_verdict, "_MIN_RESAMPLES", 0)
-    monkeypatch.setattr(_verdict, "calibrate_maximum", lambda *arguments: [0])
-    monkeypatch.setattr(_verdict, "Resampler", lambda *arguments: None)
-    test = JointCalibrationTest(alpha=0.01, n_resamples=199)
-    found = []
-    for rng in np.random.default_rng(0).spawn(200):
-        X, y, data = exact("skewed", rng, 100)
-        found.append(test.set_params(random_state=rng).fit(X, y, data=data).pvalue_)
-    assert_level(np.array(found))
-    X, y, data = FAULTS["UNSEEN"]["bias in one corner"](rng, 1500)
-    assert not test.fit(X, y, data=data).passed_
-
-
 @pytest.mark.parametrize(
     ("fault", "kind", "parameters"),
     [

@@ -21,7 +21,7 @@ from skcalib.diagnostics._explain.distortion import (
 )
 from skcalib.diagnostics._explain.effects import Effect
 from skcalib.diagnostics._explain.modes import fragile
-from skcalib.diagnostics._explain.rare import account_of, is_confined
+from skcalib.diagnostics._explain.rare import account_of, rest_of
 from skcalib.diagnostics._measure.covariates import Reduced
 from skcalib.diagnostics._measure.pool import Pool
 from skcalib.diagnostics._prepare.quantities import LOG_DENSITY
@@ -375,16 +375,27 @@ class Explainer:
             return []
         best = max(self.significant, key=lambda e: e.strength[0])
         leads = best is piece and all(cause.kind == "shape" for cause in causes)
-        if not leads and not (
-            best.aspect.group == "data"
-            and is_confined(
-                piece, self.pool, self.reduced, self.names, SECOND_LEVEL, self.rng
-            )
-        ):
+        if not leads and not self._passes(rest_of(piece, best, self.pool)):
             return []
         kind, columns, effect, topic = account_of(piece, self.pool, self.names)
         self.errors_by_feature = None
         return [_Cause(kind, columns, piece.pvalue, effect, topic)]
+
+    def _passes(self, rest: tuple[Pool, Array] | None) -> bool:
+        """Tell whether some rows, with a pool of their own, show nothing wrong."""
+        if rest is None:
+            return False
+        pool, rows = rest
+        again = run_test(
+            pool,
+            self.reduced.subset(rows),
+            self.names[: pool.low.shape[2]],
+            alpha=SECOND_LEVEL,
+            n_resamples=299,
+            rng=self.rng,
+            learn=False,
+        )
+        return again.pvalue > SECOND_LEVEL
 
     def _quantities(self, *, alone: bool) -> list[_Cause]:
         """Name users' quantities that fail; the log density only if nothing else is."""

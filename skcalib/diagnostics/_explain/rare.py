@@ -13,10 +13,13 @@ from skcalib.diagnostics._test.verdict import run_test
 from skcalib.diagnostics._measure.leaks import Leaks
 from skcalib.diagnostics._measure.pool import Pool
 from skcalib.diagnostics._test.aspects import Aspect
+from skcalib.diagnostics._test.evidence import Evidence
 from skcalib.diagnostics._test.learned import Learned, Region, Skew, Subgroup
 
 _Z = 1.96
 _MAX_TERMS = 4
+# Truths shun a region if they are in it at most this often, relative to the draws.
+_STARK = 0.15
 
 
 class Account(NamedTuple):
@@ -39,23 +42,24 @@ def account_of(piece: Learned, pool: Pool, names: list[str]) -> Account:
             return _subgroup(subgroup, piece.errors, pool, names)
 
 
-def is_confined(
-    piece: Learned,
-    pool: Pool,
-    reduced: Reduced,
-    names: list[str],
-    alpha: float,
-    rng: np.random.Generator,
-) -> bool:
-    """Tell whether the classifier marks a subgroup without which the test passes."""
-    if not isinstance(piece.classifier, Subgroup):
-        return False
-    rest = np.flatnonzero(~piece.classifier.rows)
-    pool, reduced = pool.subset(rest), reduced.subset(rest)
-    again = run_test(
-        pool, reduced, names, alpha=alpha, n_resamples=299, rng=rng, learn=False
-    )
-    return again.pvalue > alpha
+def rest_of(piece: Learned, leader: Evidence, pool: Pool) -> tuple[Pool, Array] | None:
+    """Return the pool without what the classifier marks, and the rows that remain.
+
+    None if that would remove the trace of a wider fault too, such as one end of a
+    trend, or the tail of draws that are all too wide.
+    """
+    match piece.classifier:
+        case Subgroup(rows=marked) if leader.aspect.group == "data":
+            rows = np.flatnonzero(~marked)
+            return pool.subset(rows), rows
+        case Region(inside=inside) if inside[:, 0].mean() <= _STARK * inside.mean():
+            n_outside = np.sum(~inside, axis=1)
+            size = max(int(np.quantile(n_outside, 0.1)), 2)
+            rows = np.flatnonzero(~inside[:, 0] & (n_outside >= size))
+            kept = np.argsort(inside[rows], kind="stable")[:, :size]
+            values = pool.values[rows[:, None], kept]
+            return pool.with_values(values, repeats=False), rows
+    return None
 
 
 def _region(region: Region, errors: Array, names: list[str]) -> Account:

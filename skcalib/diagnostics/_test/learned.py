@@ -44,7 +44,7 @@ class Sizes(NamedTuple):
 
 # A region can show that truths avoid it only if it should hold several, and it must
 # then end close to where the stray draws do.
-_AVOIDED = Sizes((5.5, 6.5, 8, 9.5, 11.5, 14, 18, 24, 32), (-4, -1.5))
+_AVOIDED = Sizes(tuple(5.5 * 1.24 ** np.arange(30)), (-4, -1.5))
 _AVOIDED_ROUGHLY = Sizes((7, 10, 15), (-3,))
 _CROWDED = Sizes((1, 4, 12), (1.2, 2.4))
 
@@ -214,9 +214,9 @@ def _add_regions(
         )
 
     for (counts, logits), share in shares:
-        for count in counts:
-            if count <= n_sims / 4:
-                add(count, logits, share / len(counts))
+        rare = [count for count in counts if count <= max(n_sims / 12, 8)]
+        for count in rare:
+            add(count, logits, share / len(rare))
 
 
 def _add_skews(
