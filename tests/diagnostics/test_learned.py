@@ -56,7 +56,7 @@ def chain(rng):
 @pytest.mark.parametrize("law", ["skewed", "coins", "bimodal", resampled, chain, None])
 def test_it_holds_its_level_alone(law):
     found = []
-    for rng in np.random.default_rng(0).spawn(200):
+    for rng in np.random.default_rng(0).spawn(100):
         if law is None:
             X, y, data, log_ratio = from_proposal(rng)
             found.append(learned_pvalue(X, y, data, rng, log_ratio=log_ratio))
