@@ -53,9 +53,6 @@ def _conditionals(tally: Tally, features: Features, names: list[str]) -> None:
     tally.add(Aspect.LOCATION, tally.sums(axes)[:, :, None], ALL, Weights(0.5), along)
     squares = tally.sums(spread_score(axes))[:, :, None]
     tally.add(Aspect.JOINT_SPREAD, squares, ALL, Weights(0.7), distance)
-    # Normal marginals with joint outliers, as in a multivariate t, show here.
-    squares = tally.sums(spread_score(radius))
-    tally.add(Aspect.DENSITY, squares, ALL, Weights(0.4), distance)
     if quadratic is not None:
         both = tally.sums(np.stack([quadratic, spread_score(quadratic)], axis=3))
         given = column_witness(
