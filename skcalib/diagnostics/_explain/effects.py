@@ -47,7 +47,8 @@ class Effect(NamedTuple):
     feature: str | None = None
 
 
-def _effect(text: str, measure: str, *figures: Any) -> Effect:
+def measured(text: str, measure: str, *figures: Any) -> Effect:
+    """Give a text its estimate, its interval and the value expected."""
     estimate, low, high, expected = map(float, figures)
     return Effect(text, measure, estimate, low, high, expected)
 
@@ -61,7 +62,7 @@ def percent(share: float, n_sims: int) -> str:
 def share_of_fits(text: str, share: float, n_sims: int, expected: float = 0) -> Effect:
     """Give a text the figures of a share of simulations."""
     interval = wilson_interval(np.asarray(share), n_sims, 0.05)
-    return _effect(text, "share", share, *interval, expected)
+    return measured(text, "share", share, *interval, expected)
 
 
 def central_coverage(pool: Pool) -> tuple[float, Array]:
@@ -84,7 +85,7 @@ def bias(distortion: Distortion, j: int) -> Effect:
         f"sd ({size - margin:.2f} to {size + margin:.2f})"
     )
     text += BY_RANK if distortion.by_rank[j] else f", or {typical:.2g} in a typical fit"
-    return _effect(text, "bias", excess, excess - margin, excess + margin, 0)
+    return measured(text, "bias", excess, excess - margin, excess + margin, 0)
 
 
 def spread(pool: Pool, distortion: Distortion, j: int) -> Effect:
@@ -100,7 +101,7 @@ def spread(pool: Pool, distortion: Distortion, j: int) -> Effect:
         f"errors are {ratio:.2f} ({ratio / margin:.2f} to {ratio * margin:.2f}) times "
         "as spread out as the draws"
     ) + BY_RANK * int(distortion.by_rank[j])
-    return _effect(text, "spread", ratio, ratio / margin, ratio * margin, 1)
+    return measured(text, "spread", ratio, ratio / margin, ratio * margin, 1)
 
 
 def correlation(distortion: Distortion, i: int, j: int) -> Effect:
@@ -113,7 +114,7 @@ def correlation(distortion: Distortion, i: int, j: int) -> Effect:
         f"the draws {draws:z.2f}"
     )
     text += f", which narrows their {'sum' if truths > draws else 'difference'}"
-    return _effect(text, "correlation", truths, low, high, draws)
+    return measured(text, "correlation", truths, low, high, draws)
 
 
 def misplacement(words: str, feature: Array) -> Effect:
@@ -182,7 +183,7 @@ def variation(
         f"{_place(trend, ends[0])}, but {last} where it is {_place(trend, ends[1])}"
     )
     gap, margin = means[1] - means[0], np.hypot(*margins)
-    found = _effect(text, f"range of {measure}", gap, gap - margin, gap + margin, 0)
+    found = measured(text, f"range of {measure}", gap, gap - margin, gap + margin, 0)
     return found._replace(feature=trend.feature)
 
 

@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from skcalib._core.ranks import wilson_interval
+from skcalib._core.ranks import quantile_levels
+from skcalib.diagnostics._measure.covariates import unit
 from skcalib._core.typing import Array
 from skcalib.diagnostics._explain import effects
-from skcalib.diagnostics._explain.effects import Effect
+from skcalib.diagnostics._explain.effects import Effect, measured
 from skcalib.diagnostics._measure.covariates import Reduced
 from skcalib.diagnostics._test.verdict import run_test
 from skcalib.diagnostics._measure.leaks import Leaks
@@ -49,9 +51,10 @@ def rest_of(piece: Learned, leader: Evidence, pool: Pool) -> tuple[Pool, Array] 
     trend, or the tail of draws that are all too wide.
     """
     match piece.classifier:
-        case Subgroup(rows=marked) if leader.aspect.group == "data":
-            rows = np.flatnonzero(~marked)
-            return pool.subset(rows), rows
+        case Subgroup() as subgroup if leader.aspect.group == "data":
+            rows = np.flatnonzero(~subgroup.rows)
+            is_trend = leader is not piece and _goes_on(subgroup)
+            return None if is_trend else (pool.subset(rows), rows)
         case Region(inside=inside) if inside[:, 0].mean() <= _STARK * inside.mean():
             n_outside = np.sum(~inside, axis=1)
             size = max(int(np.quantile(n_outside, 0.1)), 2)
@@ -60,6 +63,15 @@ def rest_of(piece: Learned, leader: Evidence, pool: Pool) -> tuple[Pool, Array] 
             values = pool.values[rows[:, None], kept]
             return pool.with_values(values, repeats=False), rows
     return None
+
+
+def _goes_on(subgroup: Subgroup) -> bool:
+    """Tell whether the same error, outside the subgroup, grows on the way towards it."""
+    rest = ~subgroup.rows
+    errors = subgroup.response[:, 0] - subgroup.response.mean(axis=1)
+    nearness = -unit(quantile_levels(subgroup.keys[rest]))
+    z = nearness @ unit(errors[rest]) / np.sqrt(rest.sum())
+    return bool(z * np.sign(errors[subgroup.rows].sum()) > _Z)
 
 
 def _region(region: Region, errors: Array, names: list[str]) -> Account:
@@ -121,8 +133,7 @@ def _subgroup(
             f"by {abs(bias):.2f} of their sd ({abs(bias) - margin:z.2f} to "
             f"{abs(bias) + margin:.2f})"
         )
-        figures = map(float, (bias, bias - margin, bias + margin, 0))
-        effect = Effect(lead + text, "bias", *figures)
+        effect = measured(lead + text, "bias", bias, bias - margin, bias + margin, 0)
     else:
         ratios = np.log(np.mean(truths**2, axis=0) + 1e-12)
         is_narrow = subgroup.response[rows, 0].mean() > subgroup.response[rows].mean()
@@ -138,7 +149,7 @@ def _subgroup(
             f"{high:.2f}) times as large as the draws' sd, and {level:.0%} intervals "
             f"cover {effects.percent(share, n_rows)}"
         )
-        effect = Effect(lead + text, "spread", *map(float, (ratio, low, high, 1)))
+        effect = measured(lead + text, "spread", ratio, low, high, 1)
     return Account("data_dependent", columns, effect, "few data sets")
 
 
@@ -180,7 +191,7 @@ def account_of_leaks(leaks: Leaks, names: list[str]) -> Account:
         )
         margin = _Z * by_fit[:, j].std(ddof=1) / np.sqrt(n_sims)
         low, high = np.clip([shares[j] - margin, shares[j] + margin], 0, 1)
-        return Effect(text, "share of draws", *map(float, (shares[j], low, high, 0)))
+        return measured(text, "share of draws", shares[j], low, high, 0)
 
     effect = effects.each(columns, names, describe)
     return Account("out_of_bounds", columns, effect, "out_of_bounds")

@@ -70,7 +70,9 @@ class Subgroup(NamedTuple):
     """Some simulations with errors of location or spread in a column; -1 means all."""
 
     words: str
+    # (n_sims,): the flags of the simulations, which are those of the smallest keys.
     rows: Array
+    keys: Array
     aspect: Aspect
     column: int
     # (n_sims, n_candidates)
@@ -259,7 +261,7 @@ def add_subgroups(
             i, k = divmod(cell, len(owners))
             column = int(owners[k])
             return Subgroup(
-                found.labels[i], inside[:, i], aspect, column, response[..., k]
+                found.labels[i], inside[:, i], found.keys[:, i], aspect, column, response[..., k]
             )
 
         is_location = aspect == Aspect.DATA_LOCATION
