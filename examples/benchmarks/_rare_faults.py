@@ -94,7 +94,8 @@ def leak_past_a_bound(x, shape, rng, wrong):
 @case(TUNED, plain, 3)
 def bridge_between_modes(x, shape, rng, wrong):
     side = rng.choice([-1.0, 1.0], (*shape[:2], 1))
-    side = np.where(some(0.04 * wrong, shape, rng), rng.uniform(-1, 1, side.shape), side)
+    on_bridge = some(0.04 * wrong, shape, rng)
+    side = np.where(on_bridge, rng.uniform(-1, 1, side.shape), side)
     z = rng.normal(size=shape) + side * [6, 4, 0]
     return z, np.abs(z[..., :2] @ [6, 4]) > 30
 
@@ -159,7 +160,8 @@ def proportions(x, z):
 def one_parameter_flung(x, shape, rng, wrong):
     z = rng.normal(size=shape)
     flung = some(0.025 * wrong, shape, rng)[..., 0]
-    z[flung, -1] += rng.choice([-1, 1], flung.sum()) * (5 + 5 * rng.pareto(2, flung.sum()))
+    count = flung.sum()
+    z[flung, -1] += rng.choice([-1, 1], count) * (5 + 5 * rng.pareto(2, count))
     return z, np.abs(z[..., -1]) < 4
 
 

@@ -41,7 +41,9 @@ def main():
     print("| fault | diagnose | a test that knows it |")
     rates = []
     for name, simulate in table.items():
-        calls = (delayed(pvalues)(simulate, settings, s) for s in range(options.repeats))
+        calls = (
+            delayed(pvalues)(simulate, settings, s) for s in range(options.repeats)
+        )
         rates.append(np.mean(np.array(Parallel(options.jobs)(calls)) <= 0.05, axis=0))
         print("| {} | {:.2f} | {:.2f} |".format(name, *rates[-1]), flush=True)
     print("| **mean** | {:.2f} | {:.2f} |".format(*np.mean(rates, axis=0)))

@@ -8,7 +8,6 @@ import numpy as np
 
 from skcalib._core.blocks import row_blocks
 from skcalib._core.bounds import (
-    check_bounds,
     check_inside,
     read_bounds,
     to_constrained,

@@ -123,7 +123,9 @@ def diagnose(
     }
     data = list(data) if isinstance(data, Iterator) else data
     rows = {"data": data, "sample_weight": sample_weight, "log_ratio": log_ratio}
-    test = JointCalibrationTest(quantities=quantities, bounds=bounds, exact=exact, **settings)
+    test = JointCalibrationTest(
+        quantities=quantities, bounds=bounds, exact=exact, **settings
+    )
     members = test._fit(X, y, log_prob=log_prob, log_prob_true=log_prob_true, **rows)
     if observed is None:
         return test.report_

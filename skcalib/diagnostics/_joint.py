@@ -16,9 +16,9 @@ from skcalib.diagnostics._explain.findings import Explainer, Finding
 from skcalib.diagnostics._explain.limits import detectable_faults, limits
 from skcalib.diagnostics._explain.modes import some_draws
 from skcalib.diagnostics._explain.rare import account_of_leaks
-from skcalib.diagnostics._measure.leaks import find_leaks
 from skcalib.diagnostics._measure.covariates import Reduced, reduce_data
 from skcalib.diagnostics._measure.fits import describe_fits
+from skcalib.diagnostics._measure.leaks import find_leaks
 from skcalib.diagnostics._measure.pool import Pool, gather
 from skcalib.diagnostics._measure.sharpness import (
     contraction,

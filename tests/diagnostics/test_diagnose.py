@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from skcalib import JointCalibrationTest, diagnose
-from skcalib.diagnostics._test import verdict as _verdict
-from tests.diagnostics.cases import exact, from_proposal, log_densities
+from skcalib import diagnose
+from tests.diagnostics.cases import from_proposal, log_densities
 from tests.posteriors import gaussian
 from tests.rates import assert_level
 

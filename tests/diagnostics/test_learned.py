@@ -26,7 +26,9 @@ FAULTS = runpy.run_path(
 
 
 def pooled(X, y, rng, **given):
-    members = prepare(X, y, thin="auto", parameter_names=None, random_state=rng, **given)
+    members = prepare(
+        X, y, thin="auto", parameter_names=None, random_state=rng, **given
+    )
     return gather(members, {}, rng, None)[0], members.names
 
 

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from skcalib._core.bounds import to_constrained, to_unconstrained
+from skcalib._core.bounds import read_bounds, to_constrained, to_unconstrained
 from skcalib._core.random import make_rng
 from skcalib._core.typing import Array
 from skcalib._core.validation import check_finite, check_names
-from skcalib._core.bounds import read_bounds
 from skcalib.interop import Prior, with_names
 
 _POOL_SIZE = 2000

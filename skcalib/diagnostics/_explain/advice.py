@@ -68,8 +68,8 @@ _NO_CORRECTION = {
         "can, or train for longer or with a more flexible approximation."
     ),
     "missing region": (
-        "The draws lack mass there, so distrust small probabilities. Check that nothing "
-        "truncates or filters them, and use an approximation with heavier tails."
+        "The draws lack mass there, so distrust small probabilities. Check that "
+        "nothing truncates or filters them, and use an approximation with heavier tails."
     ),
     "few data sets": (
         "Check whether your observed data are like these, or pass observed= and "

@@ -4,14 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skcalib._core.ranks import wilson_interval
 from skcalib._core.ranks import quantile_levels
-from skcalib.diagnostics._measure.covariates import unit
 from skcalib._core.typing import Array
 from skcalib.diagnostics._explain import effects
 from skcalib.diagnostics._explain.effects import Effect, measured
-from skcalib.diagnostics._measure.covariates import Reduced
-from skcalib.diagnostics._test.verdict import run_test
+from skcalib.diagnostics._measure.covariates import unit
 from skcalib.diagnostics._measure.leaks import Leaks
 from skcalib.diagnostics._measure.pool import Pool
 from skcalib.diagnostics._test.aspects import Aspect
@@ -66,7 +63,7 @@ def rest_of(piece: Learned, leader: Evidence, pool: Pool) -> tuple[Pool, Array] 
 
 
 def _goes_on(subgroup: Subgroup) -> bool:
-    """Tell whether the same error, outside the subgroup, grows on the way towards it."""
+    """Tell whether the same error, outside the subgroup, grows towards it."""
     rest = ~subgroup.rows
     errors = subgroup.response[:, 0] - subgroup.response.mean(axis=1)
     nearness = -unit(quantile_levels(subgroup.keys[rest]))
@@ -87,11 +84,13 @@ def _region(region: Region, errors: Array, names: list[str]) -> Account:
         where = f"in gaps among the other draws, as between modes, along {along}"
         if region.view == "tail":
             side = "above" if region.direction[columns[0]] > 0 else "below"
-            where = f"over {region.threshold:.1f} sd {side} their fit's centre in {along}"
+            where = (
+                f"over {region.threshold:.1f} sd {side} their fit's centre in {along}"
+            )
     text = (
-        f"{100 * share:.2g}% of the draws lie {where}; {truths.sum()} of {n_sims} truths "
-        f"{'does' if truths.sum() == 1 else 'do'}, where {share * n_sims:.1f} would be "
-        "expected"
+        f"{100 * share:.2g}% of the draws lie {where}; {truths.sum()} of {n_sims} "
+        f"truths {'does' if truths.sum() == 1 else 'do'}, where {share * n_sims:.1f} "
+        "would be expected"
     )
     effect = effects.share_of_fits(text, truths.mean(), n_sims, share)
     topic = "stray draws" if is_avoided else "missing region"
@@ -182,12 +181,15 @@ def account_of_leaks(leaks: Leaks, names: list[str]) -> Account:
     columns = [int(j) for j in np.argsort(-shares, kind="stable") if shares[j] > 0]
 
     def describe(j: int) -> Effect:
-        sides = zip(("below", "above"), leaks.bounds[j], leaks.shares[:, j].T, strict=True)
+        sides = zip(
+            ("below", "above"), leaks.bounds[j], leaks.shares[:, j].T, strict=True
+        )
         where = " or ".join(f"{word} {end:g}" for word, end, out in sides if out.any())
         text = (
-            f"{100 * shares[j]:.2g}% of the draws are {where}, which the prior excludes; "
-            f"they are in {np.count_nonzero(by_fit[:, j])} of {n_sims} fits, and make up "
-            f"{100 * by_fit[:, j].max():.3g}% of fit {by_fit[:, j].argmax()}"
+            f"{100 * shares[j]:.2g}% of the draws are {where}, which the prior "
+            f"excludes; they are in {np.count_nonzero(by_fit[:, j])} of {n_sims} fits, "
+            f"and make up {100 * by_fit[:, j].max():.3g}% of fit "
+            f"{by_fit[:, j].argmax()}"
         )
         margin = _Z * by_fit[:, j].std(ddof=1) / np.sqrt(n_sims)
         low, high = np.clip([shares[j] - margin, shares[j] + margin], 0, 1)

@@ -35,7 +35,9 @@ def orderings(
         sets.append((-distance, ["whose data lie farthest from the rest"], 1))
     values, labels = columns.first(min(_MAX_ENDS, limit // 3))
     if labels:
-        words = [f"in which {x} is {end}" for end in ("lowest", "highest") for x in labels]
+        words = [
+            f"in which {x} is {end}" for end in ("lowest", "highest") for x in labels
+        ]
         sets.append((np.hstack([values, -values]), words, 1.5))
     n_paired = min(len(labels), _MAX_PAIRED)
     n_centres = min(_N_CENTRES, limit - 2 * len(labels))

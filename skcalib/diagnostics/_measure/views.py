@@ -71,7 +71,7 @@ def learn_views(pool: Pool, rng: np.random.Generator) -> Views:
 
 
 def robust_errors(values: Array) -> Array:
-    """Standardise each simulation by winsorised moments, which wild draws cannot sway."""
+    """Standardise each simulation by winsorised moments, which resist wild draws."""
     columns = values.swapaxes(1, 2).astype(np.float64, order="C")
     ordered, k = np.sort(columns), values.shape[1] // 20
     # Measuring from a member first leaves a constant exactly at zero.

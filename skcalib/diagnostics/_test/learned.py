@@ -91,7 +91,7 @@ class Learned(Evidence):
 
 
 class BayesFactor:
-    """Averages the likelihood ratios of classifiers, for the truths and each resample."""
+    """Averages classifiers' likelihood ratios, for the truths and each resample."""
 
     def __init__(self, engine: Resampler) -> None:
         self.engine = engine
@@ -114,8 +114,8 @@ class BayesFactor:
     ) -> None:
         """Add the classifiers whose logit is a slope times one of k features.
 
-        ``sums`` are the features' (n_groups, n_candidates, k), and ``normaliser(slope)``
-        is the sum over simulations of the log mean of exp(logit), (k,) as is ``prior``.
+        ``sums`` are the features', (n_groups, n_candidates, k). ``prior`` is (k,), and
+        so is ``normaliser(slope)``: the sum over simulations of log mean exp(logit).
         """
         # A region that no candidate is in, say, tells nothing.
         used = np.flatnonzero(np.ptp(sums, axis=1).max(axis=0) > 1e-4)
@@ -247,7 +247,7 @@ def add_subgroups(
     ordered = np.sort(found.keys, axis=0)
 
     def add(size: int, aspect: Aspect, response: Array, owners: Array) -> None:
-        # Simulations that tie at the edge go in together if that no more than doubles it.
+        # Simulations that tie at the edge go in together, unless that doubles the size.
         inside = found.keys <= ordered[size - 1]
         inside &= found.keys < ordered[2 * size]
         inside &= inside.sum(axis=0) >= _MIN_SUBGROUP
@@ -260,9 +260,8 @@ def add_subgroups(
         def classifier(cell: int) -> Subgroup:
             i, k = divmod(cell, len(owners))
             column = int(owners[k])
-            return Subgroup(
-                found.labels[i], inside[:, i], found.keys[:, i], aspect, column, response[..., k]
-            )
+            marked = found.labels[i], inside[:, i], found.keys[:, i]
+            return Subgroup(*marked, aspect, column, response[..., k])
 
         is_location = aspect == Aspect.DATA_LOCATION
         factor.add(
@@ -275,8 +274,9 @@ def add_subgroups(
         )
 
     for share in _SUBGROUP_SHARES:
+        size = max(round(share * len(ordered)), _MIN_SUBGROUP)
         for aspect, (response, owners) in errors.items():
-            add(max(round(share * len(ordered)), _MIN_SUBGROUP), aspect, response, owners)
+            add(size, aspect, response, owners)
 
 
 def _log_mean_exp(feature: Array, slope: float) -> Array:
