@@ -69,7 +69,8 @@ _NO_CORRECTION = {
     ),
     "missing region": (
         "The draws lack mass there, so distrust small probabilities. Check that "
-        "nothing truncates or filters them, and use an approximation with heavier tails."
+        "nothing truncates or filters them, and use an approximation with heavier "
+        "tails."
     ),
     "few data sets": (
         "Check whether your observed data are like these, or pass observed= and "

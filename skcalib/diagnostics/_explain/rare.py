@@ -118,7 +118,7 @@ def _skew(skew: Skew, errors: Array, names: list[str]) -> Account:
 def _subgroup(
     subgroup: Subgroup, errors: Array, pool: Pool, names: list[str]
 ) -> Account:
-    rows, n_params = subgroup.rows, errors.shape[2]
+    rows = subgroup.rows
     n_rows, truths = int(rows.sum()), np.clip(errors[rows, 0], -10, 10)
     lead = f"in the {n_rows} simulations {subgroup.words.rstrip(',')}, "
     if subgroup.aspect == Aspect.DATA_LOCATION:
