@@ -175,7 +175,9 @@ def causes(name, seed):
 def nearness(X, y):
     """Return the geometric mean distance from a truth to its nearest draws."""
     pairs = zip(X, y, strict=True)
-    return stats.gmean([KDTree(draws).query(truth, 3)[0].mean() for draws, truth in pairs])
+    return stats.gmean(
+        [KDTree(draws).query(truth, 3)[0].mean() for draws, truth in pairs]
+    )
 
 
 def advice(name, seed):

@@ -37,7 +37,13 @@ class CoverageDisplay:
     title: str | None = None  # For a pickle of the first release.
 
     def __init__(
-        self, levels: Array, coverage: Array, interval: Array, *, names: Sequence[str], title: str | None = None
+        self,
+        levels: Array,
+        coverage: Array,
+        interval: Array,
+        *,
+        names: Sequence[str],
+        title: str | None = None,
     ) -> None:
         self.levels = levels
         self.coverage = coverage

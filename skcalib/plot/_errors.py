@@ -74,7 +74,9 @@ class RecoveryDisplay:
             This object.
         """
         self.ax_ = panels(len(self.names), ax, n_columns=3, size=(3.3, 3.1))
-        style = {"marker": ".", "markersize": 3, "linestyle": ""} | named(label) | kwargs
+        style = (
+            {"marker": ".", "markersize": 3, "linestyle": ""} | named(label) | kwargs
+        )
         for j, axes in enumerate(self.ax_):
             self._panel(axes, j, style)
         self.ax_[0].set_ylabel("Median and 90% interval")
@@ -159,7 +161,9 @@ class ErrorDisplay:
             This object.
         """
         (self.ax_,) = panels(1, ax, size=(5, 3.6))
-        self._draw({"marker": "o", "markersize": 4, "capsize": 3} | named(label) | kwargs)
+        self._draw(
+            {"marker": "o", "markersize": 4, "capsize": 3} | named(label) | kwargs
+        )
         add_legend(self.ax_)
         self.figure_ = self.ax_.figure
         return self
@@ -167,7 +171,9 @@ class ErrorDisplay:
     def _draw(self, style: dict[str, Any]) -> None:
         axes, groups = self.ax_, [self.bins == k for k in np.unique(self.bins)]
         x = np.array([np.median(self.values[rows]) for rows in groups])
-        mean, sd = ([f(self.errors[rows]) for rows in groups] for f in (np.mean, np.std))
+        mean, sd = (
+            [f(self.errors[rows]) for rows in groups] for f in (np.mean, np.std)
+        )
         colour = axes.errorbar(x, mean, sd, **style)[0].get_color()
         axes.scatter(self.values, self.errors, 6, color=colour, alpha=0.3, linewidths=0)
         axes.axhline(0, **_GUIDE)

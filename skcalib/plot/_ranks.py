@@ -41,7 +41,13 @@ class ECDFDifferenceDisplay:
     title: str | None = None  # For a pickle of the first release.
 
     def __init__(
-        self, levels: Array, difference: Array, band: Array, *, names: Sequence[str], title: str | None = None
+        self,
+        levels: Array,
+        difference: Array,
+        band: Array,
+        *,
+        names: Sequence[str],
+        title: str | None = None,
     ) -> None:
         self.levels = levels
         self.difference = difference

@@ -120,7 +120,9 @@ class ReportDisplay:
         coverage.errorbar(self.coverage, rows, xerr=errors, fmt="o", markersize=4)
         coverage.axvline(self.level, color="0.3", linewidth=0.8, linestyle="--")
         coverage.set_xlabel(f"Share inside {self.level:.0%} intervals")
-        chosen = self.n_parameters and f", the worst {len(rows)} of {self.n_parameters:,}"
+        chosen = (
+            self.n_parameters and f", the worst {len(rows)} of {self.n_parameters:,}"
+        )
         coverage.set_title(f"Coverage{chosen or ''}")
         contraction.barh(rows, self.contraction, height=0.6)
         contraction.set(xlim=(min(self.contraction.min(), 0), 1), title="Contraction")

@@ -34,7 +34,12 @@ class SharpnessDisplay:
     title: str | None = None  # For a pickle of the first release.
 
     def __init__(
-        self, contraction: Array, z_scores: Array, *, names: Sequence[str], title: str | None = None
+        self,
+        contraction: Array,
+        z_scores: Array,
+        *,
+        names: Sequence[str],
+        title: str | None = None,
     ) -> None:
         self.contraction = contraction
         self.z_scores = z_scores

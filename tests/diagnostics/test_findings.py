@@ -9,8 +9,12 @@ import pytest
 from sklearn.base import clone
 
 from skcalib import JointCalibrationTest, ScoringRuleCalibrator, diagnose
-from skcalib.diagnostics._explain.advice import _BUGS, _CORRECTIONS, _NO_CORRECTION
-from skcalib.diagnostics._explain.advice import Adviser
+from skcalib.diagnostics._explain.advice import (
+    _BUGS,
+    _CORRECTIONS,
+    _NO_CORRECTION,
+    Adviser,
+)
 from skcalib.diagnostics._explain.distortion import confirmed
 from skcalib.diagnostics._explain.limits import _ranks
 from skcalib.diagnostics._explain.modes import fragile, missing_mode
@@ -162,8 +166,10 @@ def test_an_exact_sampler_gets_the_same_findings_and_advice_on_bugs():
     X, y, _ = gaussian(0, shift=1, scale=0.5)
     test = JointCalibrationTest(exact=True, random_state=0)
     usual, exact = diagnose(X, y, random_state=0), clone(test).fit(X, y).report_
-    assert usual.to_frame().drop(columns="advice").equals(
-        exact.to_frame().drop(columns="advice")
+    assert (
+        usual.to_frame()
+        .drop(columns="advice")
+        .equals(exact.to_frame().drop(columns="advice"))
     )
     assert "Jacobian" in advice(exact)
     assert "parametrisation" in advice(exact)

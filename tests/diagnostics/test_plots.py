@@ -43,7 +43,10 @@ def test_estimates_are_drawn_against_their_truths(case, report):
 
 def test_variables_are_chosen_by_name(case, report):
     sbc = SBCValidator(**SETTINGS).fit(*case)
-    assert sbc.plot("histogram", parameters=["beta[3]", "mu"]).names == ["beta[3]", "mu"]
+    assert sbc.plot("histogram", parameters=["beta[3]", "mu"]).names == [
+        "beta[3]",
+        "mu",
+    ]
     display = sbc.plot("sharpness", parameters="beta", max_panels=2)
     assert all(name.startswith("beta") for name in display.names)
     assert title(display.figure_) == "The worst 2 of 13"
@@ -71,7 +74,10 @@ def test_an_overlay_keeps_each_variable_in_its_panel(case):
     other = SBCValidator(**SETTINGS).fit(X - np.eye(15)[0] + np.eye(15)[14], y)
     second = other.plot(ax=first.ax_, label="_after")
     assert second.names == first.names
-    assert [text.strip("\u200b") for text in legend(first.ax_[0])] == ["before", "_after"]
+    assert [text.strip("\u200b") for text in legend(first.ax_[0])] == [
+        "before",
+        "_after",
+    ]
 
     coverage, (_, axes) = CoverageTest(**SETTINGS).fit(X, y), plt.subplots()
     coverage.plot(parameters="mu", ax=axes, label="A")

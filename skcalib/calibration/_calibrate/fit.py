@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import clone
 
+from skcalib._core.bounds import read_bounds
 from skcalib._core.typing import Array
 from skcalib.calibration._acceptance import CorrectionWarning, Nearby
 from skcalib.calibration._calibrate.observation import as_numbers, refuse_labels
@@ -19,7 +20,6 @@ from skcalib.calibration._coverage.estimator import CoverageCalibrator
 from skcalib.calibration._score.custom import UserFamily, name_of, responds_to_data
 from skcalib.calibration._score.estimator import ScoringRuleCalibrator
 from skcalib.calibration._score.families import find_family
-from skcalib.calibration._support import read_bounds
 
 BUILT_IN = (ScoringRuleCalibrator, CoverageCalibrator)
 

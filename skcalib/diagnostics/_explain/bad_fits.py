@@ -41,7 +41,9 @@ def explain(
     pvalue, advise = explainer.verdict.pvalue, explainer.adviser
 
     def finding(kind: str, parameters: list[str], effect: Effect) -> Finding:
-        return Finding(kind, parameters, pvalue, advice=advise(kind), **effect._asdict())
+        return Finding(
+            kind, parameters, pvalue, advice=advise(kind), **effect._asdict()
+        )
 
     failed = _failed_rows(fits)
     switched: Array = np.any(fits.switched, axis=1)
@@ -114,7 +116,9 @@ def _blocked(explainer: Explainer, kind: str) -> Explainer:
     return replace(explainer, adviser=adviser)
 
 
-def _without(explainer: Explainer, rows: Array, columns: Sequence[int] = ()) -> Explainer:
+def _without(
+    explainer: Explainer, rows: Array, columns: Sequence[int] = ()
+) -> Explainer:
     """Test again without some flagged rows, and without some parameters."""
     rest, alpha = np.flatnonzero(~rows), min(explainer.alpha, SECOND_LEVEL)
     kept = ~np.isin(np.arange(len(explainer.names)), columns)

@@ -50,7 +50,9 @@ class Change:
 
     def below(self, level: float) -> list[int]:
         """Return the parameters whose change is significant at a level."""
-        return [j for js in self.columns[: int(np.sum(self.pvalues <= level))] for j in js]
+        return [
+            j for js in self.columns[: int(np.sum(self.pvalues <= level))] for j in js
+        ]
 
 
 def changing_errors(
@@ -90,7 +92,11 @@ def changing_errors(
     words, style, measure = "the draws' bias in sds", "+.2f", "bias"
     shown, axis, sd = response, "Draws' mean - truth, in sds", 1.0
     if is_spread:
-        words, style, measure = "the ratio of the errors' spread to the draws'", ".2f", "spread"
+        words, style, measure = (
+            "the ratio of the errors' spread to the draws'",
+            ".2f",
+            "spread",
+        )
         shown = -_tempered(errors[:, 0, js[0]])
     if len(js) > 1:
         shown, axis = response, f"Mean {measure} of the parameters"

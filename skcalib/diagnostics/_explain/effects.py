@@ -171,7 +171,9 @@ def variation(
     means = [response[rows].mean() for rows in ends]
     # A few rows' worth of the overall variance keep a bin of equal values uncertain.
     margins = [
-        _Z * np.sqrt(rows.sum() * response[rows].var() + 4 * response.var()) / rows.sum()
+        _Z
+        * np.sqrt(rows.sum() * response[rows].var() + 4 * response.var())
+        / rows.sum()
         for rows in ends
     ]
     first, last = (

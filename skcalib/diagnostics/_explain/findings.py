@@ -280,7 +280,9 @@ class Explainer:
             ]
             if is_correlated and kind == "shape":
                 # A wrong correlation moves every statistic of several parameters.
-                pieces = [e for e in pieces if e.aspect == Aspect.SHAPE and not e.is_sum]
+                pieces = [
+                    e for e in pieces if e.aspect == Aspect.SHAPE and not e.is_sum
+                ]
             if "data_dependent" in self.causes:
                 # An error that follows the data spreads the truths in every direction.
                 pieces = [e for e in pieces if e.aspect != Aspect.JOINT_SPREAD]

@@ -120,7 +120,9 @@ def _critical(verdict: Verdict, aspect: Aspect, n_params: int) -> float:
     # The first piece is the largest z-score. With one parameter, so are the next two.
     pieces = [e for e in verdict.evidence if e.aspect == aspect]
     pieces = pieces[: 3 if n_params == 1 else 1]
-    return min((e.statistic_at(verdict.critical) ** 0.5 for e in pieces), default=np.inf)
+    return min(
+        (e.statistic_at(verdict.critical) ** 0.5 for e in pieces), default=np.inf
+    )
 
 
 def _sizes(z: Array, n_sims: float, location: float, spread: float) -> Array:
@@ -140,7 +142,9 @@ def _sizes(z: Array, n_sims: float, location: float, spread: float) -> Array:
         for size in np.minimum(usual * _TRIALS, largest):
             scores = score[_ranks(truths(size), z)]
             tried.append(size)
-            reached.append(n_sims**0.5 * abs(scores.mean()) - ndtri(POWER) * scores.std())
+            reached.append(
+                n_sims**0.5 * abs(scores.mean()) - ndtri(POWER) * scores.std()
+            )
             if reached[-1] > critical:
                 found.append(np.interp(critical, reached[-2:], tried[-2:]))
                 break

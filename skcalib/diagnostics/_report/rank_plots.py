@@ -18,12 +18,20 @@ def ecdf_display(
     levels = ends / n_members
     band = ecdf_band(n_sims, levels, alpha, np.random.default_rng(seed))
     return ECDFDifferenceDisplay(
-        levels, ecdf_difference(counts)[ends - 1], np.column_stack(band), names=names, title=_title(choice)
+        levels,
+        ecdf_difference(counts)[ends - 1],
+        np.column_stack(band),
+        names=names,
+        title=_title(choice),
     )
 
 
 def histogram_display(
-    counts: Array, names: list[str], alpha: float, n_bins: int | None, choice: str | None
+    counts: Array,
+    names: list[str],
+    alpha: float,
+    n_bins: int | None,
+    choice: str | None,
 ) -> RankHistogramDisplay:
     """Return rank histograms, with a band that holds all bins of one at once."""
     n_members, n_sims = len(counts), int(counts[:, 0].sum())
@@ -33,9 +41,17 @@ def histogram_display(
     band = binom.interval(1 - alpha / len(shares), n_sims, shares)
     binned = np.add.reduceat(counts, edges[:-1])
     return RankHistogramDisplay(
-        edges, binned, n_sims * shares, np.column_stack(band), names=names, title=_title(choice)
+        edges,
+        binned,
+        n_sims * shares,
+        np.column_stack(band),
+        names=names,
+        title=_title(choice),
     )
 
 
 def _title(choice: str | None) -> str | None:
-    return choice and f"{choice}.\nEach band is for one panel; the worst of many may leave it."
+    return (
+        choice
+        and f"{choice}.\nEach band is for one panel; the worst of many may leave it."
+    )
