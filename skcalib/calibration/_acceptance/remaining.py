@@ -16,6 +16,7 @@ _ALPHA = 0.001
 _COVERAGE_GAP, _BIAS, _CORRELATION, _UNEVEN = 0.06, 0.5, 0.2, 0.1
 _VARYING = 1.3  # Quartiles of widths any closer differ by sampling noise alone.
 _FAILURE_RATIO = 2  # Of truths to draws that lie far outside the other draws.
+_MIN_ROWS = 10  # For the faults whose standard errors come from the rows alone.
 _MAX_PAIRED = 2000  # Parameters whose correlations are checked.
 
 
@@ -46,9 +47,10 @@ def remaining_faults(
     if is_biased.any():
         biased = [names[j] for j in np.flatnonzero(is_biased).tolist()]
         faults.append(f"The draws of {listed(biased)} are biased.")
-    faults += _uneven_fault(trial, covered, names)
+    if n_rows > _MIN_ROWS:
+        faults += _uneven_fault(trial, covered, names)
     faults += _failure_fault(trial.theta, draws)
-    if 1 < len(names) <= _MAX_PAIRED and n_rows > 10:
+    if 1 < len(names) <= _MAX_PAIRED and n_rows > _MIN_ROWS:
         residuals = (draws - mean[:, None]) / widths[:, None]
         faults += _correlation_fault(errors, residuals, weight, names)
     return tuple(faults)

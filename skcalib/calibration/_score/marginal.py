@@ -149,9 +149,13 @@ def fit_marginals(
         coef[:, 0] / unit, errors[:, 0] / unit, n_rows, symmetric=True
     )
     free = scores.has_width
-    coef[:, 1, free] = pool(
-        coef[:, 1, free], errors[:, 1, free], n_rows, symmetric=False
+    # A biased parameter seldom has the right width, and its shift gains far more than
+    # a noisy scale can lose.
+    strict, lenient = (
+        pool(coef[:, 1, free], errors[:, 1, free], n_rows, symmetric=False, suspect=s)
+        for s in (False, True)
     )
+    coef[:, 1, free] = np.where(coef[:, 0, free] != 0, lenient, strict)
     # The scale that has the same spread about a mean with no noise.
     coef[:, 1] = np.log1p((1 - scores.noise) * np.expm1(2 * coef[:, 1])) / 2
     return coef

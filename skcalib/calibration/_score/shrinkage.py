@@ -11,13 +11,22 @@ _GROUP_LEVEL, _MEMBER_LEVEL = 0.1, 0.02
 _ZERO_COUNT, _N_EM_STEPS = 2.0, 50
 
 
-def pool(estimates: Array, errors: Array, n_rows: float, *, symmetric: bool) -> Array:
+def pool(
+    estimates: Array,
+    errors: Array,
+    n_rows: float,
+    *,
+    symmetric: bool,
+    suspect: bool = False,
+) -> Array:
     """Shrink each row of estimates towards zero and towards each other.
 
     The prior is the distribution on zero and the estimates that makes them most likely
     (Kiefer and Wolfowitz, 1956), with extra weight on zero (Stephens, 2017). So a
     fault that many parameters share is found with the evidence of all, and a lone one
     is left as it is. An estimate that is more likely zero than not becomes exactly 0.
+
+    For estimates that are ``suspect`` on other grounds, zero is not favoured.
     """
     if not estimates.size:
         return estimates
@@ -35,7 +44,7 @@ def pool(estimates: Array, errors: Array, n_rows: float, *, symmetric: bool) -> 
         prior = posterior.sum(axis=1) + 1e-12
         if symmetric:
             prior[:, 1:] = (prior[:, 1:] + np.roll(prior[:, 1:], n_atoms, axis=1)) / 2
-        prior[:, 0] += _ZERO_COUNT
+        prior[:, 0] += 0 if suspect else _ZERO_COUNT
     means = np.vecdot(posterior, atoms[:, None])
     mixture = np.vecdot(likelihood, prior[:, None]) / prior.sum(axis=1, keepdims=True)
     evidence = np.log(mixture / (likelihood[..., 0] + 1e-300)).sum(
@@ -43,7 +52,7 @@ def pool(estimates: Array, errors: Array, n_rows: float, *, symmetric: bool) -> 
     )
     is_real = (posterior[..., 0] < 0.5) & (np.abs(means) > errors / 2)
     # The prior must beat the one that is all zero; a false alarm costs 1 / n_rows.
-    return np.where(is_real & (evidence > 1.5 + 100 / n_rows), means, 0)
+    return np.where(is_real & (suspect | (evidence > 1.5 + 100 / n_rows)), means, 0)
 
 
 def squared_t(values: Array, weight: Array) -> Array:
