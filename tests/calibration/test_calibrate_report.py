@@ -52,7 +52,7 @@ def test_a_better_score_has_not_helped_if_a_coverage_strayed(result, level, cove
 
 def test_the_report_says_what_the_calibrator_held_back(result):
     assert result.report.correction is result.calibrator.report_
-    held = {"b": (("scale",), "it brought no gain")}
+    held = {"b": (("scale",), "it brought no clear gain")}
     correction = replace(result.report.correction, held_back=held)
     assert "Held back scale for b" in str(replace(result.report, correction=correction))
 

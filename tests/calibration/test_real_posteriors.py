@@ -82,3 +82,12 @@ def test_the_conditional_family_closes_the_gap_of_known_faults(shared, fault):
     corrected = calibrator.transform(X, data=data)
 
     assert gain(corrected, X, y) > 0.85 * gain(exact, X, y)
+
+
+def test_a_slight_gain_does_not_let_a_varying_map_blur_thin_crescents(shared):
+    file = np.load(shared / "posteriors/npe_two_moons_5000.npz")
+    X, y, data = (file[key][:150] for key in ("samples", "theta", "x"))
+    calibrator = ScoringRuleCalibrator(
+        family="conditional", bounds=[(-1, 1)] * 2, random_state=0
+    ).fit(X, y, data=data)
+    assert_allclose(calibrator.transform(X, data=data), X)

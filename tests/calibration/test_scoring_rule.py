@@ -185,7 +185,8 @@ def test_the_smallest_inputs_give_finite_draws(n_sims, n_draws, n_params, family
 
 def test_point_estimates_are_shifted_and_stay_points():
     X, y, _ = gaussian(0, 1000, 5, shift=2.0, scale=0.0)
-    corrected = fit(X, y).transform(X)
+    with pytest.warns(CorrectionWarning, match="hold the truth in 0%"):
+        corrected = fit(X, y).transform(X)
     assert_allclose(corrected - X, -np.sqrt(2), atol=0.1)
     assert_array_equal(np.ptp(corrected, axis=1), 0)
 

@@ -31,6 +31,7 @@ _FINITE_VARIANCE = 0.5  # The Pareto k up to which standard errors exist.
 # Harm counts if it is beyond noise and beyond these sizes.
 _ALPHA = 0.05  # Over all parameters.
 _COVERAGE_LOSS, _SCORE_LOSS, _SHAPE_LOSS = 0.02, 0.005, 0.02
+_CLEAR_Z = 2.0
 _NEARBY_Z = 1.0  # The standard errors of gain that the rows near an observation need.
 
 
@@ -42,6 +43,9 @@ class Step(NamedTuple):
     changes: Array  # (n_params,): where the fit on all rows adds to the step before.
     proven: bool = False  # Its fit has shown a gain out of fold, which margins miss.
     last_resort: bool = False  # It stands alone, for parameters that got no other.
+    flexible: bool = (
+        False  # It was picked from so many maps that its gain must be clear.
+    )
 
 
 def accept(
@@ -88,7 +92,8 @@ def accept(
         gain = _score_gain(new_marks, marks, weight)[:, good].sum(axis=1)
         # One row with a wild draw must not decide for the rest.
         gain = np.clip(gain, *np.sort(np.sort(gain)[[1, -2]]))
-        if enforce and not step.proven and weight @ gain <= 0:
+        needed = (_SCORE_LOSS, -_CLEAR_Z) if step.flexible else (1e-300, 0)
+        if enforce and not step.proven and estimate(gain, weight).is_below(*needed):
             reasons[good], good[:] = NO_GAIN, False
         if step.last_resort:
             halves[good] = step.name

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-NO_GAIN = "it brought no gain"
+NO_GAIN = "it brought no clear gain"
 NO_GAIN_NEARBY = "like the observation it brought no clear gain"
 WORSE_COVERAGE = "it made the coverage worse"
 WORSE_SCORE = "it made the score worse"

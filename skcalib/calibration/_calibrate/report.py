@@ -174,9 +174,11 @@ class CalibrationReport:
         p = "p" if self.exact else "approximate p"
         text = f"Before it, the test found {first} ({p} = {before.pvalue:.3g}). "
         if after.passed:
-            return text + (
-                f"After it, none (approximate p = {after.pvalue:.3g}), which does not "
-                "rule out a fault too small for these simulations to show."
+            text += f"After it, none (approximate p = {after.pvalue:.3g}), which does "
+            if self.correction is not None and self.correction.remaining:
+                return text + "not overrule the held-out check above."
+            return (
+                text + "not rule out a fault too small for these simulations to show."
             )
         text += (
             f"A FAULT REMAINS after it: {_list_faults(after)} (approximate p = "

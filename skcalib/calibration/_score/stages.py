@@ -55,6 +55,7 @@ class Stage(NamedTuple):
     changes: Array  # (n_params,)
     proven: bool = False
     last_resort: bool = False
+    flexible: bool = False
 
 
 def fit_stages(

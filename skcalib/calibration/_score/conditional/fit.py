@@ -105,7 +105,9 @@ def _fit_local(
             ladder.append(stage._replace(fits=fits))
         else:
             changes = varies if stage.name == "scale" else varies | stage.changes
-            ladder.append(Stage("a map that varies by row", fits, changes))
+            ladder.append(
+                Stage("a map that varies by row", fits, changes, flexible=True)
+            )
     # A row's move may undo the very mean that its features saw, noise and all.
     fit, report = keep_stages(ladder, mean, suggested, problem)
 
