@@ -104,4 +104,4 @@ def test_there_is_no_verdict_where_the_law_does_not_apply():
         )
     assert result.passed is None
     assert np.isnan(result.pvalue)
-    assert "no verdict" in result.plot().ax_.get_title()
+    assert "no verdict" in result.plot().figure_.get_suptitle()
