@@ -1,5 +1,7 @@
 """Draws that repeat one another: copies made by a sampler, or atoms of the law."""
 
+from hashlib import blake2b
+
 import numpy as np
 
 from skcalib._core.blocks import row_blocks
@@ -189,3 +191,17 @@ def copy_groups(first: Array, second: Array) -> Array:
     atom = np.any((share > 0.2) | ((share > 0.05) & (counts > 20 * usual)), axis=0)
     ids = np.where(atom[ids], n_values + np.arange(len(ids)), ids)
     return np.unique(ids, return_inverse=True)[1]
+
+
+def first_copies(draws: Array) -> Array:
+    """Return for each fit (n_fits, n_draws, n_params) the first with the same draws.
+
+    Fits that never move are equal by their nature, and count as distinct.
+    """
+    ends = draws[:, [0, -1]].reshape(len(draws), -1).sum(axis=1)
+    _, group, counts = np.unique(ends, return_inverse=True, return_counts=True)
+    first, seen = np.arange(len(draws)), dict[bytes, int]()
+    for i in np.flatnonzero(counts[group] > 1).tolist():
+        if np.any(draws[i] != draws[i, 0]):
+            first[i] = seen.setdefault(blake2b(draws[i].tobytes()).digest(), i)
+    return first

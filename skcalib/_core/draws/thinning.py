@@ -14,7 +14,7 @@ from skcalib._core.draws.chains import (
     some_fits,
 )
 from skcalib._core.draws.order import is_ensemble, is_sorted, shares_trend
-from skcalib._core.draws.repeats import frozen_fits
+from skcalib._core.draws.repeats import first_copies, frozen_fits
 from skcalib._core.settings import check_count, check_option
 from skcalib._core.typing import Array
 
@@ -25,6 +25,7 @@ _TOLERATED_SHIFT = 0.2
 # Fits share a step unless their times differ by more than noise makes them. A chain
 # that happened to stay near its centre looks fast, and must not gain weight for it.
 _TIME_RATIO = 2.5
+_TOLERATED_INFLATION = 0.1
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
@@ -33,6 +34,7 @@ class Thinning(NamedTuple):
 
     ``frozen`` flags fits that never move. ``is_ordered`` tells that the draws are
     independent but sorted or grouped, and ``is_ensemble`` that they are an ensemble's.
+    ``n_copies`` is the mean number of other fits that have a fit's very draws.
     """
 
     step: Array
@@ -40,6 +42,7 @@ class Thinning(NamedTuple):
     frozen: Array
     is_ordered: bool = False
     is_ensemble: bool = False
+    n_copies: float = 0
 
     @property
     def usual_step(self) -> int:
@@ -58,6 +61,20 @@ def find_thinning(draws: Array, thin: Any, *, are_chains: bool = False) -> Thinn
 
     ``are_chains`` tells that the parts of a fit are known to be chains of a sampler.
     """
+    # Copies of a fit are no new evidence of a pattern in its draws.
+    first, group, counts = np.unique(
+        first_copies(draws), return_inverse=True, return_counts=True
+    )
+    if len(first) == len(draws):
+        return _find(draws, thin, are_chains)
+    step, time, frozen, is_ordered, is_joined, _ = _find(draws[first], thin, are_chains)
+    n_copies = float(np.mean(counts[group] - 1))
+    return Thinning(
+        step[group], time[group], frozen[group], is_ordered, is_joined, n_copies
+    )
+
+
+def _find(draws: Array, thin: Any, are_chains: bool) -> Thinning:
     n_fits, n_draws, _ = draws.shape
     step, time = np.ones(n_fits, int), np.ones(n_fits)
     frozen = frozen_fits(draws)
@@ -129,7 +146,19 @@ def _step(draws: Array, n_fits: int) -> tuple[int, float]:
 
 
 def thinning_note(thinning: Thinning, n_draws: int) -> str | None:
-    """Say what thinning found and did, if anything."""
+    """Say what thinning found and did, if anything, and whether fits share draws."""
+    notes = [_what_was_done(thinning, n_draws)]
+    # Shared noise in the draws multiplies a statistic's variance by 1 plus this.
+    if thinning.n_copies * thinning.usual_step / n_draws > _TOLERATED_INFLATION:
+        notes.append(
+            f"On average a fit has the same draws as {thinning.n_copies:.2g} others, "
+            "so the simulations are dependent and an exact posterior is rejected too "
+            "often. Draw afresh for each fit, or pass more draws."
+        )
+    return " ".join(filter(None, notes)) or None
+
+
+def _what_was_done(thinning: Thinning, n_draws: int) -> str | None:
     steps, step = thinning.step, thinning.usual_step
     if steps.max() == 1:
         return None

@@ -126,7 +126,8 @@ _BUGS = {
     "missing_mode": (
         "The chains may not cross between modes: start them far apart, or temper them. "
         "Otherwise look for a constraint or a prior that excludes values which the "
-        "simulator draws."
+        "simulator draws, or a parametrisation that differs from the simulator's, such "
+        "as a rate for a scale."
     ),
     "stray draws": (
         "Look for warm-up draws that were kept, proposals that are stored though "

@@ -98,7 +98,7 @@ def _lost(explainer: Explainer, outside: Outside) -> Effect:
         distance = np.nanquantile(gap / sd, 0.5, method="lower")
     text = (
         f"in {effects.percent(rows.mean(), len(rows))} of the fits the truth lies "
-        "outside the draws, as in a mode or a long tail that they lack; "
+        "well outside the draws, as in a mode or a long tail that they lack; "
         f"{explainer.names[j]} is then typically off by {np.median(gap):.2g}, or "
         f"{distance:.3g} sd"
     )

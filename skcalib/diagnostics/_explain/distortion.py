@@ -139,6 +139,20 @@ def estimate(pool: Pool, picks: Array, rng: np.random.Generator) -> Distortion:
     )
 
 
+def derived_columns(values: Array) -> Array:
+    """Flag the parameters that are linear in earlier ones, in truths and draws alike.
+
+    ``values`` is (n_sims, pool_size, n_params).
+    """
+    n_params = values.shape[2]
+    some = values[: 200 + n_params, :MIN_POOL].astype(np.float64)
+    gaps = (some[:, 1:] - some[:, :1]).reshape(-1, n_params)
+    if len(gaps) < 2 * n_params:
+        return np.zeros(n_params, bool)
+    left = np.abs(np.linalg.qr(gaps, mode="r").diagonal())
+    return left < 1e-4 * np.linalg.norm(gaps, axis=0)
+
+
 def _location_scale(sample: Array) -> Array:
     """Return a lightly trimmed mean, and a scale from the ordered values."""
     ordered = np.sort(sample.T.copy())

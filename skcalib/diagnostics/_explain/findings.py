@@ -16,6 +16,7 @@ from skcalib.diagnostics._explain.distortion import (
     MIN_POOL,
     Distortion,
     confirmed,
+    derived_columns,
     estimate,
     explained_share,
 )
@@ -203,8 +204,11 @@ class Explainer:
             return  # Errors have no sd to be measured in, so nothing can be undone.
         left = self.verdict
         if moved.any():
+            values, derived = found.undone(moved), derived_columns(self.pool.values)
+            # Undoing each on its own would take the truths off an exact relation.
+            values[..., derived] = self.rng.normal(size=values[..., derived].shape)
             left = run_test(
-                self.pool.with_values(found.undone(moved), repeats=self.copies),
+                self.pool.with_values(values, repeats=self.copies),
                 self.reduced,
                 self.names[: self.n_params],
                 alpha=SECOND_LEVEL,

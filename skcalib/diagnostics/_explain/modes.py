@@ -37,9 +37,19 @@ def missing_mode(values: Array) -> Outside | None:
     multiplies all errors alike and a bias evens them out, so neither raises the ratio
     of an upper to a lower quantile of their sizes. A missing mode does.
     """
-    n_sims, size, n_params = values.shape
-    if size <= _MIN_DRAWS:
+    if values.shape[1] <= _MIN_DRAWS:
         return None
+    found = _missing_mode(values)
+    # A wrong width of a logarithm also leaves some truths very far out.
+    return found if found and _missing_mode(_logs_if_positive(values)) else None
+
+
+def _logs_if_positive(values: Array) -> Array:
+    return np.log(values, out=values.copy(), where=np.all(values > 0, axis=(0, 1)))
+
+
+def _missing_mode(values: Array) -> Outside | None:
+    n_sims, size, n_params = values.shape
     errors = np.empty((n_sims, _MIN_DRAWS + 1, n_params))
     for rows in row_blocks(n_sims, size * n_params):
         low, centre, high = np.quantile(values[rows], [0.1, 0.5, 0.9], axis=1)
@@ -97,6 +107,12 @@ def fragile(draws: Array, columns: list[int], *, mixing: bool) -> list[int]:
     """
     if draws.shape[1] < 2 * _MIN_DRAWS:
         return []
+    # A long upper tail has gaps too, which its logarithm lacks.
+    found = _fragile(draws, columns, mixing)
+    return found and _fragile(_logs_if_positive(draws), found, mixing)
+
+
+def _fragile(draws: Array, columns: list[int], mixing: bool) -> list[int]:
     z = standardise(draws)[0]
     terms = z, standardise(z**2)[0]
     found = []
