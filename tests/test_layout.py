@@ -32,6 +32,7 @@ ROOMS = {
     "calibration": [
         "_saving",
         "_support",
+        "_relations",
         "_acceptance",
         "_base",
         "_score",

@@ -1,5 +1,6 @@
 """What the calibrators share: reading draws, keeping their form, scoring, saving."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
@@ -10,7 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from skcalib._core.base import Calibrator
 from skcalib._core.blocks import row_blocks
-from skcalib._core.bounds import check_inside
+from skcalib._core.bounds import check_inside, read_bounds
+from skcalib._core.constraints.scale import Constraints
 from skcalib._core.energy import standard_score
 from skcalib._core.storage import FilePath, read_archive, write_archive
 from skcalib._core.typing import Array
@@ -18,8 +20,20 @@ from skcalib._core.validation import (
     as_floats,
     check_finite,
 )
-from skcalib.calibration._acceptance import CorrectionReport, Nearby, Training
-from skcalib.calibration._saving import Group, Reader, plain_setting
+from skcalib.calibration._acceptance import (
+    CorrectionReport,
+    CorrectionWarning,
+    Nearby,
+    Training,
+)
+from skcalib.calibration._relations import Relations, learn_relations
+from skcalib.calibration._saving import (
+    Group,
+    Reader,
+    pack_constraints,
+    plain_setting,
+    unpack_constraints,
+)
 from skcalib.calibration._support import Support, learn_support
 from skcalib.interop import (
     Layout,
@@ -32,9 +46,11 @@ from skcalib.interop import (
     is_series,
     is_table,
     layout_of,
+    read_constraints,
     read_parameters,
     read_simulations,
     read_unpaired,
+    stated_constraints,
 )
 
 _SUPPORT = Group(
@@ -46,6 +62,7 @@ _SUPPORT = Group(
     walls=("b", "params", 2),
     edges=("f", "params", 2),
 )
+_FREE_SUPPORT = Group("free_support", **_SUPPORT.keys)
 
 
 class Reading(NamedTuple):
@@ -83,6 +100,18 @@ class BaseCalibrator(Calibrator):
     n_jobs: int | None
     report_: CorrectionReport
     _nearby: Nearby | None = None
+    # The defaults serve files and pickles of the first release.
+    constraints: Any = None
+    _constraints, _relations = Constraints(), Relations()
+
+    @property
+    def _free_support(self) -> Support:
+        """The support on the free scale, where all fitting and correcting is done."""
+        return self._support_if_free if self._constraints else self._support
+
+    @property
+    def _free_names(self) -> list[str]:
+        return self._constraints.free_names(self.parameter_names_)
 
     @contextmanager
     def _judged_on(self, nearby: Nearby | None) -> Iterator[None]:
@@ -95,7 +124,7 @@ class BaseCalibrator(Calibrator):
 
     @contextmanager
     def _fitting(self, X: Any, y: Any, sample_weight: Any) -> Iterator[Training]:
-        """Yield the checked simulations; a fit that fails leaves the last one whole."""
+        """Yield simulations on the free scale; a failed fit leaves the last whole."""
         before = vars(self).copy()
         for name in before:
             if name.endswith("_"):
@@ -130,14 +159,38 @@ class BaseCalibrator(Calibrator):
                 "At least 2 simulations need a positive sample_weight; got 1 sample. "
                 "Use a proposal closer to the prior, or clip the weights."
             )
-        self._support = learn_support(draws, theta, kept, self.bounds, names)
+        self._relations = learn_relations(draws, theta, kept, names)
+        draws, theta, nearby = self._learn_scale(draws, theta, kept, names)
         self._flat = paired.is_flat
         self._named = paired.layout.names is not None
         self._layout, self._keeps_rows = paired.layout, paired.keeps_rows
         self.parameter_names_ = names
         self.n_features_in_ = n_draws
         share = weight[kept] / weight.sum()
-        return Training(draws, kept, theta[kept], share, self._nearby)
+        return Training(draws, kept, theta[kept], share, nearby)
+
+    def _learn_scale(
+        self, draws: Array, theta: Array, kept: Array, names: list[str]
+    ) -> tuple[Array, Array, Nearby | None]:
+        """Learn the constraints and supports; return simulations on the free scale."""
+        bounds, stated = read_bounds(self.bounds, names)
+        constraints = read_constraints(self.constraints, names, bounds, theta)
+        constraints.check(draws, "X", names)
+        stated[constraints.columns] = True
+        self._constraints, nearby = constraints, self._nearby
+        self._support = learn_support(
+            draws, theta, kept, constraints.other_bounds(bounds), stated, names
+        )
+        if not constraints:
+            return draws, theta, nearby
+        centres = constraints.centres(draws, theta)
+        draws, theta = (constraints.to_free(v, centres) for v in (draws, theta))
+        self._support_if_free = learn_support(
+            draws, theta, kept, constraints.free_bounds(bounds), stated, names
+        )
+        if nearby is not None:
+            nearby = nearby._replace(draws=constraints.to_free(nearby.draws, centres))
+        return draws, theta, nearby
 
     def _read(self, X: Any) -> Reading:
         check_is_fitted(self)
@@ -196,19 +249,38 @@ class BaseCalibrator(Calibrator):
                 f"{shape}.{hint}"
             )
 
-    def _correct(self, draws: Array, correct: Callable[[slice], Array]) -> Array:
-        """Gather ``correct(rows)`` over blocks of rows, and watch the support."""
+    def _correct(self, draws: Array, correct: Callable[[Array, slice], Array]) -> Array:
+        """Gather ``correct(free, rows)`` over blocks of rows, and watch the support.
+
+        It takes and returns the draws of those rows on the free scale.
+        """
+        constraints, support = self._constraints, self._support
+        names = self.parameter_names_
+        constraints.check(draws, "X", names)
         corrected = np.empty(draws.shape, dtype=draws.dtype)
 
         def fill(rows: slice) -> Array:
-            corrected[rows] = correct(rows)
-            return self._support.count_escapes(draws[rows], corrected[rows])
+            given = draws[rows]
+            free = constraints.to_free(given, constraints.centres(given))
+            moved = correct(free, rows)
+            corrected[rows] = constraints.restore(moved, free, given, support.whole)
+            return support.count_escapes(given, corrected[rows])
 
         escapes = Parallel(n_jobs=self.n_jobs, require="sharedmem")(
             delayed(fill)(rows) for rows in row_blocks(len(draws), draws[0].size)
         )
-        shares = np.sum(escapes, axis=0) / draws[..., 0].size
-        self._support.warn_of_escapes(shares, self.parameter_names_)
+        if not constraints.are_known:
+            source = "The result of your own constraints"
+            check_inside(corrected, support.bounds, source, names)
+        support.warn_of_escapes(np.sum(escapes, axis=0) / draws[..., 0].size, names)
+        if broken := self._relations.describe_break(draws, corrected, names):
+            warnings.warn(
+                f"The correction broke {broken}, which held in every draw and truth in "
+                "fit. If the model requires it, state it in constraints=. Leave a "
+                "derived parameter out, and compute it from the corrected draws.",
+                CorrectionWarning,
+                stacklevel=3,
+            )
         return corrected
 
     def _score(self, X: Any, y: Any, sample_weight: Any, **metadata: Any) -> float:
@@ -234,8 +306,8 @@ class BaseCalibrator(Calibrator):
     def save(self, path: FilePath) -> None:
         """Write the fitted calibrator to a file that holds no code.
 
-        A family or a scoring rule of your own is refused with a ``TypeError``. A
-        ``random_state`` that is a generator is saved as None.
+        A family, a scoring rule or a constraint of your own is refused with a
+        ``TypeError``. A ``random_state`` that is a generator is saved as None.
 
         Parameters
         ----------
@@ -244,6 +316,7 @@ class BaseCalibrator(Calibrator):
         """
         check_is_fitted(self)
         settings = self.get_params(deep=False)
+        del settings["constraints"]  # The first release knows no such argument.
         content = {
             "settings": {key: plain_setting(value) for key, value in settings.items()},
             "parameter_names": self.parameter_names_,
@@ -256,7 +329,16 @@ class BaseCalibrator(Calibrator):
         }
         if hasattr(self, "report_"):  # The first release kept none.
             content["report"] = vars(self.report_)
-        write_archive(path, type(self).__name__, content)
+        if any(self._relations):
+            content["relations"] = self._relations.pack()
+        if self._constraints:
+            names = self.parameter_names_
+            stated = stated_constraints(self.constraints, names)
+            content["constraints"] = pack_constraints(self._constraints, stated, names)
+            content |= _FREE_SUPPORT.pack(self._free_support)
+        # The first release would apply a map of the free scale to the natural one.
+        version = 2 if self._constraints else 1
+        write_archive(path, type(self).__name__, content, version=version)
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
@@ -280,6 +362,13 @@ class BaseCalibrator(Calibrator):
             self._layout = self._fitted_layout().unpack(content.get("variables"))
             self._keeps_rows = True
             self._support = Support(*read(_SUPPORT))
+            names = self.parameter_names_
+            if "relations" in content:
+                self._relations = Relations.unpack(content["relations"], names)
+            if "constraints" in content:
+                held = unpack_constraints(content["constraints"], len(names))
+                self._constraints, self.constraints = held
+                self._support_if_free = Support(*read(_FREE_SUPPORT))
             self._unpack(read)
             if "report" in content:
                 self.report_ = CorrectionReport(**content["report"])

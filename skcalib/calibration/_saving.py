@@ -5,9 +5,28 @@ from typing import Any
 
 import numpy as np
 
+from skcalib._core.constraints.matrices import (
+    Correlation,
+    CorrelationCholesky,
+    Covariance,
+)
+from skcalib._core.constraints.periodic import Periodic
+from skcalib._core.constraints.scale import Block, Constraints
+from skcalib._core.constraints.vectors import Ordered, Simplex
 from skcalib._core.typing import Array
 
 _MAY_BE_INFINITE = ("bounds", "seen", "positions")
+_KINDS: dict[str, Any] = {
+    kind.name: kind
+    for kind in (
+        Simplex,
+        Ordered,
+        Correlation,
+        CorrelationCholesky,
+        Covariance,
+        Periodic,
+    )
+}
 
 
 class Group:
@@ -47,6 +66,37 @@ class Reader:
                 raise ValueError(f"{group.name}.{key} is not finite")
             arrays.append(array)
         return arrays
+
+
+def pack_constraints(
+    constraints: Constraints, stated: dict[Any, Any], names: list[str]
+) -> dict[str, Any]:
+    """Return what a file holds of constraints, and of the user's statement of them."""
+    for block in constraints.blocks:
+        if not block.kind.is_known:
+            raise TypeError(
+                f"Cannot save a calibrator whose constraints on {block.label(names)} "
+                "are your own functions: files hold no code, so that opening one is "
+                "safe. Save the simulations and fit again, or use pickle for your own "
+                "files."
+            )
+    blocks = [
+        {"columns": columns, "kind": kind.name, "arguments": kind.arguments}
+        for columns, kind in constraints.blocks
+    ]
+    return {"blocks": blocks, "stated": list(stated.items())}
+
+
+def unpack_constraints(
+    content: dict[str, Any], n_params: int
+) -> tuple[Constraints, dict[Any, Any]]:
+    """Undo `pack_constraints`."""
+    blocks = []
+    for held in content["blocks"]:
+        columns = np.arange(n_params)[held["columns"]]
+        kind = _KINDS[held["kind"]](len(columns), *held["arguments"])
+        blocks.append(Block(columns, kind))
+    return Constraints(tuple(blocks)), dict(content["stated"])
 
 
 def plain_setting(value: Any) -> Any:

@@ -9,7 +9,6 @@ import numpy as np
 from skcalib._core.blocks import row_blocks
 from skcalib._core.bounds import (
     check_inside,
-    read_bounds,
     to_constrained,
     to_unconstrained,
 )
@@ -109,11 +108,18 @@ class Support(NamedTuple):
 
 
 def learn_support(
-    draws: Array, theta: Array, kept: Array, given: Any, names: Sequence[str]
+    draws: Array,
+    theta: Array,
+    kept: Array,
+    bounds: Array,
+    stated: Array,
+    names: Sequence[str],
 ) -> Support:
-    """Check all simulations against the given bounds, and describe those ``kept``."""
+    """Check all simulations against the bounds, and describe those ``kept``.
+
+    No range is watched for the parameters whose support was ``stated``.
+    """
     n_sims, n_draws, n_params = draws.shape
-    bounds, stated = read_bounds(given, names)
     check_inside(theta, bounds, "y", names)
     extremes = np.empty((n_sims, 2, n_params), dtype=draws.dtype)
     whole = np.all(theta[kept] == np.round(theta[kept]), axis=0)

@@ -35,6 +35,7 @@ def diagnose(
     n_resamples: str | int = "auto",
     n_jobs: int | None = None,
     random_state: RandomState = None,
+    constraints: Any = None,
 ) -> Report:
     """Tell whether approximate posteriors are wrong, how, and what would help.
 
@@ -89,6 +90,9 @@ def diagnose(
         Number of joblib workers.
     random_state : int, Generator or RandomState, default=None
         Seeds the resampling.
+    constraints : dict, default=None
+        As for `ScoringRuleCalibrator`. A periodic parameter is tested on its circle. A
+        draw that breaks a constraint fails the test, and such a truth is an error.
 
     Returns
     -------
@@ -124,7 +128,11 @@ def diagnose(
     data = list(data) if isinstance(data, Iterator) else data
     rows = {"data": data, "sample_weight": sample_weight, "log_ratio": log_ratio}
     test = JointCalibrationTest(
-        quantities=quantities, bounds=bounds, exact=exact, **settings
+        quantities=quantities,
+        bounds=bounds,
+        constraints=constraints,
+        exact=exact,
+        **settings,
     )
     members = test._fit(X, y, log_prob=log_prob, log_prob_true=log_prob_true, **rows)
     if observed is None:

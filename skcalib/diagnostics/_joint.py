@@ -15,10 +15,10 @@ from skcalib.diagnostics._explain.effects import central_coverage
 from skcalib.diagnostics._explain.findings import Explainer, Finding
 from skcalib.diagnostics._explain.limits import detectable_faults, limits
 from skcalib.diagnostics._explain.modes import some_draws
-from skcalib.diagnostics._explain.rare import account_of_leaks
+from skcalib.diagnostics._explain.rare import account_of_breaks, account_of_leaks
 from skcalib.diagnostics._measure.covariates import Reduced, reduce_data
 from skcalib.diagnostics._measure.fits import describe_fits
-from skcalib.diagnostics._measure.leaks import find_leaks
+from skcalib.diagnostics._measure.leaks import find_breaks, find_leaks
 from skcalib.diagnostics._measure.pool import Pool, gather
 from skcalib.diagnostics._measure.sharpness import (
     contraction,
@@ -70,6 +70,9 @@ class JointCalibrationTest(RankValidator):
         Number of joblib workers for ranking and for ``quantities``.
     random_state : int, Generator or RandomState, default=None
         Seeds the resampling.
+    constraints : dict, default=None
+        As for `ScoringRuleCalibrator`. A periodic parameter is tested on its circle. A
+        draw that breaks a constraint fails the test, and such a truth is an error.
 
     Attributes
     ----------
@@ -112,7 +115,7 @@ class JointCalibrationTest(RankValidator):
     'data_dependent'
     """
 
-    bounds, exact = None, False  # For a pickle of the first release.
+    bounds, constraints, exact = None, None, False  # For the first release's pickles.
 
     def __init__(
         self,
@@ -127,6 +130,7 @@ class JointCalibrationTest(RankValidator):
         n_draws: int = 200,
         n_jobs: int | None = None,
         random_state: RandomState = None,
+        constraints: Any = None,
     ) -> None:
         super().__init__(
             quantities=quantities,
@@ -140,6 +144,10 @@ class JointCalibrationTest(RankValidator):
         )
         self.bounds = bounds
         self.exact = exact
+        self.constraints = constraints
+
+    def _prepare(self, X: Any, y: Any, **metadata: Any) -> Members:
+        return super()._prepare(X, y, constraints=self.constraints, **metadata)
 
     def score(
         self,
@@ -248,7 +256,11 @@ class JointCalibrationTest(RankValidator):
             raise ValueError(f"exact must be True or False; got {self.exact!r}.")
         rng = make_rng(self.random_state, "joint")
         members = self._prepare(X, y, **metadata)
-        leaks = find_leaks(members, self.bounds)
+        accounts = []
+        if (leaks := find_leaks(members, self.bounds)) is not None:
+            accounts.append(account_of_leaks(leaks, members.names))
+        if breaks := find_breaks(members):
+            accounts.append(account_of_breaks(breaks, members.names))
         names, pool, picks, reduced, sd, rows = self._gather(members, rng)
         constant = members.note_constant(pool.low, pool.high, names)
         n_params = len(members.names)
@@ -262,7 +274,7 @@ class JointCalibrationTest(RankValidator):
             pool, reduced, names, alpha=self.alpha, n_resamples=n_resamples, rng=rng
         )
         # An exact posterior never leaks, so this spends none of the error rate.
-        proof = {} if leaks is None else {"bounds": 1 / (n_resamples + 1)}
+        proof = {"bounds": 1 / (n_resamples + 1)} if accounts else {}
         self._store_verdict(members, proof.get("bounds", verdict.pvalue))
         fits = describe_fits(members, members.paired.stats)
         members.notes[:0] = fits.notes()
@@ -272,6 +284,7 @@ class JointCalibrationTest(RankValidator):
             data_size=0 if members.data is None else members.data[0].size,
             weighted=members.weight is not None,
             n_unconverged=fits.n_unconverged,
+            constrained=bool(members.constraints),
         )
         draws = some_draws(members.given)[..., columns]
         explainer = Explainer(
@@ -284,8 +297,7 @@ class JointCalibrationTest(RankValidator):
                 "wrong width can show as a bias, and a large bias as data_dependent."
             )
             members.notes.append(Note(text, "proposal"))
-        if leaks is not None:
-            kind, js, effect, topic = account_of_leaks(leaks, members.names)
+        for kind, js, effect, topic in reversed(accounts):
             named, fields = [members.names[j] for j in js], effect._asdict()
             first = Finding(kind, named, self.pvalue_, advice=adviser(topic), **fields)
             self.findings_.insert(0, first)

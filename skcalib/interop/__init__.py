@@ -1,5 +1,11 @@
 """Adapters for the containers, priors and estimators of other libraries."""
 
+from skcalib.interop._constraints import (
+    find_columns,
+    read_constraints,
+    stated_constraints,
+    usable_constraints,
+)
 from skcalib.interop._containers.data import (
     DataSets,
     is_ragged,
@@ -91,6 +97,7 @@ _INTERNAL = [
     check_same_rows,
     draws_from,
     empty_like,
+    find_columns,
     find_places,
     frame_like,
     gaussian_from,
@@ -108,6 +115,7 @@ _INTERNAL = [
     layout_of,
     log_prob_from,
     numbers_in,
+    read_constraints,
     read_data_set,
     read_data_sets,
     read_fits,
@@ -122,6 +130,8 @@ _INTERNAL = [
     stack_data,
     stack_fits,
     stack_stats,
+    stated_constraints,
     to_floats,
+    usable_constraints,
     with_names,
 ]

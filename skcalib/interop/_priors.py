@@ -4,10 +4,12 @@ import copyreg
 from collections.abc import Callable, Mapping
 from copy import copy
 from math import prod
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 from scipy import stats
+from scipy.special import gammaln, xlogy
 
 from skcalib._core.random import draw_seed
 from skcalib._core.signatures import signature
@@ -20,7 +22,14 @@ from skcalib.interop._containers.variables import (
     element_names,
     to_floats,
 )
-from skcalib.interop._supports import support_box, torch_log_prob
+from skcalib.interop._supports import (
+    CIRCLE,
+    side_by_side,
+    stated_blocks,
+    support_box,
+    support_constraints,
+    torch_log_prob,
+)
 from skcalib.interop._torch import seeded_torch
 
 # Pickle and deepcopy call Normal.__new__ with no arguments, which SciPy answers with a
@@ -35,11 +44,13 @@ class Prior:
 
     A subclass defines ``sample``, and ``log_prob`` if it sets ``has_density``.
     ``bounds`` is (n_params, 2), with infinities, or None if the support is unknown.
+    ``constraints`` holds what the law states of tuples of columns.
     """
 
     has_density: bool = False
     bounds: Array | None = None
     names: list[str] | None = None
+    constraints: Mapping[tuple[int, ...], Any] = MappingProxyType({})
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
         """Return draws (n, n_params), using no randomness but that of ``rng``."""
@@ -156,6 +167,12 @@ class _Univariate(_Distribution):
             )
         self.shape = np.broadcast_shapes(np.shape(low), np.shape(high))
         self._set_bounds(low, high)
+        family = getattr(getattr(distribution, "dist", None), "name", None)
+        # A scale would change the period, though not the range of the draws.
+        if family == "vonmises" and np.allclose(
+            distribution.logpdf(1), distribution.logpdf(1 + 2 * np.pi)
+        ):
+            self.constraints = stated_blocks(CIRCLE, self.shape, 0)
 
     def _sample(self, n: int, rng: np.random.Generator) -> Any:
         if hasattr(self.distribution, "rvs"):
@@ -183,10 +200,17 @@ class _Multivariate(_Distribution):
             self._set_bounds(-np.inf, np.inf)
         elif kind == "dirichlet_frozen":
             self._set_bounds(0, 1)
+            self.constraints = stated_blocks("simplex", self.shape, 1)
+        elif kind in ("wishart_frozen", "invwishart_frozen"):
+            self.constraints = stated_blocks("covariance", self.shape, 2)
+        elif kind == "random_correlation_frozen":
+            self.constraints = stated_blocks("correlation", self.shape, 2)
         elif kind == "normal_inverse_gamma_frozen":
             self._set_bounds([-np.inf, 0], np.inf)
 
     def _sample(self, n: int, rng: np.random.Generator) -> Any:
+        if type(self.distribution).__name__ == "random_correlation_frozen":  # No size.
+            return [self.distribution.rvs(random_state=rng) for _ in range(n)]
         draws = self.distribution.rvs(size=n, random_state=rng)
         if not isinstance(draws, tuple):
             return draws
@@ -199,6 +223,8 @@ class _Multivariate(_Distribution):
         density = getattr(self.distribution, "logpdf", None) or self.distribution.logpmf
         if self._unbounded:
             return density(theta)
+        if type(self.distribution).__name__ == "dirichlet_frozen":
+            return _dirichlet_log_prob(self.distribution.alpha, theta)
         # The others disagree on the axis of a batch, and raise outside their support.
         example = self.distribution.rvs(random_state=np.random.default_rng(0))
         values = np.full(len(theta), -np.inf)
@@ -211,6 +237,14 @@ class _Multivariate(_Distribution):
         return values
 
 
+def _dirichlet_log_prob(alpha: Array, theta: Array) -> Array:
+    """Allow for single precision: SciPy refuses a sum that is off by 1e-9."""
+    terms = xlogy(alpha - 1, theta) - gammaln(alpha)
+    values = terms.sum(axis=1) + gammaln(alpha.sum())
+    inside = np.all(theta >= 0, axis=1) & (np.abs(theta.sum(axis=1) - 1) < 1e-5)
+    return np.where(inside & (values < np.inf), values, -np.inf)
+
+
 class _Torch(_Distribution):
     """PyTorch's distributions, and those of sbi."""
 
@@ -219,6 +253,7 @@ class _Torch(_Distribution):
         self._example = self._sample(2, np.random.default_rng(0)).detach()
         self.shape = tuple(self._example.shape[1:])
         self._set_bounds(*support_box(distribution, self._tensor))
+        self.constraints = support_constraints(distribution)
 
     def _sample(self, n: int, rng: np.random.Generator) -> Any:
         with seeded_torch(rng):
@@ -240,6 +275,7 @@ class _NumPyro(_Distribution):
         super().__init__(distribution)
         self.shape = tuple(distribution.shape())
         self._set_bounds(*support_box(distribution, np.asarray))
+        self.constraints = support_constraints(distribution)
 
     def _sample(self, n: int, rng: np.random.Generator) -> Any:
         from jax.random import PRNGKey
@@ -333,6 +369,7 @@ class _Product(Prior):
                     for part, size in zip(self.parts, sizes, strict=True)
                 ]
             )
+        self.constraints = side_by_side([p.constraints for p in self.parts], sizes)
         names: list[str] = []
         for j, (part, size) in enumerate(zip(self.parts, sizes, strict=True)):
             elements = Elements(getattr(part, "shape", (size,)))

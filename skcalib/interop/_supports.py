@@ -1,10 +1,10 @@
-"""The box around the values that a PyTorch or NumPyro distribution can take.
+"""The values that a PyTorch or NumPyro distribution can take: box and constraints.
 
 Their ``support`` is not enough: that of a transformed distribution is the range of its
 last transform, and that of a mixture is stated for each component, or for the first.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from math import prod
 from typing import Any, TypeAlias
 
@@ -15,6 +15,7 @@ from skcalib._core.validation import as_floats
 from skcalib.interop._torch import seeded_torch
 
 Box: TypeAlias = tuple[Array, Array]
+Stated: TypeAlias = Mapping[tuple[int, ...], Any]
 
 # Transforms that act on each element alone and keep or reverse its order.
 _MONOTONE = {
@@ -36,6 +37,18 @@ _WRAPPED = {
     "MaskedDistribution": "base_dist",
     "OneDimPriorWrapper": "prior",
     "PytorchReturnTypeWrapper": "prior",
+}
+
+CIRCLE = ("periodic", -np.pi, np.pi)
+# The constraint of each class of support, and the number of axes that it spans.
+_CONSTRAINTS = {
+    "_Simplex": ("simplex", 1),
+    "_OrderedVector": ("ordered", 1),
+    "_PositiveOrderedVector": ("positive_ordered", 1),
+    "_CorrMatrix": ("correlation", 2),
+    "_CorrCholesky": ("corr_cholesky", 2),
+    "_PositiveDefinite": ("covariance", 2),
+    "_Circular": (CIRCLE, 0),
 }
 
 
@@ -124,6 +137,49 @@ def _constraint_box(support: Any) -> Box:
         as_floats(getattr(support, "lower_bound", -np.inf), "lower_bound"),
         as_floats(getattr(support, "upper_bound", np.inf), "upper_bound"),
     )
+
+
+def support_constraints(law: Any) -> Stated:
+    """Return the constraints that a law states, by the columns of a flat draw."""
+    inner = unwrapped(law)
+    if kind_of(inner) == "MultipleIndependent":
+        sizes = [prod(shape_of(part)) for part in inner.dists]
+        return side_by_side(list(map(support_constraints, inner.dists)), sizes)
+    if not hasattr(law, "event_shape"):  # A user's own class, with no statement.
+        return {}
+    while kind_of(inner) == "MixtureSameFamily":
+        inner = unwrapped(inner.component_distribution)
+    if kind_of(inner) == "VonMises":  # PyTorch gives it the real line.
+        return stated_blocks(CIRCLE, shape_of(law), 0)
+    if kind_of(inner) == "MixtureGeneral":  # It states its first component's support.
+        first, *rest = map(support_constraints, inner.component_distributions)
+        if any(other != first for other in rest):
+            return {}
+    support = inner.support
+    while hasattr(support, "base_constraint"):
+        support = support.base_constraint
+    if found := _CONSTRAINTS.get(type(support).__name__):
+        return stated_blocks(found[0], shape_of(law), found[1])
+    return {}
+
+
+def stated_blocks(statement: Any, shape: tuple[int, ...], n_axes: int) -> Stated:
+    """State a constraint on the last ``n_axes`` of a variable, for each of the rest."""
+    size = prod(shape[len(shape) - n_axes :])
+    if n_axes and size < 2:
+        return {}
+    blocks = np.arange(prod(shape)).reshape(-1, size)
+    return {tuple(columns): statement for columns in blocks.tolist()}
+
+
+def side_by_side(parts: Sequence[Stated], sizes: Sequence[int]) -> Stated:
+    """Join the constraints of laws whose columns follow one another."""
+    starts = np.cumsum([0, *sizes]).tolist()
+    return {
+        tuple(start + j for j in columns): statement
+        for part, start in zip(parts, starts, strict=False)
+        for columns, statement in part.items()
+    }
 
 
 def torch_log_prob(law: Any, points: Any) -> Array:

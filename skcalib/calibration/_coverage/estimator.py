@@ -29,6 +29,7 @@ from skcalib.calibration._coverage.quantiles import (
 )
 from skcalib.calibration._coverage.steps import FRACTIONS, level_steps
 from skcalib.calibration._saving import Group, Reader
+from skcalib.calibration._support import Support
 
 _LEVELS = Group("levels", knots=("f", "knots"), values=("f", "knots", "params"))
 _TRUTHS = Group(
@@ -37,6 +38,7 @@ _TRUTHS = Group(
     weights=("f", "sims", "params"),
     fallback=("f", "params"),
 )
+_FREE = Group("free_truths", fallback=("f", "params"))
 
 
 class CoverageCalibrator(BaseCalibrator):
@@ -63,6 +65,12 @@ class CoverageCalibrator(BaseCalibrator):
         The number of parallel jobs.
     random_state : int, Generator or None, default=None
         Seeds the breaking of ties in the truths' ranks.
+    constraints : dict, default=None
+        What ties parameters together, by name: ``"simplex"``, ``"ordered"``,
+        ``"positive_ordered"``, ``"correlation"``, ``"corr_cholesky"``,
+        ``"covariance"``, ``("periodic", low, high)``, a pair of functions
+        ``(to_free, from_free)``, or the prior that states it. The map acts on a free
+        scale, so no draw breaks a constraint.
 
     Attributes
     ----------
@@ -103,11 +111,13 @@ class CoverageCalibrator(BaseCalibrator):
         parameter_names: Any = None,
         n_jobs: int | None = None,
         random_state: RandomState = None,
+        constraints: Any = None,
     ) -> None:
         self.bounds = bounds
         self.parameter_names = parameter_names
         self.n_jobs = n_jobs
         self.random_state = random_state
+        self.constraints = constraints
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn where the truths fall among the draws.
@@ -127,23 +137,14 @@ class CoverageCalibrator(BaseCalibrator):
             The fitted calibrator.
         """
         rng = make_rng(self.random_state, "coverage calibration")
-        with self._fitting(X, y, sample_weight) as training:
+        paired = self._pair(X, y)
+        with self._fitting(paired, y, sample_weight) as training:
             draws, kept, theta, weight, _ = training
-            theta, uniform = theta.astype(np.float64), rng.random(theta.shape)
-            z, z_draw = map(self._support.unconstrain, (theta, draws[kept, 0]))
-            typical = weight @ np.abs(z - z_draw)
-            self._fallback = np.where(typical > 0, typical, 1)
-            marginals = Marginals(self._support, self._fallback)
-
-            def locate(rows: slice) -> Array:
-                return marginals.locate(draws[kept[rows]], theta[rows], uniform[rows])
-
-            parts = Parallel(n_jobs=self.n_jobs, require="sharedmem")(
-                delayed(locate)(rows)
-                for rows in row_blocks(len(kept), draws[0].size, max_size=2**17)
+            uniform = rng.random(theta.shape)
+            marginals, (exact, untied, by_rank) = self._locate(
+                training, self._free_support, uniform
             )
-            exact, untied, by_rank = np.concatenate(parts, axis=1)
-            trial = take_trial(training, self._support, rng)
+            trial = take_trial(training, self._free_support, rng)
             folds = [
                 trial.fold != k for k in range(-1, N_FOLDS if len(kept) > 2 else 0)
             ]
@@ -151,21 +152,52 @@ class CoverageCalibrator(BaseCalibrator):
                 fit_level_map(untied[rows], by_rank[rows], weight[rows], draws.shape[1])
                 for rows in folds
             ]
-            self._level_map = self._keep(maps, training, trial)
+            self._level_map = self._keep(maps, marginals, training, trial)
+            if constraints := self._constraints:
+                # Intervals are of the parameters themselves. A new row's circle is cut
+                # by its draws alone, so the guarantee needs the same here.
+                self._free_fallback = marginals.fallback
+                centres = constraints.centres(paired.draws)
+                natural = training._replace(
+                    draws=constraints.unwrap(paired.draws, centres),
+                    theta=constraints.unwrap(paired.theta, centres)[kept],
+                )
+                marginals, (exact, _, _) = self._locate(natural, self._support, uniform)
+            self._fallback = marginals.fallback
             order = np.argsort(exact, axis=0)
             self._positions = np.take_along_axis(exact, order, axis=0)
             self._weights = weight[order]
         self.report_._warn(stacklevel=2)
         return self
 
-    def _keep(self, maps: list[LevelMap], training: Training, trial: Trial) -> LevelMap:
+    def _locate(
+        self, training: Training, support: Support, uniform: Array
+    ) -> tuple[Marginals, Array]:
+        """Return the quantile functions, and the truths' positions in them."""
+        draws, kept, theta, weight, _ = training
+        theta = theta.astype(np.float64)
+        z, z_draw = map(support.unconstrain, (theta, draws[kept, 0]))
+        typical = weight @ np.abs(z - z_draw)
+        marginals = Marginals(support, np.where(typical > 0, typical, 1))
+        parts = Parallel(n_jobs=self.n_jobs, require="sharedmem")(
+            delayed(marginals.locate)(draws[kept[rows]], theta[rows], uniform[rows])
+            for rows in row_blocks(len(kept), draws[0].size, max_size=2**17)
+        )
+        return marginals, np.concatenate(parts, axis=1)
+
+    def _keep(
+        self,
+        maps: list[LevelMap],
+        marginals: Marginals,
+        training: Training,
+        trial: Trial,
+    ) -> LevelMap:
         """Return as much of the first map as the others show to help out of fold."""
-        active, self.report_ = ~self._support.known, CorrectionReport()
+        active, self.report_ = ~self._free_support.known, CorrectionReport()
         fractions = np.zeros(len(active))
         if active.any():
-            marginals = Marginals(self._support, self._fallback)
             steps = level_steps(maps, marginals, training, trial)
-            names = list(compress(self.parameter_names_, active))
+            names = list(compress(self._free_names, active))
             chosen, self.report_ = accept(trial, steps, names, trade_shape=True)
             for name, parts in self.report_.applied.items():
                 if len(parts) == len(FRACTIONS):
@@ -188,9 +220,10 @@ class CoverageCalibrator(BaseCalibrator):
             The corrected draws, in the form and the precision of ``X``.
         """
         reading = self._read(X)
-        draws, marginals = reading.draws, Marginals(self._support, self._fallback)
+        fallback = self._free_fallback if self._constraints else self._fallback
+        marginals = Marginals(self._free_support, fallback)
         corrected = self._correct(
-            draws, lambda rows: marginals.move(draws[rows], self._level_map)
+            reading.draws, lambda free, _: marginals.move(free, self._level_map)
         )
         return reading.restore(corrected, X)
 
@@ -232,10 +265,15 @@ class CoverageCalibrator(BaseCalibrator):
         intervals : ndarray of shape (n_sims, n_params, 2), or DataFrame
             The lower and upper ends, less any axis that ``X`` lacks. One posterior in
             a DataFrame gives a row for each column, with "low" and "high".
+            The arc of a periodic parameter runs up from its lower end, and may pass
+            the ends of the stated range.
         """
         level = check_number(level, "level", 0, 1)
         reading = self._read(X)
-        draws, support = reading.draws, self._support
+        constraints, support = self._constraints, self._support
+        constraints.check(reading.draws, "X", self.parameter_names_)
+        centres = constraints.centres(reading.draws)
+        draws = constraints.unwrap(reading.draws, centres)
         positions = conformal_positions(self._positions, self._weights, level)
         self._warn_of_limits(level, draws.shape[1])
         marginals = Marginals(support, self._fallback)
@@ -245,6 +283,7 @@ class CoverageCalibrator(BaseCalibrator):
                 for rows in row_blocks(len(draws), draws[0].size)
             ]
         )
+        ends = constraints.clip(ends, centres)
         ends = np.where(support.whole, support.snap(ends, ends.dtype), ends)
         intervals = reading.squeeze(ends.swapaxes(1, 2), 1)
         places, names = reading.places, getattr(X, "columns", None)
@@ -296,8 +335,13 @@ class CoverageCalibrator(BaseCalibrator):
 
     def _pack(self) -> dict[str, Any]:
         truths = self._positions, self._weights, self._fallback
-        return _LEVELS.pack(self._level_map) | _TRUTHS.pack(truths)
+        content = _LEVELS.pack(self._level_map) | _TRUTHS.pack(truths)
+        if self._constraints:
+            content |= _FREE.pack([self._free_fallback])
+        return content
 
     def _unpack(self, read: Reader) -> None:
         self._level_map = LevelMap(*read(_LEVELS))
         self._positions, self._weights, self._fallback = read(_TRUTHS)
+        if self._constraints:
+            (self._free_fallback,) = read(_FREE)

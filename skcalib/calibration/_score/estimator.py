@@ -63,6 +63,12 @@ class ScoringRuleCalibrator(BaseCalibrator):
         The number of parallel jobs.
     random_state : int, Generator or None, default=None
         Seeds the choice and pairing of draws, and the folds.
+    constraints : dict, default=None
+        What ties parameters together, by name: ``"simplex"``, ``"ordered"``,
+        ``"positive_ordered"``, ``"correlation"``, ``"corr_cholesky"``,
+        ``"covariance"``, ``("periodic", low, high)``, a pair of functions
+        ``(to_free, from_free)``, or the prior that states it. The map acts on a free
+        scale, so no draw breaks a constraint.
 
     Attributes
     ----------
@@ -119,6 +125,7 @@ class ScoringRuleCalibrator(BaseCalibrator):
         parameter_names: Any = None,
         n_jobs: int | None = None,
         random_state: RandomState = None,
+        constraints: Any = None,
     ) -> None:
         self.family = family
         self.scoring_rule = scoring_rule
@@ -128,6 +135,7 @@ class ScoringRuleCalibrator(BaseCalibrator):
         self.parameter_names = parameter_names
         self.n_jobs = n_jobs
         self.random_state = random_state
+        self.constraints = constraints
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, data: Any = None
@@ -161,14 +169,14 @@ class ScoringRuleCalibrator(BaseCalibrator):
                 form, rows = DataForm.learn(paired.data(data))
                 self._data_form = form._replace(dtype=None)
                 rows = rows[training.kept]
-            support, active = self._support, ~self._support.known
+            support, active = self._free_support, ~self._free_support.known
             nothing = AffineCorrection(np.zeros(0), np.eye(0), active)
             fitted: tuple[Correction, CorrectionReport] = nothing, CorrectionReport()
             if active.any():
                 trial = take_trial(
                     training, support, make_rng(self.random_state, "trial")
                 )
-                names = list(compress(self.parameter_names_, active))
+                names = list(compress(self._free_names, active))
                 problem = Problem(
                     training, support, rows, criterion, trial, names, self.n_jobs
                 )
@@ -200,7 +208,8 @@ class ScoringRuleCalibrator(BaseCalibrator):
             The corrected draws, in the form and the precision of ``X``.
         """
         reading = self._read(X)
-        draws, active = reading.draws, ~self._support.known
+        draws, support = reading.draws, self._free_support
+        active = ~support.known
         form = self._data_form
         if form is not None and data is None:
             raise ValueError(
@@ -213,19 +222,16 @@ class ScoringRuleCalibrator(BaseCalibrator):
         data = None if form is None else form.exactly(len(draws), data, "data")
         far = np.zeros(len(draws), dtype=bool)
 
-        def correct(rows: slice) -> Array:
+        def correct(free: Array, rows: slice) -> Array:
             # Every row gets the same noise, so that its result is its own affair.
-            z = self._support.dither(
-                draws[rows], make_rng(0, "dither"), draws.shape[1:]
-            )
-            z = self._support.unconstrain(z)
+            z = support.dither(free, make_rng(0, "dither"), draws.shape[1:])
+            z = support.unconstrain(z)
             given = None if data is None else data[rows]
             moved = z.copy()
             moved[..., active], far[rows] = self._correction.apply(
                 z[..., active], given
             )
-            values = self._support.constrain(moved, draws[rows])
-            return np.where(moved == z, draws[rows], values)
+            return np.where(moved == z, free, support.constrain(moved, free))
 
         corrected = self._correct(draws, correct)
         if far.mean() > 0.1:
@@ -300,7 +306,7 @@ class ScoringRuleCalibrator(BaseCalibrator):
         load: Any = FAMILIES[
             "conditional" if content.get("conditional") else self.family
         ].load
-        self._adopt(load(read, ~self._support.known))
+        self._adopt(load(read, ~self._free_support.known))
         uses_data = content["data_shape"] is not None
         self._data_form = DataForm.unpack(content) if uses_data else None
 

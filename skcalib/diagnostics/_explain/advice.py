@@ -81,6 +81,10 @@ _NO_CORRECTION = {
         "Drop those draws and draw others, or fit on an unconstrained scale, such as "
         "the logarithm or the logit. Clipping would pile them up on the bound."
     ),
+    "broken constraint": (
+        "Check the order of these parameters. If it is right, fit the approximation on "
+        "a scale that has no constraint, and map its draws back."
+    ),
     "point": (
         "The draws have no spread for a correction to widen. Check that the fit "
         "moves, or give the estimate a rough spread and test again."
@@ -146,6 +150,7 @@ _BUGS = {
     ),
 }
 _BUGS |= {
+    "broken constraint": _BUGS["out_of_bounds"],
     "curvature": _BUGS["dependence"],
     "joint shape": _BUGS["shape"],
     "changing form": _BUGS["data_dependent"],
@@ -166,6 +171,7 @@ class Adviser:
     n_unconverged: int
     # Why no correction may be recommended, if there is a reason.
     obstacle: str = ""
+    constrained: bool = False
 
     def corrects(self, topic: str) -> bool:
         """Tell whether the advice on a topic recommends a correction."""
@@ -188,7 +194,8 @@ class Adviser:
         if self.data_size > MAX_CONDITIONAL_DATA:
             data = f" with at most {MAX_CONDITIONAL_DATA:,} summaries of them as data="
         weights = " Pass the importance weights to its fit as sample_weight."
-        return _CORRECTIONS[topic].format(data=data) + weights * self.weighted
+        advice = _CORRECTIONS[topic].format(data=data) + weights * self.weighted
+        return advice + " Give it the same constraints." * self.constrained
 
 
 def mend_first(kind: str) -> str:

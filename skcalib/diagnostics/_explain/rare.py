@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skcalib._core.constraints.scale import Block
 from skcalib._core.ranks import quantile_levels
 from skcalib._core.typing import Array
 from skcalib.diagnostics._explain import effects
@@ -172,6 +173,21 @@ def _direction(direction: Array, names: list[str]) -> tuple[list[int], str]:
     rest = np.delete(weights, columns[:_MAX_TERMS])
     more = " + smaller terms" * bool(rest @ rest > 0.05)
     return columns, f"{names[first]}{''.join(terms)}{more} (each in units of its sd)"
+
+
+def account_of_breaks(breaks: list[tuple[Block, Array]], names: list[str]) -> Account:
+    """Describe the share of draws that break the worst-kept constraint."""
+    block, by_fit = breaks[0]
+    share, n_sims = by_fit.mean(), len(by_fit)
+    text = (
+        f"{block.label(names)} must {block.kind.rule}; {100 * share:.3g}% of the draws "
+        f"break that, in {np.count_nonzero(by_fit)} of {n_sims} fits"
+    )
+    margin = _Z * by_fit.std(ddof=1) / np.sqrt(n_sims)
+    low, high = np.clip([share - margin, share + margin], 0, 1)
+    effect = measured(text, "share of draws", share, low, high, 0)
+    columns = [j for block, _ in breaks for j in block.columns.tolist()]
+    return Account("out_of_bounds", columns, effect, "broken constraint")
 
 
 def account_of_leaks(leaks: Leaks, names: list[str]) -> Account:

@@ -6,6 +6,7 @@ import numpy as np
 
 from skcalib._core.blocks import row_blocks
 from skcalib._core.bounds import check_inside, read_bounds
+from skcalib._core.constraints.scale import Block
 from skcalib._core.draws.precision import resolution
 from skcalib._core.typing import Array
 from skcalib.diagnostics._prepare.members import Members
@@ -22,13 +23,25 @@ class Leaks(NamedTuple):
     shares: Array
 
 
+def find_breaks(members: Members) -> list[tuple[Block, Array]]:
+    """Return each broken constraint, with the share of each fit's draws that do so."""
+    found = [
+        (block, np.mean(~block.holds(members.given), axis=1))
+        for block in members.constraints.blocks
+    ]
+    return sorted((pair for pair in found if pair[1].any()), key=lambda p: -p[1].sum())
+
+
 def find_leaks(members: Members, bounds: Any) -> Leaks | None:
     """Count all draws, thinned or not, that lie outside by more than rounding."""
     if bounds is None:
         return None
-    draws, theta = members.given, members.theta
+    draws, theta = members.paired.draws, members.paired.theta  # Not unwrapped.
     n_sims, n_draws, n_params = draws.shape
     limits = read_bounds(bounds, members.names)[0]
+    for j, kind in members.constraints.circles():
+        if kind.keeps(limits[[j]]):  # Every number is a point of the circle.
+            limits[j] = -np.inf, np.inf
     some = draws[:: 1 + draws.size // _SAMPLE_SIZE].reshape(-1, n_params)
     rounding = np.maximum(
         resolution(some.astype(np.float64), draws.dtype),

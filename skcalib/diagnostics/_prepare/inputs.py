@@ -1,10 +1,13 @@
 """Check a validator's input, and thin it."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
+from skcalib._core.bounds import check_bounds
+from skcalib._core.constraints.scale import Constraints
 from skcalib._core.draws.repeats import (
     can_drop_copies,
     drop_copies,
@@ -21,7 +24,7 @@ from skcalib._core.validation import (
     check_log_values,
 )
 from skcalib.diagnostics._prepare.members import MIN_SIMS, Members, side_by_side
-from skcalib.interop import DataForm, read_simulations
+from skcalib.interop import DataForm, Paired, read_constraints, read_simulations
 
 # What thinning leaves of the dependence in this share of the fits does not show.
 _FEW_FITS = 0.1
@@ -40,15 +43,25 @@ def prepare(
     sample_weight: Any = None,
     log_ratio: Any = None,
     min_sims: int = MIN_SIMS,
+    constraints: Any = None,
 ) -> Members:
     """Check a validator's input, and thin every array of draws alike."""
     paired = read_simulations(X, y, parameter_names=parameter_names, min_sims=min_sims)
     draws, theta, names = paired.draws, paired.theta, paired.names
     n_sims, n_draws, _ = draws.shape
+    stated = read_constraints(constraints, names, check_bounds(None, len(names)), theta)
+    # For now about the draws alone: a chain that crosses the seam has not jumped.
+    draws, theta = _unwrapped(paired, stated, stated.centres(draws))
     are_chains = bool(np.any(paired.stats[:, STATS.index("n_chains")] > 1))
     thinning = find_thinning(draws, thin, are_chains=are_chains)
     members = Members(draws, theta, names, thinning, np.arange(n_sims), paired)
+    members.constraints = stated
     _choose_members(members, thin, random_state)
+    if any(stated.circles()):
+        # A centre of the members alone, in any order, leaves them exchangeable.
+        values = replace(members, given=paired.draws, theta=paired.theta).values()
+        centres = stated.centres(values.mT)
+        members.given, members.theta = _unwrapped(paired, stated, centres)
     if data is not None:
         members.data_sets = paired.data(data)
         members.data_form, members.data = DataForm.learn(members.data_sets)
@@ -80,6 +93,18 @@ def prepare(
     if weight is not None and np.ptp(weight) > 0:
         members.weight = weight / weight.max()
     return members
+
+
+def _unwrapped(
+    paired: Paired, constraints: Constraints, centres: Array
+) -> tuple[Array, Array]:
+    """Unwrap draws and truths in one precision, so that their ties survive."""
+    draws, theta = paired.draws, paired.theta
+    if not any(constraints.circles()):
+        return draws, theta
+    dtype = min(draws.dtype, theta.dtype, key=lambda kind: kind.itemsize)
+    draws, theta = (values.astype(dtype, copy=False) for values in (draws, theta))
+    return constraints.unwrap(draws, centres), constraints.unwrap(theta, centres)
 
 
 def _choose_members(members: Members, thin: Any, random_state: RandomState) -> None:

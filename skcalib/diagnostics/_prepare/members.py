@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 
 from skcalib._core.blocks import row_blocks
+from skcalib._core.constraints.scale import Constraints
 from skcalib._core.draws.thinning import Thinning
 from skcalib._core.notes import Note
 from skcalib._core.ranks import rank_spans
@@ -55,6 +56,8 @@ class Members:
     # (n_sims,): turns averages over simulations into averages over the prior.
     weight: Array | None = None
     notes: list[Note] = field(default_factory=list)
+    # Periodic parameters are unwrapped in `given` and `theta`.
+    constraints: Constraints = field(default_factory=Constraints)
 
     @property
     def n_kept(self) -> Array:

@@ -113,7 +113,8 @@ def _from_function(
 
     def call(values: Array, row: int) -> Array:
         # One call for truth and draws, on copies that the function may change.
-        theta, data = named_theta(values.T.astype(np.float64), columns), None
+        points = members.constraints.wrap(values.T.astype(np.float64))
+        theta, data = named_theta(points, columns), None
         if (sets := members.data_sets) is not None:
             data = copy(sets.values[row])
             if getattr(data, "dtype", np.dtype(object)).kind in "biu":

@@ -1,0 +1,1 @@
+"""Constraints between parameters, and the free scale on which they always hold."""
