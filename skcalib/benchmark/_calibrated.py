@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from skcalib._core.bounds import check_bounds
 from skcalib._core.random import draw_seed
 from skcalib._core.signatures import signature
 from skcalib._core.typing import Array, RandomState
@@ -21,7 +22,7 @@ from skcalib.inference import (
     count_or,
     drop_failed,
 )
-from skcalib.interop import Prior, stack_fits
+from skcalib.interop import Prior, stack_fits, usable_constraints
 
 
 class Calibrated(Algorithm):
@@ -38,8 +39,8 @@ class Calibrated(Algorithm):
         Anything with ``sample_posterior(prior, simulator, observed)``.
     calibrator : estimator
         Has ``fit(draws, theta)`` and ``transform(draws)``, and gets ``data=`` where
-        it names that. If its ``bounds`` are None it gets the prior's, unless the
-        algorithm's draws leave them.
+        it names that. If its ``bounds`` or ``constraints`` are None it gets the
+        prior's, unless the algorithm's draws break them.
     n_calibration : int, default=None
         Simulations for the calibrator. None is a fifth of the budget, up to 1,000,
         after an amortised algorithm, and 20 after any other.
@@ -127,6 +128,7 @@ class Calibrated(Algorithm):
             if_none={
                 "random_state": draw_seed(rng),
                 "bounds": _bounds_kept(prior, theta, fits, draws),
+                "constraints": _constraints_kept(prior, theta, fits, draws),
             },
         )
         fit, transform = self.calibrator_.fit, self.calibrator_.transform
@@ -211,6 +213,16 @@ def _bounds_kept(prior: Prior, *samples: Array) -> Array | None:
     low, high = prior.bounds.T
     inside = all(np.all((low <= values) & (values <= high)) for values in samples)
     return prior.bounds if inside else None
+
+
+def _constraints_kept(prior: Prior, *samples: Array) -> dict[Any, Any] | None:
+    """Return the prior's constraints that every sample obeys, by position."""
+    if not prior.constraints:
+        return None
+    points = np.vstack([values.reshape(-1, values.shape[-1]) for values in samples])
+    bounds = check_bounds(_bounds_kept(prior, points), points.shape[1])
+    kept = usable_constraints(prior, bounds, points)
+    return kept.statement(range(points.shape[1])) or None
 
 
 def _data_for(method: Any, data: Array) -> dict[str, Array]:

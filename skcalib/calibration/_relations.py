@@ -12,6 +12,7 @@ from skcalib._core.typing import Array
 from skcalib.interop import find_columns, group_columns
 
 _SAMPLE_SIZE = 512  # Points, beside two for each term of an equation.
+_MIN_ROWS = 10  # Some curve passes through any few tight posteriors.
 _MAX_TERMS = 500  # The search for equations is cubic in these.
 _MAX_PRODUCTS = 12  # Parameters of which every pair is multiplied.
 _MAX_PAIRED = 1000  # Parameters of which every pair is compared.
@@ -109,7 +110,8 @@ def learn_relations(
     truths = theta[kept[:: 1 + len(kept) // _SAMPLE_SIZE]]
     points = np.vstack([draws[kept[row], draw], truths], dtype=np.float64)
     varying = np.flatnonzero(np.ptp(points, axis=0) > 0)
-    found = (_equations(points, terms) for terms in _systems(points, varying))
+    systems = _systems(points, varying) if len(kept) >= _MIN_ROWS else []
+    found = (_equations(points, terms) for terms in systems)
     return Relations(
         tuple(equations for equations in found if equations is not None),
         _orders(points, varying, draws, theta, kept),

@@ -37,7 +37,7 @@ def read_constraints(
     constraints = Constraints(tuple(blocks))
     if (counts := np.bincount(constraints.columns, minlength=1)).max() > 1:
         raise ValueError(
-            f"{names[np.argmax(counts)]} is in more than one of the constraints. State "
+            f"{names[int(counts.argmax())]} is in more than one constraint. State "
             "them together, as one pair of functions."
         )
     for block in blocks:
@@ -52,9 +52,7 @@ def read_constraints(
     return constraints
 
 
-def usable_constraints(
-    prior: Prior, names: Sequence[str], bounds: Array, theta: Array
-) -> Constraints:
+def usable_constraints(prior: Prior, bounds: Array, theta: Array) -> Constraints:
     """Return the prior's constraints that the bounds and ``theta`` agree with."""
     blocks = [
         Block(np.array(key), _kind(statement, np.array(key), bounds, theta))

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import stats
 from scipy.special import gammaln, xlogy
 
+from skcalib._core.constraints.matrices import cholesky
 from skcalib._core.random import draw_seed
 from skcalib._core.signatures import signature
 from skcalib._core.typing import Array
@@ -223,8 +224,11 @@ class _Multivariate(_Distribution):
         density = getattr(self.distribution, "logpdf", None) or self.distribution.logpmf
         if self._unbounded:
             return density(theta)
-        if type(self.distribution).__name__ == "dirichlet_frozen":
+        kind = type(self.distribution).__name__
+        if kind == "dirichlet_frozen":
             return _dirichlet_log_prob(self.distribution.alpha, theta)
+        if kind in ("wishart_frozen", "invwishart_frozen"):
+            return _wishart_log_prob(self.distribution, theta, kind.startswith("inv"))
         # The others disagree on the axis of a batch, and raise outside their support.
         example = self.distribution.rvs(random_state=np.random.default_rng(0))
         values = np.full(len(theta), -np.inf)
@@ -243,6 +247,20 @@ def _dirichlet_log_prob(alpha: Array, theta: Array) -> Array:
     values = terms.sum(axis=1) + gammaln(alpha.sum())
     inside = np.all(theta >= 0, axis=1) & (np.abs(theta.sum(axis=1) - 1) < 1e-5)
     return np.where(inside & (values < np.inf), values, -np.inf)
+
+
+def _wishart_log_prob(law: Any, theta: Array, is_inverse: bool) -> Array:
+    """Evaluate all matrices at once, where SciPy takes them one at a time."""
+    k = len(law.scale)
+    root = cholesky(np.concatenate([law.scale[None], theta.reshape(-1, k, k)]))
+    pivots = root.diagonal(axis1=1, axis2=2)
+    inside = np.all(pivots > 0, axis=1) & np.isfinite(root).all(axis=(1, 2))
+    root, values = root[inside], np.full(len(inside), -np.inf)
+    ratio = np.linalg.solve(*((root, root[:1]) if is_inverse else (root[:1], root)))
+    power = (-law.df if is_inverse else law.df) - k - 1
+    values[inside] = power * np.log(pivots[inside]).sum(axis=1)
+    values[inside] -= np.sum(ratio**2, axis=(1, 2)) / 2
+    return values[1:] - values[0] + law.logpdf(law.scale)
 
 
 class _Torch(_Distribution):

@@ -161,6 +161,7 @@ def test_a_correction_that_leaves_a_simplex_is_a_warning():
             simulator=lambda shares, rng: rng.multinomial(30, shares),
             sampler=lambda counts, rng: rng.dirichlet(9 * counts + 1, 50),
             calibrator=ScoringRuleCalibrator(penalty=0),  # The default holds it back.
+            constraints={"theta": None},
         )
     assert_allclose(result.simulations.theta.sum(axis=1), 1)
 

@@ -62,11 +62,11 @@ class Kind:
 
     def holds(self, values: Array) -> Array:
         """Tell which rows obey the constraint, up to rounding."""
-        return np.isfinite(values).all(axis=1)
+        return np.all(np.isfinite(values), axis=1)
 
     def is_interior(self, values: Array, eps: float) -> Array:
         """Tell which rows obey its inequalities strictly, at a precision of ``eps``."""
-        return np.isfinite(values).all(axis=1)
+        return np.all(np.isfinite(values), axis=1)
 
     def log_jacobian(self, values: Array) -> Array:
         """Return log |d values[places] / d free|, up to a constant."""

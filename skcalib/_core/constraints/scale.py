@@ -18,7 +18,7 @@ from skcalib._core.result import listing
 from skcalib._core.typing import Array
 
 # The shares of a move that are taken back, in turn, if rounding puts it on an edge.
-_RETREATS = (1e-12, 1e-9, 1e-6, 1e-4, 1e-2, 0.1, 0.3, 0.6)
+_RETREATS = (1e-12, 1e-9, 1e-6, 1e-4, 1e-2, 0.1, 0.3, 0.6, 0.8, 0.9, 0.99)
 
 
 class Block(NamedTuple):
@@ -89,7 +89,7 @@ class Constraints:
         """Return the columns, and those that share a constraint with them."""
         return np.union1d(columns, self.touching(columns).columns)
 
-    def statement(self, names: Sequence[str]) -> dict[Any, Any]:
+    def statement(self, names: Sequence[Any]) -> dict[Any, Any]:
         """Return them as a user would state them."""
         return {
             tuple(names[j] for j in columns): kind.statement
@@ -140,10 +140,10 @@ class Constraints:
         for block in self.blocks:
             if not (holds := block.holds(values)).all():
                 where = np.unravel_index(np.argmin(holds), holds.shape)
-                found = np.array2string(values[where][block.columns], threshold=16)
+                found = listing([f"{v:.4g}" for v in values[where][block.columns]], 16)
                 raise ValueError(
                     f"By constraints, {block.label(names)} must {block.kind.rule}, but "
-                    f"{name} has {found} in row {where[0]}. Check their order and "
+                    f"{name} has [{found}] in row {where[0]}. Check their order and "
                     "scale, or redraw the values that break the constraint."
                 )
 

@@ -145,7 +145,7 @@ class Custom(Kind):
         return returns & np.isfinite(free).all(axis=1)
 
     def is_interior(self, values: Array, eps: float) -> Array:
-        return np.isfinite(self.to_free(values)).all(axis=1)
+        return np.all(np.isfinite(self.to_free(values)), axis=1)
 
 
 def _call(function: Callable[..., Any], values: Array, width: int | None) -> Array:

@@ -137,6 +137,7 @@ def _detrended(rounds: Rounds, weight: Array, calibrator: Any) -> tuple[Rounds, 
     given = np.clip(sims.draws, *bounds.T)
     nearby = Nearby(given[..., space.chosen], near[:, space.chosen])
     sims.draws = sims.draws.copy()
+    moved = space.constraints.closure(moved)
     sims.draws[..., moved] = draws[..., moved]
     return replace(rounds, sims=sims, nearby=nearby), float(trend.inflation.max())
 
@@ -155,5 +156,7 @@ def _prepare(space: Space, family: Any, calibrator: Any) -> Any:
     settings = calibrator.get_params(deep=False)
     if not space.has_bounds:  # Left unset, so that it warns of draws that stray.
         del known["bounds"]
+    if "constraints" in settings:  # The space has taken in its own.
+        calibrator.set_params(constraints=space.chosen_constraints)
     unset = [key for key in known if settings.get(key, 0) is None]
     return calibrator.set_params(**{key: known[key] for key in unset})

@@ -11,6 +11,7 @@ from skcalib._core.weights import effective_size
 from skcalib.calibration._calibrate.fit import Outcome
 from skcalib.calibration._calibrate.report import CalibrationReport
 from skcalib.calibration._calibrate.rounds import Rounds
+from skcalib.calibration._calibrate.space import Space
 from skcalib.diagnostics import MIN_SIMS, covered, diagnose, side_by_side
 
 _N_FOLDS = 5
@@ -51,12 +52,10 @@ def build_report(
     rounds, weight = outcome.training, outcome.weights.values
     space, sims = rounds.space, rounds.sims
     stages = [sims.draws, out_of_fold(rounds, outcome.calibrator, weight)]
-    theta, share = sims.theta[:, space.chosen], weight / weight.sum()
-    chosen = [draws[..., space.chosen] for draws in stages]
-    coverage = [central_coverage(draws, theta, weight) for draws in chosen]
-    scores = [
-        -energy_scores(draws, theta, scale=truth_scale(theta)) for draws in chosen
-    ]
+    pairs = [_chosen(space, draws, sims.theta) for draws in stages]
+    share, scale = weight / weight.sum(), truth_scale(pairs[0][1])
+    coverage = [central_coverage(*pair, weight) for pair in pairs]
+    scores = [-energy_scores(*pair, scale=scale) for pair in pairs]
     gain, size = scores[1] - scores[0], float(effective_size(weight))
     variance = share**2 @ (gain - share @ gain) ** 2 * size / max(size - 1, 1e-9)
     variance *= outcome.inflation  # All rows share the error of the fitted trend.
@@ -84,6 +83,13 @@ def build_report(
     )
 
 
+def _chosen(space: Space, draws: Array, theta: Array) -> tuple[Array, Array]:
+    """Return the corrected parameters, with each row in one piece on a circle."""
+    centres = space.centres(draws, theta)
+    draws, theta = (space.constraints.unwrap(v, centres) for v in (draws, theta))
+    return draws[..., space.chosen], theta[:, space.chosen]
+
+
 def _diagnose(rounds: Rounds, draws: Array, alpha: float, seed: int) -> Any:
     """Test the last round, the only one that no later proposal has learned from."""
     space, sims, rows = rounds.space, rounds.sims, rounds.last
@@ -99,6 +105,7 @@ def _diagnose(rounds: Rounds, draws: Array, alpha: float, seed: int) -> Any:
         else None,
         log_ratio=rounds.log_ratio(draws, joint=False)[rows],
         parameter_names=[space.names[j] for j in space.chosen],
+        constraints=space.chosen_constraints,
         alpha=alpha,
         random_state=seed,
     )

@@ -107,9 +107,7 @@ class _Support(Prior):
     def log_prob(self, theta: Array) -> Array:
         low, high = self.box.T
         inside = np.all((theta >= low) & (theta <= high) & np.isfinite(theta), axis=1)
-        if self.space.prior.has_density:
-            inside &= self.space.prior.log_prob(theta) > -np.inf
-        return np.where(inside, 0, -np.inf)
+        return np.where(inside & self.space.allows(theta), 0, -np.inf)
 
 
 class _Inflated(Prior):
@@ -124,7 +122,7 @@ class _Inflated(Prior):
             z = rng.multivariate_normal(*self.normal, n, method="cholesky")
         else:
             z = rng.choice(self.points, n)
-        return space.constrain(z, space.free, np.tile(space.pool[0], (n, 1)))
+        return space.points(z)
 
 
 class InflatedProposal(Proposal):
@@ -152,7 +150,7 @@ class InflatedProposal(Proposal):
             seen = np.vstack([space.pool, draws])
             box = np.column_stack([seen.min(axis=0), seen.max(axis=0)])
         self._support = _Support(space, box)
-        self.has_density &= not (resample or space.whole.any())
+        self.has_density &= space.has_density and not (resample or space.whole.any())
         self.exact = self.has_density
 
     def _is_separable(self) -> bool:
@@ -161,7 +159,7 @@ class InflatedProposal(Proposal):
         if self._inflated[space.free].all() or not space.prior.has_density:
             return True
         a, b = space.pool[:20], space.pool[20:40]
-        crossed = np.where(self._inflated, [a, b], [b, a])
+        crossed = np.where(space.with_dependents(self._inflated), [a, b], [b, a])
         before, after = (sum(map(space.prior.log_prob, p)) for p in ([a, b], crossed))
         return bool(np.allclose(before, after, rtol=1e-5, atol=1e-3))
 
@@ -181,9 +179,10 @@ class InflatedProposal(Proposal):
         columns = np.flatnonzero(used[space.free])
         z = space.unconstrain(theta)[:, used]
         log_proposal = self._law.normal.margin(columns).log_kernel(z)
-        if not space.prior.has_density:
+        if not space.has_density:
             return log_proposal - self._prior_fit.margin(columns).log_kernel(z)
-        log_prior = space.prior.log_prob(np.where(used, theta, space.pool[0]))
+        theta = np.where(space.with_dependents(used), theta, space.pool[0])
+        log_prior = space.prior.log_prob(theta) + space.constraints.log_jacobian(theta)
         return _difference(
             log_proposal, log_prior + log_jacobian(z, space.limits[used])
         )

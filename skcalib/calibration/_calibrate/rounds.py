@@ -130,8 +130,10 @@ def run_rounds(
     if n_outside:
         n_draws = len(observed_draws) + sims.draws[..., 0].size
         rounds.notes.append(
-            f"{100 * n_outside / n_draws:.2g}% of the sampler's draws lay outside the "
-            "prior's support, and were replaced by others from the same posterior."
+            f"{100 * n_outside / n_draws:.3g}% of the sampler's draws lay outside the "
+            "prior's support, and were replaced by others from the same posterior"
+            + " or, if those were few, moved into it" * bool(space.constraints)
+            + "."
         )
     return rounds
 

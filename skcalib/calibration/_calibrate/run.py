@@ -73,6 +73,7 @@ def calibrate(
     n_jobs: int | None = None,
     progress: bool = True,
     random_state: RandomState = None,
+    constraints: Any = None,
 ) -> CalibrationResult:
     """Correct the approximate posterior of one data set, by simulating near it.
 
@@ -121,7 +122,8 @@ def calibrate(
     family : str or family, default=None
         The family of the `ScoringRuleCalibrator`; by default ``"affine"``.
     calibrator : calibrator, default=None
-        An unfitted calibrator to use instead. A copy gets the bounds and the names.
+        An unfitted calibrator to use instead. A copy gets the bounds, the constraints
+        and the names.
     observed_draws : array-like of shape (n_draws, n_params), default=None
         The sampler's output at ``observed``, in any container, if you have it already.
     bounds : list or dict of (low, high), default=None
@@ -138,6 +140,9 @@ def calibrate(
         reuse its simulations.
     random_state : int, Generator or RandomState, default=None
         Seeds the run. The result does not depend on ``n_jobs`` or the backend.
+    constraints : dict, default=None
+        As for `ScoringRuleCalibrator`, where the prior does not state them, as a
+        Dirichlet or an LKJ distribution does. ``{name: None}`` ignores the prior's.
 
     Returns
     -------
@@ -181,15 +186,16 @@ def calibrate(
     check_function(simulator, "simulator", "theta")
     check_function(sampler, "sampler", "data")
     proposal = "prior" if proposal is prior else proposal
-    space = Space(as_prior(prior), parameter_names, bounds, parameters)
+    make_space = partial(Space, as_prior(prior), parameter_names, bounds, parameters)
+    own = getattr(calibrator, "constraints", None)
+    space = make_space(constraints, own)
     fixed = _fixed_proposal(space, proposal)
     sizes = round_sizes(n_simulations, 1 if fixed else n_rounds, len(space.target))
     weighting = check_weighting(weights, clip, stabilizer, fixed, observed)
     # Weights do not undo a nuisance's narrow proposal, which the data would reveal.
     hides_data = fixed is None and len(space.target) < space.free.sum()
-    calibrator = check_calibrator(
-        space, family, calibrator, weighting, observed, hides_data=hides_data
-    )
+    settings = family, calibrator, weighting, observed
+    calibrator = check_calibrator(space, *settings, hides_data=hides_data)
     if observed_draws is not None:
         observed_draws = as_posterior(observed_draws, space.names)
         space.check_observed_draws(observed_draws)
@@ -211,6 +217,7 @@ def calibrate(
             "inflate": None if fixed else inflate,
             "n_rounds": len(sizes),
             "parameters": None if fixed else space.chosen,
+            "constraints": None if fixed else space.stated or None,
         }
     with Checkpoint(checkpoint, identity, random_state=random_state) as pieces:
         if observed_draws is None and "observed draws" in pieces:
@@ -230,6 +237,10 @@ def calibrate(
             )
             space.check_observed_draws(observed_draws)
             pieces["observed draws"] = observed_draws
+        if fixed is None and _began_without_constraints(space, pieces):
+            space = make_space({tuple(space.names): None})
+            calibrator = check_calibrator(space, *settings, hides_data=hides_data)
+        space.centre_on(observed_draws)
         if fixed is None:
             space.target = _with_tied_nuisance(space, observed_draws, pieces)
         rounds = run_rounds(
@@ -270,11 +281,19 @@ def calibrate(
     return CalibrationResult(outcome, notes, alpha, seed)
 
 
+def _began_without_constraints(space: Space, pieces: Checkpoint) -> bool:
+    """Tell a run of the first release, whose proposals ignored the constraints."""
+    if "early rounds" not in pieces:
+        pieces["free scale"] = True
+    return bool(space.constraints) and "free scale" not in pieces
+
+
 def _with_tied_nuisance(space: Space, draws: Array, pieces: Checkpoint) -> Array:
     """Return the parameters to inflate; a run that has begun keeps its own."""
     if "early rounds" not in pieces:
         tied = tied_nuisance(draws, space.target, space.free)
-        pieces["inflated"] = np.union1d(space.target, tied)
+        inflated = space.constraints.closure(np.union1d(space.target, tied))
+        pieces["inflated"] = inflated[space.free[inflated]]
     return np.array(pieces["inflated"]) if "inflated" in pieces else space.target
 
 

@@ -86,7 +86,7 @@ class Steering:
         )
         means, sds = moments(self._target(sims.draws))
         origin, sd = moments(self._target(rounds.observed_draws[None]))
-        errors = self._target(sims.theta) - means
+        errors = self._target(sims.theta, sims.draws) - means
         # Draws may all be equal; a whole number stands for a cell of width 1.
         least = np.where(space.whole[space.target], 0.5, 1e-9 * errors.std(0) + 1e-100)
         self.unit = np.maximum(sd[0], least)
@@ -134,9 +134,9 @@ class Steering:
         z = (z - mean) * scale[..., None, :] + mean + (self.unit * shift)[..., None, :]
         return space.constrain(z @ self._unwhiten, space.target, draws)
 
-    def _target(self, theta: Array) -> Array:
+    def _target(self, theta: Array, beside: Array | None = None) -> Array:
         space = self.rounds.space
-        return space.unconstrain(theta)[..., space.target] @ self.whiten
+        return space.unconstrain(theta, beside)[..., space.target] @ self.whiten
 
     def _terms(self) -> Terms:
         row, data = self.rounds.observed, np.empty((len(self.errors), 0))
