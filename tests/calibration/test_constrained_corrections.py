@@ -155,7 +155,7 @@ def test_zero_shares_and_whole_numbers_stay_what_they_are(cls):
     assert_allclose(corrected[..., :3].sum(axis=-1), 1)
     assert_array_equal(corrected[..., 3:], corrected[..., 3:].round())
     assert np.all(np.diff(corrected[..., 3:], prepend=-40, append=400) > 0)
-    assert coverage(corrected, y)[3:].min() > 0.8
+    assert np.all(coverage(corrected, y)[3:] > coverage(X, y)[3:] + 0.05)
 
 
 def test_draws_that_break_a_constraint_are_refused():
