@@ -36,6 +36,16 @@ def test_unwrapping_does_not_depend_on_which_member_is_the_truth(thin):
     assert_allclose(np.sort(first.values()), np.sort(second.values()))
 
 
+def test_a_chain_that_fills_the_circle_is_thinned_by_its_own_time():
+    rng = np.random.default_rng(0)
+    # The cosine of this walk has a lag-1 correlation of 0.8, and so a time of 9.
+    steps = rng.normal(0, np.sqrt(-2 * np.log(0.8)), (100, 300))
+    X, y = steps.cumsum(axis=1) % (2 * np.pi), rng.uniform(0, 2 * np.pi, 100)
+    settings = {"parameter_names": None, "random_state": 0, "constraints": CIRCLE}
+    time = prepare(X, y, thin="auto", **settings).thinning.time
+    assert np.median(time) == pytest.approx(9, rel=0.15)
+
+
 @pytest.mark.slow
 def test_an_exact_posterior_that_fills_the_circle_keeps_the_level():
     def experiment(rng):

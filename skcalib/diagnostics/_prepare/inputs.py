@@ -53,7 +53,9 @@ def prepare(
     # For now about the draws alone: a chain that crosses the seam has not jumped.
     draws, theta = _unwrapped(paired, stated, stated.centres(draws))
     are_chains = bool(np.any(paired.stats[:, STATS.index("n_chains")] > 1))
-    thinning = find_thinning(draws, thin, are_chains=are_chains)
+    thinning = find_thinning(
+        _with_harmonics(draws, stated), thin, are_chains=are_chains
+    )
     members = Members(draws, theta, names, thinning, np.arange(n_sims), paired)
     members.constraints = stated
     _choose_members(members, thin, random_state)
@@ -105,6 +107,14 @@ def _unwrapped(
     dtype = min(draws.dtype, theta.dtype, key=lambda kind: kind.itemsize)
     draws, theta = (values.astype(dtype, copy=False) for values in (draws, theta))
     return constraints.unwrap(draws, centres), constraints.unwrap(theta, centres)
+
+
+def _with_harmonics(draws: Array, constraints: Constraints) -> Array:
+    """Add each angle's cosine and sine: a chain that crosses the cut looks fast."""
+    angles = [draws[..., j] * (2 * np.pi / k.period) for j, k in constraints.circles()]
+    if not angles:
+        return draws
+    return np.dstack([draws, *map(np.cos, angles), *map(np.sin, angles)])
 
 
 def _choose_members(members: Members, thin: Any, random_state: RandomState) -> None:
