@@ -100,7 +100,7 @@ class BaseCalibrator(Calibrator):
     n_jobs: int | None
     report_: CorrectionReport
     _nearby: Nearby | None = None
-    # The defaults serve files and pickles of the first release.
+    # The defaults serve pickles of the first release.
     constraints: Any = None
     _constraints, _relations = Constraints(), Relations()
 
@@ -363,6 +363,7 @@ class BaseCalibrator(Calibrator):
             self._keeps_rows = True
             self._support = Support(*read(_SUPPORT))
             names = self.parameter_names_
+            self._constraints, self._relations = Constraints(), Relations()
             if "relations" in content:
                 self._relations = Relations.unpack(content["relations"], names)
             if "constraints" in content:

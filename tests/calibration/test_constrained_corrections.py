@@ -231,6 +231,20 @@ def test_weights_turn_a_proposal_on_the_free_scale_into_the_prior(prior):
     assert np.abs(shares - [[0.25], [0.75]]).max() < 0.025
 
 
+@pytest.mark.peers
+@pytest.mark.parametrize("name", ["torch.LKJCholesky", "numpyro.LKJ"])
+def test_the_jacobian_fits_other_libraries_densities(name):
+    library, law = name.split(".")
+    prior = getattr(pytest.importorskip(f"{library}.distributions"), law)(3, 2.0)
+    space = Space(as_prior(prior), None, None, None)
+    proposal = InflatedProposal(space, space.pool, 1, resample=False)
+    theta = proposal.sample(5000, np.random.default_rng(0))
+    weight = np.exp(-proposal.log_ratio(theta))
+    # Each correlation is a stretched Beta(2.5, 2.5), and the first column holds two.
+    squares = np.average(theta[:, [3, 6]] ** 2, axis=0, weights=weight)
+    assert_allclose(squares, 1 / 6, rtol=0.06)
+
+
 def counts_model(**settings):
     """Correct draws of three shares that are half as wide as they should be."""
     defaults = {
@@ -284,6 +298,7 @@ def test_calibrate_refuses_a_part_of_a_constraint():
         counts_model(constraints={"w": "simplex"}, parameters=["w[0]"])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_a_run_that_began_on_the_natural_scale_resumes_on_it(tmp_path, monkeypatch):
     def refuse(values, rng):
@@ -307,10 +322,8 @@ def test_a_run_that_began_on_the_natural_scale_resumes_on_it(tmp_path, monkeypat
     assert again.calibrator.constraints
 
 
-@pytest.mark.parametrize(
-    "cls",
-    [ScoringRuleCalibrator, pytest.param(CoverageCalibrator, marks=pytest.mark.slow)],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("cls", BOTH)
 def test_an_ordinal_regression_gets_valid_draws_that_cover(shared, cls):
     file = np.load(shared / "posteriors/advi_ordinal.npz")
     X, y = file["samples"][:, :100], file["theta"]
