@@ -106,3 +106,30 @@ def test_a_calibrator_that_names_data_gets_it():
 def test_what_cannot_work_is_refused_before_simulating(both, message):
     with pytest.raises((ValueError, TypeError), match=message):
         both.sample_posterior(PRIOR, pytest.fail, OBSERVED)
+
+
+class NarrowShares(Overconfident):
+    total = 1.0
+
+    def fit(self, data, theta):
+        return self
+
+    def transform(self, data):
+        rng = np.random.default_rng(0)
+        return self.total * np.array([rng.dirichlet(4 * (c + 2), 50) for c in data])
+
+
+@pytest.mark.filterwarnings("ignore:A fault remains")
+@pytest.mark.parametrize(("total", "kept"), [(1, {(0, 1, 2): "simplex"}), (0.9, None)])
+def test_the_calibrator_gets_the_priors_constraints_if_draws_obey_them(total, kept):
+    algorithm = NarrowShares()
+    algorithm.total = total
+    both = Calibrated(
+        algorithm, ScoringRuleCalibrator(), n_simulations=400, random_state=0
+    )
+    both.sample_posterior(
+        stats.dirichlet([2, 2, 2]),
+        lambda shares, rng: rng.multinomial(20, shares),
+        np.array([5, 5, 10]),
+    )
+    assert both.calibrator_.constraints == kept
