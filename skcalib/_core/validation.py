@@ -62,7 +62,7 @@ def _casting(scalar: Any) -> Any:
 
 
 def _stack_rows(rows: Sequence[Any], name: str) -> Array:
-    if len({_labels(row) for row in rows} - {None}) > 1:
+    if len({text_labels(row) for row in rows} - {None}) > 1:
         raise ValueError(
             f"The items of {name} must come in the order of the first one's labels, "
             "since they are stacked by position. Reorder them."
@@ -76,7 +76,7 @@ def _stack_rows(rows: Sequence[Any], name: str) -> Array:
     return np.array(arrays)
 
 
-def _labels(row: Any) -> tuple[Any, ...] | None:
+def text_labels(row: Any) -> tuple[Any, ...] | None:
     """Return the names in a table, a Series or a DataArray; None if it has none."""
     kind = type(row)
     if hasattr(kind, "coords"):

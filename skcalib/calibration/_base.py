@@ -1,6 +1,6 @@
 """What the calibrators share: reading draws, keeping their form, scoring, saving."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
@@ -27,14 +27,10 @@ from skcalib.interop import (
     Places,
     find_places,
     group_columns,
-    is_frame,
     is_labelled,
-    is_series,
-    is_table,
     layout_of,
     read_parameters,
     read_simulations,
-    read_unpaired,
 )
 
 _SUPPORT = Group(
@@ -51,25 +47,32 @@ _SUPPORT = Group(
 class Reading(NamedTuple):
     """Draws as (n_sims, n_draws, n_params), and the form in which they came."""
 
-    draws: Array
+    draws: Any  # A list of (n_draws, n_params) if the fits differ in length.
     single: bool  # One posterior, with no axis of simulations.
     scalar: bool  # One parameter, with no axis of parameters.
-    places: Places | None = None  # Where they are in a table or a DataArray.
+    places: Places | None = None  # Where they are in a container.
 
     def squeeze(self, values: Array, parameter_axis: int) -> Array:
         """Drop the axes that the input did not have."""
         values = values.squeeze(parameter_axis) if self.scalar else values
         return values[0] if self.single else values
 
-    def restore(self, draws: Array, X: Any) -> Any:
-        """Return corrected draws in the form of the input ``X``."""
+    def blocks(self) -> Iterable[slice]:
+        """Split the simulations into blocks that each fit in a small array."""
+        if isinstance(self.draws, list):
+            return [slice(i, i + 1) for i in range(len(self.draws))]
+        return row_blocks(len(self.draws), self.draws[0].size)
+
+    def block(self, rows: slice) -> Array:
+        """Return the draws of one of the `blocks`."""
+        return np.asarray(self.draws[rows])
+
+    def restore(self, draws: Any) -> Any:
+        """Return corrected draws in the form of the input."""
         values = self.squeeze(draws, 2)
-        if self.places is not None:
-            return self.places.replace(values)
-        if not hasattr(X, "iloc") or np.shape(X) != values.shape:
+        if self.places is None:
             return values
-        labels = {"columns": X.columns} if X.ndim == 2 else {"name": X.name}
-        return type(X)(values, index=X.index, **labels)
+        return self.places.replace(values, "X", stacklevel=3)
 
 
 class BaseCalibrator(Calibrator):
@@ -110,13 +113,14 @@ class BaseCalibrator(Calibrator):
         names = self.parameter_names
         return read_simulations(X, y, parameter_names=names, min_sims=2, min_draws=2)
 
-    def _check_rows_kept(self) -> None:
+    def _beside_y(self, corrected: Any) -> Any:
         """Refuse to hand a pipeline's next step bare draws in another order than y."""
-        if not self._keeps_rows:
+        if not self._keeps_rows and not is_labelled(corrected):
             raise ValueError(
                 "The labels of X and y name the simulations in another order, and the "
                 "corrected draws would lose them. Convert both with as_draws first."
             )
+        return corrected
 
     def _read_training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         paired = self._pair(X, y)
@@ -141,20 +145,23 @@ class BaseCalibrator(Calibrator):
 
     def _read(self, X: Any) -> Reading:
         check_is_fitted(self)
-        names, places = self.parameter_names_, None
-        if (
-            not is_labelled(X)
-            or is_series(X)
-            or (is_frame(X) and (self._flat or not is_table(X)))
-        ):
-            values = as_floats(X, "X")
-        else:
-            layout = self._fitted_layout()
-            places = find_places(X, layout, names, "X")
-            values = read_unpaired(X, layout) if places is None else places.values
-        is_array = places is None and (
-            not is_labelled(X) or is_frame(X) or is_series(X)
+        places = find_places(
+            X, self._fitted_layout(), self.parameter_names_, "X", flat=self._flat
         )
+        values = as_floats(X, "X") if places is None else places.values()
+        if not isinstance(values, list):
+            is_array = places is None or places.is_array
+            return self._check_values(values, is_array)._replace(places=places)
+        for row, fit in enumerate(values):
+            try:
+                self._check_values(fit, False)
+            except ValueError as error:
+                raise ValueError(
+                    f"In simulation {row} (counting from 0): {error}"
+                ) from None
+        return Reading(values, False, False, places)
+
+    def _check_values(self, values: Array, is_array: bool) -> Reading:
         self._check_shape(values.shape, self._flat and is_array)
         scalar = values.ndim == 1 or (values.ndim == 2 and self._flat and is_array)
         values = values[..., None] if scalar else values
@@ -166,8 +173,8 @@ class BaseCalibrator(Calibrator):
                 f"{values.shape[: values.ndim - scalar]}."
             )
         check_finite(values, "X", row="draw" if single else "simulation")
-        check_inside(values, self._support.bounds, "X", names)
-        return Reading(values[None] if single else values, single, scalar, places)
+        check_inside(values, self._support.bounds, "X", self.parameter_names_)
+        return Reading(values[None] if single else values, single, scalar)
 
     def _fitted_layout(self) -> Layout:
         """Return the layout that fit saw; the first release kept only its names."""
@@ -196,18 +203,23 @@ class BaseCalibrator(Calibrator):
                 f"{shape}.{hint}"
             )
 
-    def _correct(self, draws: Array, correct: Callable[[slice], Array]) -> Array:
-        """Gather ``correct(rows)`` over blocks of rows, and watch the support."""
-        corrected = np.empty(draws.shape, dtype=draws.dtype)
+    def _correct(
+        self, reading: Reading, correct: Callable[[Array, slice], Array]
+    ) -> Any:
+        """Gather ``correct(draws, rows)`` over blocks, and watch the support."""
+        held = reading.draws
+        is_array = isinstance(held, np.ndarray)
+        corrected: Any = np.empty(held.shape, held.dtype) if is_array else list(held)
 
         def fill(rows: slice) -> Array:
-            corrected[rows] = correct(rows)
-            return self._support.count_escapes(draws[rows], corrected[rows])
+            draws = reading.block(rows)
+            corrected[rows] = moved = correct(draws, rows).astype(draws.dtype)
+            return self._support.count_escapes(draws, moved)
 
         escapes = Parallel(n_jobs=self.n_jobs, require="sharedmem")(
-            delayed(fill)(rows) for rows in row_blocks(len(draws), draws[0].size)
+            delayed(fill)(rows) for rows in reading.blocks()
         )
-        shares = np.sum(escapes, axis=0) / draws[..., 0].size
+        shares = np.sum(escapes, axis=0) / sum(map(len, held))
         self._support.warn_of_escapes(shares, self.parameter_names_)
         return corrected
 

@@ -9,6 +9,7 @@ from skcalib.interop._containers.data import (
     read_data_sets,
     stack_data,
 )
+from skcalib.interop._containers.datasets import to_dataset
 from skcalib.interop._containers.draws import as_draws
 from skcalib.interop._containers.fits import (
     Fits,
@@ -27,7 +28,6 @@ from skcalib.interop._containers.paired import (
     Source,
     holds_simulations,
     read_simulations,
-    read_unpaired,
 )
 from skcalib.interop._containers.posterior import (
     Posterior,
@@ -72,7 +72,6 @@ _INTERNAL = [
     Source,
     check_same_fits,
     in_fitted_order,
-    read_unpaired,
     DataForm,
     DataSets,
     Fits,
@@ -122,6 +121,7 @@ _INTERNAL = [
     stack_data,
     stack_fits,
     stack_stats,
+    to_dataset,
     to_floats,
     with_names,
 ]

@@ -122,7 +122,9 @@ def test_labels_that_contradict_the_positions_are_matched_or_refused(make):
     calibrator = make(bounds=FREE).fit(fits, y)
     expected = calibrator.transform(X)
 
-    assert_allclose(calibrator.transform(swapped), expected)
+    assert_allclose(
+        [fit[["a", "b"]] for fit in calibrator.transform(swapped)], expected
+    )
     assert_allclose(make(bounds=FREE).fit(swapped, y).transform(X), expected)
     assert calibrator.score(swapped, y) == pytest.approx(calibrator.score(X, Y))
     for call in (

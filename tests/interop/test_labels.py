@@ -19,6 +19,7 @@ import skcalib
 from skcalib import metrics, surrogates
 from skcalib.inference import RejectionABC
 from skcalib.tasks import Task
+from tests.interop.helpers import assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -102,7 +103,7 @@ def data_array(values, names, *dims):
 def stan(fit, **more):
     counters = {"chain__": np.repeat([1, 2], 6), "draw__": np.arange(12)}
     more = {key: np.repeat(value, 12) for key, value in more.items()}
-    return columns(fit, STAN) | counters | {"lp__": fit[:, 0] ** 2} | more
+    return columns(fit, STAN) | counters | {"lp__": LOG_PROB[0]} | more
 
 
 def long(s, library):
@@ -511,6 +512,30 @@ def test_shuffled_labels_give_the_clean_result_or_a_cause(entry, argument, kind)
             assert_allclose(found, expected(entry), 1e-6, 1e-9, err_msg=str(axes))
 
 
+@pytest.mark.parametrize(
+    ("argument", "kind"), [(a, kind) for a in ("one", "X") for kind in CONTAINERS[a]]
+)
+def test_transform_returns_the_shuffled_container_with_new_values(
+    argument, kind, monkeypatch
+):
+    if kind == "chains":
+        pytest.skip("To transform, a list of tables is a list of fits.")
+    fitted = clean_calibrator(skcalib.ScoringRuleCalibrator)
+    corrected = fitted.transform(DRAWS)
+    assert np.all(corrected != DRAWS)
+
+    def make(draws):
+        monkeypatch.setitem(globals(), "DRAWS", draws)
+        monkeypatch.setitem(globals(), "ROWS", list(zip(SIMS, draws, strict=True)))
+        s = Shuffler(["name", "dims", "draw", "sim"])
+        return ONE[kind](s, draws[3]) if argument == "one" else FITS[kind](s)
+
+    given, untouched, wanted = make(DRAWS.copy()), make(DRAWS.copy()), make(corrected)
+
+    assert_same(fitted.transform(given), wanted)
+    assert_same(given, untouched)
+
+
 def test_the_dimensions_of_a_matrix_are_matched_if_both_sides_name_them(tmp_path):
     X, y = CLEAN["X"], dataset(THETA, "sim")
     turned = X.transpose(..., "j", "i")
@@ -518,8 +543,8 @@ def test_the_dimensions_of_a_matrix_are_matched_if_both_sides_name_them(tmp_path
     assert_allclose(skcalib.as_draws(turned, y)[0], DRAWS)
     skcalib.CoverageCalibrator(**SEED).fit(X, y).save(tmp_path / "file")
     fitted = skcalib.CoverageCalibrator.load(tmp_path / "file")
-    one = [by_name(fitted.transform(x.isel(sim=0)), NAMES) for x in (X, turned)]
-    assert_allclose(*one)
+    one = [fitted.transform(x.isel(sim=0)) for x in (X, turned)]
+    xr.testing.assert_equal(one[0].transpose(..., "j", "i"), one[1])
     with pytest.raises(ValueError, match="another order than the first fit's"):
         skcalib.as_draws([X.isel(sim=0), turned.isel(sim=1)], variables(THETA[:2]))
 
@@ -546,8 +571,9 @@ def test_what_has_no_labels_is_refused_where_it_could_follow_either_order():
         X = FITS["Dataset"](Shuffler([axis]))
         with pytest.raises(ValueError, match="log_prob cannot follow"):
             skcalib.diagnose(X, CLEAN["y"], log_prob=LOG_PROB, log_prob_true=WEIGHT)
+    rows = [pd.Series(fit[:, 0], name=sim) for sim, fit in s.items(ROWS, "sim")]
     with pytest.raises(ValueError, match="as_draws first"):
-        skcalib.CoverageCalibrator().fit_transform(FITS["polars"](s), CLEAN["y"])
+        skcalib.CoverageCalibrator().fit_transform(rows, CLEAN["y"][["mu"]])
 
 
 def test_an_unnamed_truth_takes_the_order_of_tables_that_agree():

@@ -241,7 +241,8 @@ def test_containers_that_do_not_name_their_axes_go_by_position():
     calibrator = CoverageCalibrator(parameter_names=["a", "b"]).fit(0.5 * X, Y)
 
     for draws in (bare, named):
-        assert_array_equal(calibrator.transform(draws), calibrator.transform(X))
+        corrected = as_draws(calibrator.transform(draws), table(Y))[0]
+        assert_array_equal(corrected, calibrator.transform(X))
         assert_array_equal(
             metrics.energy_score(draws, table(Y)), metrics.energy_score(X, Y)
         )

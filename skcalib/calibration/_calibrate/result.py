@@ -1,14 +1,20 @@
 """What ``calibrate`` returns."""
 
+import warnings
+from copy import copy
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from skcalib._core.typing import Array
+from skcalib._core.validation import as_floats
 from skcalib.calibration._calibrate.fit import Outcome
 from skcalib.calibration._calibrate.held_out import build_report
 from skcalib.calibration._calibrate.report import CalibrationReport
-from skcalib.interop import as_posterior
+from skcalib.calibration._calibrate.rounds import data_for
+from skcalib.calibration._calibrate.space import Space
+from skcalib.interop import as_posterior, find_places, layout_of, to_dataset
 from skcalib.plot import PosteriorDisplay
 
 
@@ -18,7 +24,8 @@ class CalibrationResult:
     Attributes
     ----------
     draws : ndarray of shape (n_draws, n_params)
-        The corrected draws at the observed data, in the order of the prior.
+        The corrected draws at the observed data, in the order of the prior. `transform`
+        and `to_xarray` give them with labels.
     observed_draws : ndarray of shape (n_draws, n_params)
         The same draws before the correction.
     parameter_names : list of str
@@ -37,6 +44,10 @@ class CalibrationResult:
         The checks on held-out simulations. It is computed when first read.
     """
 
+    # The first release pickled neither.
+    _space: Space | None = None
+    _observed: Array | None = None
+
     def __init__(
         self, outcome: Outcome, notes: list[str], alpha: float, seed: int
     ) -> None:
@@ -49,6 +60,9 @@ class CalibrationResult:
         self.proposal = rounds.proposals[-1]
         self.round_sizes = rounds.sizes
         self._chosen = rounds.space.chosen
+        self._space = copy(rounds.space)
+        del self._space.prior, self._space.pool  # Only its bounds are needed.
+        self._observed = rounds.observed
         self._evidence = (outcome, notes, alpha, seed)
 
     @cached_property
@@ -70,6 +84,67 @@ class CalibrationResult:
             f"<CalibrationResult draws: {self.draws.shape}, simulations: "
             f"{len(self.simulations)}; print its report>"
         )
+
+    def transform(self, X: Any) -> Any:
+        """Correct a fit of the observed data, and return it in its own container.
+
+        The fit that `calibrate` got as ``observed_draws`` comes back holding ``draws``.
+        As there, a draw outside the prior's support is replaced by another.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_draws, n_params) or any container of one fit
+            Uncorrected draws of all the parameters, as the sampler returns them.
+
+        Returns
+        -------
+        draws : same type as ``X``
+            The corrected draws, with the labels, chains and precision of ``X``.
+            NumPyro's ``MCMC`` gives a dict of (n_chains, n_draws, ...).
+
+        Warns
+        -----
+        UserWarning
+            If ``X`` holds other variables. They are kept, so derived ones are stale.
+        """
+        names, chosen = self.parameter_names, self._chosen
+        places = find_places(X, layout_of(tuple(names)), names, "X")
+        values = as_floats(X, "X") if places is None else places.values()
+        if isinstance(values, list) or values.ndim not in (1, 2):
+            raise ValueError(
+                "X must be one fit of the observed data, as (n_draws, n_params), a "
+                "dict of (n_draws, ...) or a container that labels its chains; got "
+                f"{len(values)} fits. Join the chains one after another."
+            )
+        draws = as_posterior(values, names)[None]
+        if self._space is not None:
+            self._space.check_observed_draws(draws[0])
+            if n_outside := self._space.confine(draws):
+                warnings.warn(
+                    f"{n_outside} draws of X lay outside the prior's support, and "
+                    "were replaced by others.",
+                    stacklevel=2,
+                )
+        data = None if self._observed is None else self._observed[None]
+        draws[..., chosen] = self.calibrator.transform(
+            draws[..., chosen], **data_for(self.calibrator, data)
+        )
+        corrected = draws.reshape(values.shape)
+        if places is None:
+            return corrected
+        return places.replace(corrected, "X", stacklevel=2)
+
+    def to_xarray(self) -> Any:
+        """Return ``draws`` as a Dataset of one chain, which ArviZ takes.
+
+        To keep a fit's own chains and coordinates, pass that fit to `transform`.
+
+        Returns
+        -------
+        posterior : xarray.Dataset
+            A variable (chain, draw, ...) for each of the prior's.
+        """
+        return to_dataset(self.draws, self.parameter_names)
 
     def plot(
         self, *, reference: Any = None, truth: Any = None, ax: Any = None

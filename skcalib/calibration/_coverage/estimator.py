@@ -181,18 +181,25 @@ class CoverageCalibrator(BaseCalibrator):
         X : array-like of shape (n_sims, n_draws, n_params) or (n_draws, n_params)
             Many posteriors, or one. ``n_draws`` may differ from that in ``fit``. After
             a fit on (n_sims, n_draws), that shape again or one posterior (n_draws,).
+            Or a dict, a table, an xarray object, an InferenceData, or a list of them.
 
         Returns
         -------
-        draws : ndarray or DataFrame
-            The corrected draws, in the form and the precision of ``X``.
+        draws : same type as ``X``
+            The corrected draws, with the labels, chains and precision of ``X``.
+            NumPyro's ``MCMC`` gives a dict of (n_chains, n_draws, ...).
+
+        Warns
+        -----
+        UserWarning
+            If ``X`` holds other variables. They are kept, so derived ones are stale.
         """
         reading = self._read(X)
-        draws, marginals = reading.draws, Marginals(self._support, self._fallback)
+        marginals = Marginals(self._support, self._fallback)
         corrected = self._correct(
-            draws, lambda rows: marginals.move(draws[rows], self._level_map)
+            reading, lambda draws, _: marginals.move(draws, self._level_map)
         )
-        return reading.restore(corrected, X)
+        return reading.restore(corrected)
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and correct the same draws.
@@ -204,11 +211,11 @@ class CoverageCalibrator(BaseCalibrator):
 
         Returns
         -------
-        draws : ndarray of shape (n_sims, n_draws, n_params)
-            The corrected draws.
+        draws : same type as ``X``
+            The corrected draws, as from `transform`.
         """
-        self.fit(X, y, sample_weight)._check_rows_kept()
-        return self.transform(X)
+        self.fit(X, y, sample_weight)
+        return self._beside_y(self.transform(X))
 
     def predict_interval(self, X: Any, *, level: float = 0.9) -> Any:
         """Return a conformal interval for each parameter.
@@ -235,22 +242,22 @@ class CoverageCalibrator(BaseCalibrator):
         """
         level = check_number(level, "level", 0, 1)
         reading = self._read(X)
-        draws, support = reading.draws, self._support
+        support = self._support
         positions = conformal_positions(self._positions, self._weights, level)
-        self._warn_of_limits(level, draws.shape[1])
+        self._warn_of_limits(level, min(map(len, reading.draws)))
         marginals = Marginals(support, self._fallback)
         ends = np.concatenate(
             [
-                marginals.quantiles(np.sort(draws[rows], axis=1), positions)
-                for rows in row_blocks(len(draws), draws[0].size)
+                marginals.quantiles(np.sort(reading.block(rows), axis=1), positions)
+                for rows in reading.blocks()
             ]
         )
         ends = np.where(support.whole, support.snap(ends, ends.dtype), ends)
         intervals = reading.squeeze(ends.swapaxes(1, 2), 1)
-        places, names = reading.places, getattr(X, "columns", None)
-        if places is not None:
-            intervals = intervals[..., places.order, :]
-            names = places.columns and [places.columns[j] for j in places.order]
+        names = getattr(X, "columns", None)
+        if reading.places is not None and not reading.places.is_array:
+            order, names = reading.places.columns()
+            intervals = intervals[..., order, :]
         if hasattr(X, "iloc") and reading.single and not reading.scalar:
             return type(X)(intervals, index=names, columns=["low", "high"])
         return intervals

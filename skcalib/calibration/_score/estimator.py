@@ -190,17 +190,24 @@ class ScoringRuleCalibrator(BaseCalibrator):
         X : array-like of shape (n_sims, n_draws, n_params) or (n_draws, n_params)
             Many posteriors, or one. ``n_draws`` may differ from that in ``fit``. After
             a fit on (n_sims, n_draws), that shape again or one posterior (n_draws,).
+            Or a dict, a table, an xarray object, an InferenceData, or a list of them.
         data : array-like of shape (n_sims, ...), default=None
             The data behind each posterior, or the one data set behind one. Needed
             only if ``fit`` used data.
 
         Returns
         -------
-        draws : ndarray or DataFrame
-            The corrected draws, in the form and the precision of ``X``.
+        draws : same type as ``X``
+            The corrected draws, with the labels, chains and precision of ``X``.
+            NumPyro's ``MCMC`` gives a dict of (n_chains, n_draws, ...).
+
+        Warns
+        -----
+        UserWarning
+            If ``X`` holds other variables. They are kept, so derived ones are stale.
         """
         reading = self._read(X)
-        draws, active = reading.draws, ~self._support.known
+        n_sims, active = len(reading.draws), ~self._support.known
         form = self._data_form
         if form is not None and data is None:
             raise ValueError(
@@ -210,24 +217,22 @@ class ScoringRuleCalibrator(BaseCalibrator):
             )
         if form is not None and not reading.single and is_labelled(X):
             check_same_fits(X, data, ("X", "data"))
-        data = None if form is None else form.exactly(len(draws), data, "data")
-        far = np.zeros(len(draws), dtype=bool)
+        data = None if form is None else form.exactly(n_sims, data, "data")
+        far = np.zeros(n_sims, dtype=bool)
 
-        def correct(rows: slice) -> Array:
+        def correct(draws: Array, rows: slice) -> Array:
             # Every row gets the same noise, so that its result is its own affair.
-            z = self._support.dither(
-                draws[rows], make_rng(0, "dither"), draws.shape[1:]
-            )
+            z = self._support.dither(draws, make_rng(0, "dither"), draws.shape[1:])
             z = self._support.unconstrain(z)
             given = None if data is None else data[rows]
             moved = z.copy()
             moved[..., active], far[rows] = self._correction.apply(
                 z[..., active], given
             )
-            values = self._support.constrain(moved, draws[rows])
-            return np.where(moved == z, draws[rows], values)
+            values = self._support.constrain(moved, draws)
+            return np.where(moved == z, draws, values)
 
-        corrected = self._correct(draws, correct)
+        corrected = self._correct(reading, correct)
         if far.mean() > 0.1:
             warnings.warn(
                 f"{far.sum()} of {len(far)} posteriors, or their data, lie far outside "
@@ -235,7 +240,7 @@ class ScoringRuleCalibrator(BaseCalibrator):
                 "Check the units of data, or fit on simulations more like these.",
                 stacklevel=2,
             )
-        return reading.restore(corrected, X)
+        return reading.restore(corrected)
 
     def fit_transform(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, data: Any = None
@@ -255,11 +260,11 @@ class ScoringRuleCalibrator(BaseCalibrator):
 
         Returns
         -------
-        draws : ndarray
-            The corrected draws, in the form of ``X``.
+        draws : same type as ``X``
+            The corrected draws, as from `transform`.
         """
-        self.fit(X, y, sample_weight, data=data)._check_rows_kept()
-        return self.transform(X, data=data)
+        self.fit(X, y, sample_weight, data=data)
+        return self._beside_y(self.transform(X, data=data))
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, data: Any = None

@@ -30,6 +30,7 @@ from skcalib.interop._containers.labels import (
     item_labels,
     label_key,
     row_labels,
+    rows_by_label,
 )
 from skcalib.interop._containers.libraries import is_labelled
 from skcalib.interop._containers.structure import Part, Structure, arrange
@@ -236,14 +237,9 @@ def _read_rows(data: Any, name: str, n_sims: int | None) -> DataSets:
 
 def _read_long(table: Table, labels: Labels, name: str) -> DataSets:
     """Read a table with several rows for each simulation."""
-    rows: dict[Any, list[int]] = {}
-    for row, label in enumerate(labels.values):
-        rows.setdefault(label, []).append(row)
-    order = (
-        sorted(rows) if all(isinstance(k, int | float) for k in rows) else list(rows)
-    )
-    each = [read_data_set(table.take(rows[label]), name) for label in order]
-    return join_data(each, name)._replace(labels=Labels(order))
+    rows = rows_by_label(labels.values)
+    each = [read_data_set(table.take(part), name) for part in rows.values()]
+    return join_data(each, name)._replace(labels=Labels(list(rows)))
 
 
 def _read_dict(data: Mapping[Any, Any], name: str, n_sims: int | None) -> DataSets:

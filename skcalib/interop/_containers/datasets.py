@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from skcalib._core.extras import import_extra
+from skcalib._core.typing import Array
 from skcalib.interop._containers.kinds import is_from
 from skcalib.interop._containers.tables import SIM_NAMES
 from skcalib.interop._containers.variables import (
@@ -188,6 +190,29 @@ def read_xarray(
         values = [to_floats(part.values, repr(name)) for part in parts]
         variables[name] = np.stack(values, axis=-1).reshape(*shape, -1), elements
     return variables
+
+
+def to_dataset(draws: Array, names: list[str]) -> Any:
+    """Return draws (n_draws, n_params) as one chain, in ArviZ's conventions."""
+    variables: dict[str, Any] = {}
+    coords: dict[str, Any] = {"chain": [0], "draw": np.arange(len(draws))}
+    for name, (columns, elements) in group_columns(names).items():
+        labels = elements.indices()
+        axes = [list(dict.fromkeys(axis)) for axis in zip(*labels, strict=False)]
+        if sorted(product(*axes)) != sorted(labels):  # Such as a matrix's triangle.
+            variables |= {
+                names[j]: (("chain", "draw"), draws[None, :, j]) for j in columns
+            }
+            continue
+        dims = [f"{name}_dim_{k}" for k in range(len(axes))]
+        for dim, axis in zip(dims, axes, strict=True):
+            coords[dim] = [*map(int, axis)] if all(map(str.isdecimal, axis)) else axis
+        where = dict(zip(labels, columns, strict=True))
+        values = draws[:, [where[label] for label in product(*axes)]]
+        shape = 1, len(draws), *map(len, axes)
+        variables[name] = ("chain", "draw", *dims), values.reshape(shape)
+    xarray = import_extra("xarray", extra="xarray")
+    return xarray.Dataset(variables, coords).copy(deep=True)
 
 
 def elements_of(array: Any, dims: tuple[str, ...]) -> Elements:

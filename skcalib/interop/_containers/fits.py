@@ -1,6 +1,6 @@
 """Read the fits of all simulations, in the layout and the order of the truth."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,7 @@ from skcalib.interop._containers.labels import (
     item_labels,
     label_key,
     row_labels,
+    rows_by_label,
     sim_names,
 )
 from skcalib.interop._containers.libraries import (
@@ -82,7 +83,7 @@ class Fits:
         elif is_xarray(draws):
             dim = find_sim_dim(draws, "posterior", sim_dim, wanted, n_sims)
             return cls(draws, axes, dim_labels(draws, "posterior", dim), dim)
-        elif isinstance(draws, Mapping) and _holds_fits(draws, wanted):
+        elif isinstance(draws, Mapping) and holds_fits(draws, wanted):
             draws, labels = list(draws.values()), Labels(list(draws))
         elif axes[0] == "sim" and (isinstance(draws, Mapping) or is_frame(draws)):
             labels = row_labels(draws, sim_dim)
@@ -225,7 +226,7 @@ def is_one_fit(
     if axes is not None:
         return "sim" not in axes
     if isinstance(draws, Mapping):
-        return label_key(draws, sim_dim) is None and not _holds_fits(draws, None)
+        return label_key(draws, sim_dim) is None and not holds_fits(draws, None)
     return np.ndim(draws) < 3
 
 
@@ -273,16 +274,11 @@ def _split_table(table: Table, sim_dim: str | None) -> tuple[list[Table], Labels
             "'sim', name it with as_draws(sim_dim=), or pass a list with one DataFrame "
             "for each simulation."
         )
-    rows: dict[Any, list[int]] = {}
-    for row, label in enumerate(found[0].tolist()):
-        rows.setdefault(label, []).append(row)
-    # Text such as "run10" does not sort as it is meant to, so it keeps its order.
-    is_numbered = all(isinstance(label, int | float) for label in rows)
-    labels = sorted(rows) if is_numbered else list(rows)
-    return [table.take(rows[label]) for label in labels], Labels(labels)
+    rows = rows_by_label(found[0].tolist())
+    return [table.take(each) for each in rows.values()], Labels(list(rows))
 
 
-def _holds_fits(draws: Mapping[Any, Any], wanted: list[str] | None) -> bool:
+def holds_fits(draws: Mapping[Any, Any], wanted: Collection[str] | None) -> bool:
     """Tell whether a dict's keys name simulations, and not variables."""
     return (
         bool(draws)

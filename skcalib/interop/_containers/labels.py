@@ -44,6 +44,16 @@ def sim_names(sim_dim: str | None) -> tuple[str, ...]:
     return (sim_dim, *SIM_NAMES) if sim_dim else SIM_NAMES
 
 
+def rows_by_label(labels: list[Any]) -> dict[Any, list[int]]:
+    """Return the rows of each simulation in a long table; numbers count upwards."""
+    rows: dict[Any, list[int]] = {}
+    for row, label in enumerate(labels):
+        rows.setdefault(label, []).append(row)
+    # Text such as "run10" does not sort as it is meant to, so it keeps its order.
+    is_numbered = all(isinstance(label, int | float) for label in rows)
+    return dict(sorted(rows.items())) if is_numbered else rows
+
+
 def find_sim_dim(
     container: Any,
     group: str,

@@ -149,6 +149,9 @@ def _read_items(
 
 def variable_names(container: Any) -> list[str]:
     """Return what a simplified fit, or a container of fits, calls its contents."""
+    if is_list(container) and is_labelled(container):
+        names = (variable_names(simplified(item, ("draw",))) for item in container)
+        return list(dict.fromkeys(name for each in names for name in each))
     if is_xarray(container):
         return [str(name) for name in as_dataset(container, "posterior").data_vars]
     if isinstance(container, Table):

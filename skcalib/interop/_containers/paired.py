@@ -21,13 +21,12 @@ from skcalib._core.validation import (
 )
 from skcalib.interop._containers.data import DataSets, read_data_sets
 from skcalib.interop._containers.datasets import is_data_array, is_xarray
-from skcalib.interop._containers.fits import Fits, is_one_fit
+from skcalib.interop._containers.fits import Fits
 from skcalib.interop._containers.kinds import is_list
 from skcalib.interop._containers.labels import Pairing, row_labels, sim_names
 from skcalib.interop._containers.lengths import resample_fits, stack_fits
 from skcalib.interop._containers.libraries import is_labelled
-from skcalib.interop._containers.posterior import read_posterior
-from skcalib.interop._containers.tables import Table, as_table, is_frame
+from skcalib.interop._containers.tables import Table, as_table, is_frame, is_series
 from skcalib.interop._containers.truth import Truth, read_truth
 from skcalib.interop._containers.variables import (
     Layout,
@@ -70,7 +69,7 @@ class Source:
         axes = tuple(axis for axis in fits.axes if axis != "param")
         axes = axes if "sim" in axes else ("sim", *axes)
         if is_frame(values) and len(table := as_table(values)) == n_sims:
-            other = Fits(_wide(table), ("sim", "draw"), row_labels(table))
+            other = Fits(wide(table), ("sim", "draw"), row_labels(table))
         else:
             other = Fits.of(
                 values,
@@ -218,7 +217,7 @@ def read_simulations(
         return X
     X, y = (list(x) if isinstance(x, Iterator) else x for x in (X, y))
     names = given_names(None, parameter_names)
-    is_plain = not is_labelled(X) and not _is_ragged(X)
+    is_plain = not is_labelled(X) and not are_unequal(X)
     if y is None or (is_plain and not is_labelled(y)):
         values = X if y is None else as_floats(X, "X")
         draws, theta = check_draws(values, y, min_sims=min_sims, min_draws=min_draws)
@@ -231,7 +230,7 @@ def read_simulations(
     (theta, layout, labels), names = _read_y(y, names, like, is_plain)
     pairing, n_sims = Pairing(labels, "y"), len(theta)
     if is_plain or _is_wide(X, layout, theta.shape):
-        values = as_floats(X, "X") if is_plain else _wide(as_table(X))
+        values = as_floats(X, "X") if is_plain else wide(as_table(X))
         fits = Fits(values, ("sim", "draw"), row_labels(X)).pair(pairing, "X")
         values, stats = values[fits.rows], stats_of(X, n_sims)
         source, is_flat = Source(fits, layout, pairing), values.ndim == 2
@@ -241,7 +240,7 @@ def read_simulations(
             layout = _by_position(fits, layout, theta.shape[1])
         source = Source(fits, layout, pairing)
         values = stack_source(source, n_sims)
-        stats, is_flat = stats_of(values, n_sims), is_data_array(X) and X.ndim == 2
+        stats, is_flat = stats_of(values, n_sims), _is_flat(X)
     pairing.may_move = fits.labels is not None and fits.labels.name is not None
     draws, theta = check_draws(values, theta, min_sims=min_sims, min_draws=min_draws)
     if names is not None:
@@ -249,20 +248,6 @@ def read_simulations(
     numbered = given_names(y) if layout.names is None and is_frame(y) else None
     listed = check_names(None, layout.names or numbered, theta.shape[1])
     return Paired(draws, theta, listed, layout, stats, is_flat, source)
-
-
-def read_unpaired(X: Any, like: Layout, name: str = "X") -> Array:
-    """Read one fit or many without a truth, as (..., n_draws, n_params)."""
-    if is_one_fit(X):
-        try:
-            return read_posterior(X, name, like=like).by_position(name)
-        except ValueError:
-            if not holds_simulations(X, like):
-                raise
-    fits = Fits.of(X, like.wanted, None)
-    if like.names is None and fits.has_columns():
-        like = fits.own_layout()
-    return stack_source(Source(fits, like, Pairing(None)), None)
 
 
 def holds_simulations(X: Any, like: Layout) -> bool:
@@ -310,10 +295,18 @@ def _read(
         raise ValueError(f"Cannot read {name}. {error}") from None
 
 
-def _is_ragged(X: Any) -> bool:
+def are_unequal(X: Any) -> bool:
+    """Tell whether a list of arrays holds fits of unequal lengths."""
     if not is_list(X) or any(map(np.isscalar, X)):
         return False
     return len({None if fit is None else np.size(as_floats(fit, "X")) for fit in X}) > 1
+
+
+def _is_flat(X: Any) -> bool:
+    """Tell whether labelled draws are, as an array, (n_sims, n_draws)."""
+    if is_list(X):
+        return all((is_series(x) or is_data_array(x)) and len(x.shape) == 1 for x in X)
+    return is_data_array(X) and X.ndim == 2
 
 
 def _is_wide(X: Any, layout: Layout, shape: tuple[int, ...]) -> bool:
@@ -326,7 +319,8 @@ def _is_wide(X: Any, layout: Layout, shape: tuple[int, ...]) -> bool:
     return not is_named and (len(table) == shape[0] or not is_long)
 
 
-def _wide(table: Table) -> Array:
+def wide(table: Table) -> Array:
+    """Return a table with a column for each draw as (n_sims, n_draws)."""
     columns = [as_floats(v, repr(name)) for name, v in table.variables(None).items()]
     return np.column_stack(columns)
 

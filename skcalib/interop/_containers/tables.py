@@ -177,11 +177,37 @@ def with_columns(frame: Any, columns: dict[str, Array]) -> Any:
     labels = dict(zip(_column_names(table.columns), table.columns, strict=True))
     backend = table.implementation
     new = [nw.new_series(labels[k], v, backend=backend) for k, v in columns.items()]
-    return table.with_columns(new).to_native()
+    table = table.with_columns(new)
+    return (
+        table.lazy() if dependencies.is_polars_lazyframe(frame) else table
+    ).to_native()
+
+
+def series_like(series: Any, values: Array) -> Any:
+    """Return values with the library, the name and any index of a Series."""
+    if dependencies.is_pandas_like_series(series):
+        return type(series)(values, index=series.index, name=series.name)
+    old = nw.from_native(series, series_only=True)
+    return nw.new_series(old.name, values, backend=old.implementation).to_native()
 
 
 def draw_rows(table: Table, wanted: Collection[str] | None = None) -> Any:
     """Return the rows of one fit that are draws, in order; a slice if all are so."""
+    rows, is_repeat = _sorted_rows(table, wanted)
+    rows = rows[~is_repeat]
+    return slice(None) if np.array_equal(rows, np.arange(len(table))) else rows
+
+
+def draw_sources(table: Table, wanted: Collection[str] | None) -> Array:
+    """Return for each row of one fit the row that is read for it; -1 for a mean."""
+    rows, is_repeat = _sorted_rows(table, wanted)
+    sources = np.full(len(table), -1)
+    sources[rows] = rows[~is_repeat][np.cumsum(~is_repeat) - 1]
+    return sources
+
+
+def _sorted_rows(table: Table, wanted: Collection[str] | None) -> tuple[Array, Array]:
+    """Return the rows of draws in order, and which repeat the draw before them."""
     rows = np.arange(len(table))
     log_p, log_g = table.get("log_p__"), table.get("log_g__")
     if log_p is not None and log_g is not None:
@@ -191,16 +217,17 @@ def draw_rows(table: Table, wanted: Collection[str] | None = None) -> Any:
         [values[rows] for name in names if (values := table.label(name)) is not None]
         for names in (CHAIN_COUNTERS, DRAW_COUNTERS)
     )
+    is_repeat = np.zeros(len(rows), dtype=bool)
     if chains or draws:
         order = np.lexsort((chains + draws)[::-1])
         again = np.all([c[order[1:]] == c[order[:-1]] for c in chains + draws], axis=0)
         if draws and again.any() and _is_long(table, rows[order], again, wanted):
-            order = order[np.append(True, ~again)]
+            is_repeat[1:] = again
         elif again.any():
             # Numbers that repeat are of unlabelled chains, which would interleave.
             order = np.lexsort(chains[::-1]) if chains else np.sort(order)
         rows = rows[order]
-    return slice(None) if np.array_equal(rows, np.arange(len(table))) else rows
+    return rows, is_repeat
 
 
 def _is_long(
