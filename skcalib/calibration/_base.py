@@ -17,6 +17,7 @@ from skcalib._core.typing import Array
 from skcalib._core.validation import (
     as_floats,
     check_finite,
+    check_magnitude,
 )
 from skcalib.calibration._acceptance import CorrectionReport, Nearby, Training
 from skcalib.calibration._saving import Group, Reader, plain_setting
@@ -236,6 +237,8 @@ class BaseCalibrator(Calibrator):
         paired = read_simulations(
             X, y, like=None if renames else self._fitted_layout(), min_draws=2
         )
+        check_magnitude(paired.draws, "X")
+        check_magnitude(paired.theta, "y")
         if metadata.get("data") is not None:
             metadata["data"] = paired.data(metadata["data"])
         corrected = self.transform(paired.draws, **metadata)

@@ -17,7 +17,7 @@ from skcalib.interop._containers.data import (
     read_data_sets,
     without_sim_label,
 )
-from skcalib.interop._containers.kinds import is_list
+from skcalib.interop._containers.kinds import as_dicts, is_list
 from skcalib.interop._containers.libraries import is_labelled
 from skcalib.interop._containers.structure import Structure
 from skcalib.interop._containers.tables import is_frame
@@ -99,6 +99,8 @@ class DataForm(NamedTuple):
         structure = self.structure
         if structure is None and self.coding is None:
             structure = Structure.of(self.columns)
+        if structure is not None and structure.has_names:
+            observed = as_dicts(observed)
         sets = self._read_one_or_several(observed, structure, name)
         if structure is None and sets.structure and len(sets.structure.parts) > 1:
             raise TypeError(

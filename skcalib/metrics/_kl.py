@@ -41,6 +41,7 @@ def kl_divergence(
         Draws from the exact posterior p.
     log_prob, log_posterior : callable, default=None
         The log densities of q and of p: each takes (n, n_params) and returns (n,).
+        Named parameters come in the order of ``reference``.
     direction : {"forward", "reverse"}, default="forward"
         ``"forward"`` is KL(p || q), which punishes missing mass. ``"reverse"`` is
         KL(q || p), which variational inference minimises.

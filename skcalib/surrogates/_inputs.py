@@ -17,6 +17,7 @@ from skcalib.interop import (
     is_labelled,
     is_series,
     read_data_sets,
+    read_parameters,
     read_points,
 )
 
@@ -102,9 +103,12 @@ def in_order(table: Any, like: Any, name: str) -> Any:
 
 
 def evaluate(
-    function: Callable[..., Any], name: str, *arrays: Array, width: int | None = None
+    function: Callable[..., Any],
+    name: str,
+    *arrays: Array,
+    names: list[str] | None = None,
 ) -> Array:
-    """Call a function on copies of batches of rows; return (n,), or (n, width)."""
+    """Call a function on copies of batches of rows; return (n,), or (n, len(names))."""
     if not callable(function):
         raise TypeError(
             f"{name} must be a function of (data, theta), which have one row for each "
@@ -114,9 +118,11 @@ def evaluate(
     parts = []
     for rows in row_blocks(len(arrays[0]), row_size, max_size=2**22):
         output = function(*(array[rows].astype(float) for array in arrays))
+        if names is not None and is_labelled(output):
+            output = read_parameters(output, name, names)[0]
         values = as_floats([output] if np.isscalar(output) else output, name)
         m = rows.stop - rows.start
-        shape = (m,) if width is None else (m, width)
+        shape = (m,) if names is None else (m, len(names))
         if np.squeeze(values).shape != tuple(size for size in shape if size != 1):
             raise ValueError(
                 f"For {m} rows of data and of theta, {name} must return shape {shape}; "

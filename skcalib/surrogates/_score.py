@@ -73,7 +73,7 @@ def score_mean_test(
         pairs = check_pairs(data, theta, 20)
         names = pairs.names
         if gradient:
-            scores = evaluate(log_likelihood, "the score", *pairs[:2], width=len(names))
+            scores = evaluate(log_likelihood, "the score", *pairs[:2], names=names)
         else:
             objective = as_objective(log_likelihood, pairs.data[:, None])
             scores = numerical_scores(objective, pairs)[0]

@@ -57,7 +57,47 @@ def test_numpyro():
 
 
 @pytest.mark.newest
+def test_a_fit_of_numpyro_comes_back_by_chain():
+    import arviz as az
+    import jax
+    import numpyro
+    from numpyro import distributions as dist
+    from numpyro.infer import MCMC, NUTS
+
+    def model():
+        beta = numpyro.sample("beta", dist.Normal(CENTRE, 0.5).to_event(1))
+        numpyro.deterministic("gap", beta[1] - beta[0])
+
+    mcmc = MCMC(
+        NUTS(model),
+        num_warmup=100,
+        num_samples=200,
+        num_chains=2,
+        chain_method="vectorized",
+        progress_bar=False,
+    )
+    mcmc.run(jax.random.key(0))
+    rng = np.random.default_rng(0)
+    calibrator = skcalib.ScoringRuleCalibrator(random_state=0).fit(
+        {"beta": rng.normal(CENTRE, 0.5, (400, 50, 2))},
+        {"beta": rng.normal(CENTRE, 1, (400, 2))},
+    )
+
+    with pytest.warns(UserWarning, match="came: gap"):
+        by_chain = calibrator.transform(mcmc)
+    with pytest.warns(UserWarning, match="came: gap"):
+        idata = calibrator.transform(az.from_numpyro(mcmc))
+
+    assert_array_equal(by_chain["gap"], mcmc.get_samples(group_by_chain=True)["gap"])
+    assert_array_equal(by_chain["beta"], idata["posterior"]["beta"])
+    for corrected in (by_chain, idata):
+        summary = az.summary(corrected, var_names="beta", round_to=3)
+        assert_allclose(summary["sd"], 1, rtol=0.2)
+
+
+@pytest.mark.newest
 def test_pymc_with_arviz():
+    import arviz as az
     import pymc as pm
 
     with pm.Model(coords={"side": ["left", "right"]}):
@@ -80,6 +120,14 @@ def test_pymc_with_arviz():
     second_chain = fits[7].posterior["beta"].sel(chain=1, side="right")
     assert_array_equal(X[7, 60:, names.index("beta[right]")], second_chain)
     check_verdicts(X, y, data)
+
+    calibrator = skcalib.ScoringRuleCalibrator(random_state=0)
+    calibrator.set_params(parameter_names=names).fit(X + 5, y)
+    corrected = calibrator.transform(fits[7])
+    assert type(corrected) is type(fits[7])
+    moved = az.summary(corrected, round_to=3) - az.summary(fits[7], round_to=3)
+    assert sorted(moved.index) == sorted(names)
+    assert_allclose(moved["mean"], -5, atol=0.5)
 
 
 def test_emcee():

@@ -269,6 +269,8 @@ def test_the_result_of_calibrate_goes_back_into_the_fit(options):
     for make in (np.array, as_dict, stan, FORMS["tree"]):
         with pytest.warns(UserWarning, match="outside the prior's support"):
             assert_same(result.transform(make(fit)), make(result.draws))
+    for truth in (stan(fit[:1], pl), xr.DataArray(fit[0, ::-1], {"p": NAMES[::-1]})):
+        assert_array_equal(result.plot(truth=truth).truth[-2:], fit[0, 1:])
     posterior = result.to_xarray()
     assert posterior["b"].dims == ("chain", "draw", "b_dim_0")
     assert_array_equal(as_draws(posterior, parameter_names=NAMES), result.draws)

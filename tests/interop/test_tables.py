@@ -1,6 +1,7 @@
 """What a table holds beside its parameters, in pandas and in polars."""
 
 import io
+from collections import namedtuple
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from skcalib import (
     diagnose,
     metrics,
     simulate,
+    surrogates,
 )
 from tests.posteriors import gaussian
 
@@ -256,3 +258,116 @@ def test_intervals_follow_the_columns_of_a_table(library):
     intervals = calibrator.predict_interval(table(X[0], library)[["b", "a"]])
 
     assert_array_equal(intervals, calibrator.predict_interval(X[0])[::-1])
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda frame: frame.to_dict("list"),
+        lambda frame: {name: frame[name].to_numpy() for name in frame},
+        lambda frame: frame.to_records(index=False),
+    ],
+)
+def test_the_columns_of_a_table_keep_their_bookkeeping_in_other_containers(convert):
+    def stan(fit):
+        marks = np.arange(len(fit) + 1)
+        frame = table(np.vstack([fit.mean(axis=0), fit]))
+        frame = frame.assign(
+            log_p__=-marks, log_g__=-marks, draw=marks, diverging=False
+        )
+        return frame[::-1]
+
+    joined = pd.concat([stan(fit).assign(sim=i) for i, fit in enumerate(X)])
+    prior = {"a": norm(), "b": norm()}
+    sims = simulate(
+        prior, lambda t, _: t, lambda *_: convert(stan(X[0])), n_simulations=2
+    )
+    calibrator = CoverageCalibrator(random_state=0).fit(0.5 * X, table(Y))
+
+    assert_array_equal(as_draws(convert(stan(X[0]))), X[0])
+    assert_array_equal(as_draws([convert(stan(fit)) for fit in X], table(Y))[0], X)
+    assert_array_equal(as_draws(convert(joined), table(Y))[0], X)
+    assert_array_equal(sims.draws[0], X[0])
+    corrected = pd.DataFrame(calibrator.transform(convert(stan(X[0]))))
+    assert_allclose(
+        corrected.astype(float), stan(calibrator.transform(X[0])).astype(float)
+    )
+
+
+def test_a_parameter_called_chain_does_not_sort_the_draws():
+    fit = pd.DataFrame({"chain": [2, 0, 1, 0]})
+
+    assert as_draws(fit, parameter_names=["chain"]).ravel().tolist() == [2, 0, 1, 0]
+
+
+def test_named_tuples_are_matched_by_their_fields():
+    Turned = namedtuple("Turned", "b a")
+    fits, truth = [Turned(*fit.T[::-1]) for fit in X], [Turned(*t) for t in Y[:, ::-1]]
+    rows = [Turned(*row) for row in X[0, :, ::-1]]
+    prior = {"a": norm(), "b": norm()}
+    calibrator = CoverageCalibrator(random_state=0).fit(0.5 * X, table(Y))
+    check = MisspecificationTest(random_state=0).fit(table(Y * [1, 100]))
+
+    assert_array_equal(as_draws(fits, table(Y))[0], X)
+    assert_allclose(
+        metrics.energy_score([table(fit) for fit in X], truth),
+        metrics.energy_score(fits, table(Y)),
+    )
+    assert metrics.wasserstein(rows, table(X[0])) == 0
+    assert metrics.wasserstein(rows, X[0, :, ::-1]) == 0
+    sims = simulate(prior, lambda t, _: t, lambda *_: fits[0], n_simulations=2)
+    assert_array_equal(sims.draws[0], X[0])
+    assert_array_equal(
+        calibrator.transform(fits[0]).a, calibrator.transform(X[0])[:, 0]
+    )
+    assert check.test(Turned(90, 0)).effect == check.test([0, 90]).effect
+    assert Simulations(Y, truth).data_names == ["b", "a"]
+
+
+def test_weights_are_named_wherever_they_lie():
+    fit = xr.Dataset({"a": ("draw", X[0, :, 0]), "b": ("draw", X[0, :, 1])})
+    logs = "draw", X[1, :, 0]
+    stats = xr.Dataset({"log_weight": logs})
+
+    for name, draws in [
+        ("weights", table(X[0]).assign(weights=1.0)),
+        ("logW", table(X[0]).assign(logW=0.0)),
+        ("log_weight", fit.assign_coords(log_weight=logs)),
+        (
+            "log_weight",
+            xr.DataTree.from_dict({"posterior": fit, "sample_stats": stats}),
+        ),
+    ]:
+        with pytest.warns(UserWarning, match=f"'{name}', which was not used"):
+            as_draws(draws)
+    with pytest.warns(UserWarning, match="sample_weight="):
+        as_draws(X, table(Y).assign(log_weight=0.0))
+    with pytest.warns(UserWarning, match="resampled"):
+        chains = [[table(fit).assign(log_weight=0.0)] for fit in X]
+        as_draws(chains, table(Y), axes=("chain", "draw", "param"))
+
+
+def test_a_score_in_a_table_is_matched_to_the_parameters():
+    def test(columns):
+        def score(data, theta):
+            return table(data - theta + [1, 0])[columns]
+
+        return surrogates.score_mean_test(score, X[:, 0], table(Y), gradient=True)
+
+    assert test(["b", "a"]).details == test(["a", "b"]).details
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: diagnose(3, table(Y)), "X must be"),
+        (lambda: diagnose(pd.DataFrame(), table(Y)), "no columns"),
+        (lambda: diagnose(X, [table(Y)[:0]] * len(Y)), "Cannot read y.* no rows"),
+        (lambda: as_draws([[[1, 2], [3]]] * 3), "one shape"),
+        (lambda: as_draws({"layer": {"w": X[0]}, "b": X[0]}), "'layer' holds a dict"),
+        (lambda: CoverageCalibrator().fit(X, Y).score(1e200 * X, 1e200 * Y), "large"),
+    ],
+)
+def test_odd_input_is_refused_with_its_cause(call, cause):
+    with pytest.raises(ValueError, match=cause):
+        call()

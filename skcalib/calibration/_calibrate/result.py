@@ -14,7 +14,14 @@ from skcalib.calibration._calibrate.held_out import build_report
 from skcalib.calibration._calibrate.report import CalibrationReport
 from skcalib.calibration._calibrate.rounds import data_for
 from skcalib.calibration._calibrate.space import Space
-from skcalib.interop import as_posterior, find_places, layout_of, to_dataset
+from skcalib.interop import (
+    as_posterior,
+    find_places,
+    is_labelled,
+    layout_of,
+    read_truth,
+    to_dataset,
+)
 from skcalib.plot import PosteriorDisplay
 
 
@@ -110,7 +117,7 @@ class CalibrationResult:
         names, chosen = self.parameter_names, self._chosen
         places = find_places(X, layout_of(tuple(names)), names, "X")
         values = as_floats(X, "X") if places is None else places.values()
-        if isinstance(values, list) or values.ndim not in (1, 2):
+        if isinstance(values, list) or values.ndim > 2:
             raise ValueError(
                 "X must be one fit of the observed data, as (n_draws, n_params), a "
                 "dict of (n_draws, ...) or a container that labels its chains; got "
@@ -170,11 +177,14 @@ class CalibrationResult:
         if reference is not None:
             samples["reference"] = as_posterior(reference, names)
         if truth is not None:
-            if hasattr(truth, "keys"):
-                truth = {name: [value] for name, value in truth.items()}
-            else:
-                truth = np.reshape(truth, (1, -1))
-            truth = as_posterior(truth, names)[0, chosen]
+            truth = _read_point(truth, names)[chosen]
         samples = {label: draws[:, chosen] for label, draws in samples.items()}
         names = [names[j] for j in chosen]
         return PosteriorDisplay(samples, names=names, truth=truth).plot(ax=ax)
+
+
+def _read_point(truth: Any, names: list[str]) -> Array:
+    """Return one value of each parameter, from a row or from anything labelled."""
+    if not is_labelled(truth):
+        return as_posterior(np.reshape(truth, (1, -1)), names)[0]
+    return read_truth([truth], like=layout_of(tuple(names))).theta[0]

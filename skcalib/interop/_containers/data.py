@@ -22,7 +22,13 @@ from skcalib.interop._containers.datasets import (
     is_tree,
     is_xarray,
 )
-from skcalib.interop._containers.kinds import is_from, is_list, is_records
+from skcalib.interop._containers.kinds import (
+    as_dicts,
+    is_from,
+    is_list,
+    is_named_tuple,
+    is_records,
+)
 from skcalib.interop._containers.labels import (
     Labels,
     dim_labels,
@@ -204,6 +210,8 @@ def _read_rows(data: Any, name: str, n_sims: int | None) -> DataSets:
     if is_records(data):
         data = {key: data[key] for key in data.dtype.names}
     if is_list(data) and not all(value is None or np.isscalar(value) for value in data):
+        if all(is_named_tuple(row) and all(map(np.isscalar, row)) for row in data):
+            data = as_dicts(list(data))  # The rows of a table.
         labels = item_labels(data, None)
         items = map(without_sim_label, data) if labels else data
         rows = [read_data_set(item, name) for item in items]

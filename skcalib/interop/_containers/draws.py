@@ -7,9 +7,12 @@ from skcalib._core.settings import check_count
 from skcalib._core.typing import RandomState
 from skcalib._core.validation import check_finite, check_names, given_names
 from skcalib.interop._containers.fits import DEFAULT_AXES, Fits, is_one_fit
+from skcalib.interop._containers.kinds import as_dicts
 from skcalib.interop._containers.labels import Pairing
+from skcalib.interop._containers.libraries import is_labelled
 from skcalib.interop._containers.paired import Source, stack_source
 from skcalib.interop._containers.truth import read_truth
+from skcalib.interop._containers.weights import warn_of_weights
 
 
 def as_draws(
@@ -96,6 +99,9 @@ def as_draws(
     order, are_logs = _check_axes(axes), log_weights is not None
     weights = log_weights if are_logs else weights
     draws, truth = (list(x) if isinstance(x, Iterator) else x for x in (draws, truth))
+    truth = as_dicts(truth)
+    if truth is None or parameter_names is not None or is_labelled(truth):
+        draws = as_dicts(draws)
     is_one = truth is None and is_one_fit(
         draws, None if axes is None else order, sim_dim
     )
@@ -105,6 +111,8 @@ def as_draws(
     if truth is None:
         fits = Fits.of(draws, None, None, order, sim_dim)
         layout = fits.own_layout(given_names(None, parameter_names), without=weights)
+        if parameter_names is None and weights is None:
+            warn_of_weights(layout.variables)
         source, n_sims = (
             Source(fits.pair(pairing := Pairing(None)), layout, pairing),
             None,

@@ -14,7 +14,7 @@ from skcalib.interop._containers.datasets import (
     is_data_array,
     is_xarray,
 )
-from skcalib.interop._containers.kinds import is_list, is_mcmc
+from skcalib.interop._containers.kinds import as_dicts, is_list, is_mcmc
 from skcalib.interop._containers.labels import (
     Labels,
     Pairing,
@@ -77,6 +77,7 @@ class Fits:
     ) -> "Fits":
         """Find the simulations in any container."""
         each = tuple(axis for axis in axes if axis != "sim")
+        draws = draws if wanted is None else as_dicts(draws)
         draws, labels = simplified(draws, axes, sim_dim), None
         if isinstance(draws, Table):
             draws, labels = _split_table(draws, sim_dim)
@@ -222,12 +223,20 @@ def is_one_fit(
     if is_xarray(draws):
         return not {*names} & {*as_dataset(draws, "posterior", split=False).dims}
     if is_list(draws):
-        return not is_labelled(draws) and all(np.ndim(row) < 2 for row in draws)
+        return all(map(_is_one_draw, draws))
     if axes is not None:
         return "sim" not in axes
     if isinstance(draws, Mapping):
         return label_key(draws, sim_dim) is None and not holds_fits(draws, None)
     return np.ndim(draws) < 3
+
+
+def _is_one_draw(row: Any) -> bool:
+    if isinstance(row, dict):
+        return all(map(np.isscalar, row.values()))
+    if is_labelled(row):
+        return False
+    return not any(map(np.iterable, row)) if is_list(row) else np.ndim(row) < 2
 
 
 def check_same_fits(draws: Any, rows: Any, names: tuple[str, str]) -> None:

@@ -15,7 +15,7 @@ from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats, text_labels
 from skcalib.interop._containers.datasets import draw_dims, is_data_array
 from skcalib.interop._containers.fits import Fits, is_one_fit
-from skcalib.interop._containers.kinds import is_list, is_mcmc
+from skcalib.interop._containers.kinds import as_dicts, is_list, is_mcmc
 from skcalib.interop._containers.labels import item_labels
 from skcalib.interop._containers.libraries import (
     is_labelled,
@@ -144,7 +144,7 @@ def find_places(
     builder = Rebuilder(layout.wanted, number)
     numbered = builder.rebuild(container, owner)
     if owner is None:
-        found = _read(numbered, layout, name)
+        found = _read(as_dicts(numbered) if layout.names else numbered, layout, name)
     else:
         found = wide(as_table(numbered)) if is_table(numbered) else np.array(numbered)
     if isinstance(found, list) and len({fit.shape for fit in found}) > 1:
@@ -210,6 +210,8 @@ def _has_names(container: Any, names: list[str]) -> bool:
 
 def _stays_bare(container: Any, layout: Layout, flat: bool) -> bool:
     """Tell whether draws come back as an array, as they did in the first release."""
+    if layout.names and as_dicts(container) is not container:
+        return False
     if not is_labelled(container):
         return not are_unequal(container)
     if is_series(container):

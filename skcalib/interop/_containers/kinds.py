@@ -32,3 +32,23 @@ def is_list(values: Any) -> bool:
 def is_records(value: Any) -> bool:
     """Tell whether a value is a NumPy array with named fields, or one row of it."""
     return isinstance(value, np.ndarray | np.void) and value.dtype.names is not None
+
+
+def is_named_tuple(value: Any) -> bool:
+    """Tell whether a value is a user's named tuple, such as a position in BlackJAX."""
+    is_tuple = isinstance(value, tuple) and hasattr(value, "_asdict")
+    return is_tuple and not is_from(value, "skcalib")
+
+
+def as_dicts(value: Any) -> Any:
+    """Turn a named tuple, or lists of them, into dicts; return all else as it is.
+
+    They are sequences too, so call this only where there are names to match.
+    """
+    if is_named_tuple(value):
+        return value._asdict()
+    if type(value) in (list, tuple) and value and isinstance(value[0], list | tuple):
+        items = [as_dicts(item) for item in value]
+        if any(new is not old for new, old in zip(items, value, strict=True)):
+            return items
+    return value

@@ -19,7 +19,7 @@ from skcalib.interop._containers.datasets import (
     with_axes,
 )
 from skcalib.interop._containers.kinds import is_list, is_mcmc, is_records
-from skcalib.interop._containers.labels import shared_labels
+from skcalib.interop._containers.labels import label_key, shared_labels, sim_names
 from skcalib.interop._containers.tables import (
     DRAW_COUNTERS,
     SIM_NAMES,
@@ -29,6 +29,7 @@ from skcalib.interop._containers.tables import (
     is_frame,
     is_series,
     is_table,
+    table_in,
 )
 from skcalib.interop._containers.variables import (
     UNNAMED,
@@ -69,7 +70,14 @@ def simplified(
     if is_table(container):
         return as_table(container)
     if is_records(container):
-        return {name: container[name] for name in container.dtype.names}
+        container = {name: container[name] for name in container.dtype.names}
+    if isinstance(container, dict) and (table := table_in(container)) is not None:
+        # Arrays of (sim, draw, ...) name each simulation once, if at all.
+        is_long = label_key(container, sim_dim) is None and any(
+            table.label(name) is not None for name in sim_names(sim_dim)
+        )
+        if axes in (("draw",), ("draw", "param")) or (is_long and "draw" in axes):
+            return table
     if is_data_array(container) and is_xarray(container):
         return with_axes(container, axes, sim_dim)
     if is_series(container) and "draw" not in axes:
@@ -103,6 +111,8 @@ def read_variables(
     if is_xarray(container):
         return read_xarray(container, "draw" in axes, wanted, sim_dim)
     if isinstance(container, Table):
+        if not axes and not len(container):
+            raise ValueError("A table has no rows.")
         rows = (
             draw_rows(container, wanted)
             if "draw" in axes
@@ -201,6 +211,11 @@ def _own_elements(values: Any, axes: tuple[str, ...], name: str) -> Elements | N
 
 
 def _arrange(values: Any, axes: tuple[str, ...], name: str) -> tuple[Array, Elements]:
+    if isinstance(values, dict):
+        raise ValueError(
+            f"{name} holds a dict of {list(values)[:5]}, where an array belongs. Give "
+            "each of them a key of its own, beside the other variables."
+        )
     elements = None if type(values) is np.ndarray else _own_elements(values, axes, name)
     if elements is not None and is_table(values):
         values = np.column_stack([*as_table(values).variables(None).values()])

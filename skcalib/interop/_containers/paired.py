@@ -22,7 +22,7 @@ from skcalib._core.validation import (
 from skcalib.interop._containers.data import DataSets, read_data_sets
 from skcalib.interop._containers.datasets import is_data_array, is_xarray
 from skcalib.interop._containers.fits import Fits
-from skcalib.interop._containers.kinds import is_list
+from skcalib.interop._containers.kinds import as_dicts, is_list
 from skcalib.interop._containers.labels import Pairing, row_labels, sim_names
 from skcalib.interop._containers.lengths import resample_fits, stack_fits
 from skcalib.interop._containers.libraries import is_labelled
@@ -217,6 +217,9 @@ def read_simulations(
         return X
     X, y = (list(x) if isinstance(x, Iterator) else x for x in (X, y))
     names = given_names(None, parameter_names)
+    y = as_dicts(y)
+    if names or is_labelled(y) or (like and like.names):
+        X = as_dicts(X)
     is_plain = not is_labelled(X) and not are_unequal(X)
     if y is None or (is_plain and not is_labelled(y)):
         values = X if y is None else as_floats(X, "X")
@@ -231,6 +234,7 @@ def read_simulations(
     pairing, n_sims = Pairing(labels, "y"), len(theta)
     if is_plain or _is_wide(X, layout, theta.shape):
         values = as_floats(X, "X") if is_plain else wide(as_table(X))
+        values = np.atleast_1d(values)  # Its shape is checked below.
         fits = Fits(values, ("sim", "draw"), row_labels(X)).pair(pairing, "X")
         values, stats = values[fits.rows], stats_of(X, n_sims)
         source, is_flat = Source(fits, layout, pairing), values.ndim == 2
@@ -322,6 +326,8 @@ def _is_wide(X: Any, layout: Layout, shape: tuple[int, ...]) -> bool:
 def wide(table: Table) -> Array:
     """Return a table with a column for each draw as (n_sims, n_draws)."""
     columns = [as_floats(v, repr(name)) for name, v in table.variables(None).items()]
+    if not columns:
+        raise ValueError("The table of draws has no columns of values.")
     return np.column_stack(columns)
 
 

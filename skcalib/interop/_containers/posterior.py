@@ -7,6 +7,7 @@ import numpy as np
 from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats, check_sample
 from skcalib.interop._containers.datasets import is_data_array
+from skcalib.interop._containers.kinds import as_dicts
 from skcalib.interop._containers.libraries import (
     is_labelled,
     read_variables,
@@ -84,6 +85,8 @@ def read_posterior(
     if isinstance(sample, Posterior):
         check_sample(sample.values, name, min_draws=min_draws)
         return sample
+    given, sample = sample, sample if like and not like.names else as_dicts(sample)
+    has_columns = sample is not given or is_data_array(sample)
     sample = simplified(sample, ONE_FIT)
     if not is_labelled(sample) or is_series(sample):
         return Posterior(check_sample(sample, name, min_draws=min_draws), Layout({}))
@@ -96,7 +99,7 @@ def read_posterior(
         raise ValueError(f"Cannot read {name} as one posterior. {error}") from None
     if UNNAMED in found and not wanted:
         layout = Layout({})
-    has_columns = len(found) == 1 or isinstance(sample, Table) or is_data_array(sample)
+    has_columns = has_columns or len(found) == 1 or isinstance(sample, Table)
     values = check_sample(values, name, min_draws=min_draws)
     return Posterior(values, layout, has_columns or bool(wanted))
 

@@ -15,10 +15,14 @@ from skcalib.interop._containers.datasets import (
     is_xarray,
 )
 from skcalib.interop._containers.fits import holds_fits
-from skcalib.interop._containers.kinds import is_list, is_mcmc, is_records
+from skcalib.interop._containers.kinds import (
+    is_list,
+    is_mcmc,
+    is_named_tuple,
+    is_records,
+)
 from skcalib.interop._containers.labels import label_key, rows_by_label
 from skcalib.interop._containers.libraries import variable_names
-from skcalib.interop._containers.sampler_stats import STAT_NAMES
 from skcalib.interop._containers.tables import (
     SIM_NAMES,
     Table,
@@ -28,6 +32,7 @@ from skcalib.interop._containers.tables import (
     is_series,
     is_table,
     series_like,
+    table_in,
     with_columns,
 )
 from skcalib.interop._containers.variables import UNNAMED, group_columns, select_names
@@ -66,6 +71,8 @@ class Rebuilder:
             return self._tree(held) if is_tree(held) else self._dataset(held)
         if isinstance(held, Mapping):
             return self._mapping(held)
+        if is_named_tuple(held) and owner is None and self.wanted is not None:
+            return type(held)(**self._mapping(held._asdict()))
         if is_records(held):
             return self._records(held)
         if is_table(held):
@@ -89,10 +96,8 @@ class Rebuilder:
         # PyMC keeps sigma on its free scale as sigma_log__.
         stems = tuple(f"{name}_" for name in wanted)
         for name in groups:
-            is_variable = name in ordinary or (
-                name.startswith(stems) and name[:-2] not in wanted
-            )
-            if is_variable and name not in (*wanted, *STAT_NAMES, UNNAMED):
+            is_variable = name in ordinary or name.startswith(stems)
+            if is_variable and name not in (*wanted, UNNAMED):
                 self.kept[name] = None
         found = sorted(j for name in groups if name in wanted for j in groups[name][0])
         return [keys[j] for j in found]
@@ -101,6 +106,10 @@ class Rebuilder:
         new = copy(held) if isinstance(held, dict) else dict(held)
         if holds_fits(held, self.wanted):
             new.update({key: self.rebuild(fit) for key, fit in held.items()})
+            return new
+        if (table := table_in(held)) is not None:
+            columns = self._columns(table)
+            new.update({k: columns[str(k)] for k in held if str(k) in columns})
             return new
         label = label_key(held)
         for key in self._select([key for key in held if key != label]):
@@ -140,11 +149,15 @@ class Rebuilder:
 
     def _table(self, held: Any, owner: str | None) -> Any:
         table = as_table(held)
-        columns = table.variables(None if owner is not None else self.wanted)
-        if owner is not None:
-            return with_columns(
-                held, {k: self.change(owner, v) for k, v in columns.items()}
-            )
+        if owner is None:
+            return with_columns(held, self._columns(table))
+        columns = table.variables(None)
+        return with_columns(
+            held, {k: self.change(owner, v) for k, v in columns.items()}
+        )
+
+    def _columns(self, table: Table) -> dict[str, Array]:
+        columns = table.variables(self.wanted)
         names = self._select(columns)
         if levels := [name for name in names if name not in table.columns]:
             raise ValueError(
@@ -155,9 +168,7 @@ class Rebuilder:
             (rows, draw_sources(table.take(rows), self.wanted))
             for rows in _rows_of_fits(table)
         ]
-        return with_columns(
-            held, {name: self._column(name, columns[name], fits) for name in names}
-        )
+        return {name: self._column(name, columns[name], fits) for name in names}
 
     def _column(self, name: str, values: Array, fits: list[tuple[Array, Array]]) -> Any:
         """Change each draw once; its repeats and Stan's row of means follow it."""
@@ -167,7 +178,9 @@ class Rebuilder:
             draws = self.change(name, values[rows[own]])
             part = draws[np.searchsorted(own, sources)] if len(own) else values[rows]
             if len(own) and np.any(sources < 0):
-                part = np.where(sources < 0, draws.mean(), part)
+                mean = draws.mean(axis=0)
+                part = part.astype(mean.dtype)
+                part[sources < 0] = mean
             parts.append(part)
         order = np.argsort(np.concatenate([rows for rows, _ in fits]))
         return np.concatenate(parts)[order]

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from skcalib._core.typing import Array
+from skcalib.interop._containers.kinds import as_dicts
 from skcalib.interop._containers.libraries import read_variables, simplified
 from skcalib.interop._containers.posterior import ONE_FIT, weighted
+from skcalib.interop._containers.tables import ROW_MARKS
 from skcalib.interop._containers.variables import Layout, layout_of, to_floats
-from skcalib.interop._containers.weights import WEIGHT_NAMES
+from skcalib.interop._containers.weights import is_weight_name
 
 _HINT = (
     "A sampler returns (n_draws, n_params), or a dict of (n_draws, ...). Join chains "
@@ -29,8 +31,8 @@ def as_posterior(output: Any, names: Sequence[str] | None) -> Array:
         return columns
     if output is None:
         raise ValueError(f"The sampler returned None. {_HINT}")
-    output = simplified(output, ONE_FIT)
     layout = layout_of(None if names is None else tuple(names))
+    output = simplified(as_dicts(output) if layout.names else output, ONE_FIT)
     return weighted(output, _read(output, layout), layout.wanted).copy()
 
 
@@ -45,7 +47,7 @@ def _plain_columns(output: Any, names: Sequence[str]) -> Array | None:
         if output.shape[1:] == (len(names),) or output.ndim == len(names) == 1:
             return output.reshape(-1, len(names)).copy()
     elif type(output) is dict and output and all(map(_is_numbers, output.values())):
-        if not WEIGHT_NAMES.isdisjoint(output):
+        if _has_bookkeeping(tuple(output)):
             return None
         shapes = tuple([(key, values.shape[1:]) for key, values in output.items()])
         keys, columns = _find_columns(tuple(names), shapes)
@@ -54,6 +56,11 @@ def _plain_columns(output: Any, names: Sequence[str]) -> Array | None:
             parts = [to_floats(part, "draws").reshape(n_draws, -1) for part in parts]
             return np.concatenate(parts, axis=1).take(columns, axis=1)
     return None
+
+
+@lru_cache(maxsize=8)
+def _has_bookkeeping(keys: tuple[Any, ...]) -> bool:
+    return any(key in ROW_MARKS or is_weight_name(str(key)) for key in keys)
 
 
 @lru_cache(maxsize=8)

@@ -30,7 +30,7 @@ _NAMES = {
     "max_depth_hits": ("reached_max_treedepth",),
     "bfmi": ("energy", "energy__"),
 }
-STAT_NAMES = frozenset(name for names in _NAMES.values() for name in names)
+_ALL_NAMES = frozenset(name for names in _NAMES.values() for name in names)
 # A model may have a variable of this name, so it counts only among sampler statistics.
 _AMBIGUOUS = "energy"
 
@@ -56,7 +56,7 @@ def _row(n_chains: int, columns: dict[str, Any]) -> Array | None:
 
 
 def _is_bare(fit: dict[Any, Any]) -> bool:
-    return STAT_NAMES.isdisjoint(fit) and not is_xarray(fit)
+    return _ALL_NAMES.isdisjoint(fit) and not is_xarray(fit)
 
 
 def _find(
@@ -77,9 +77,9 @@ def _find(
         first = [dim for dim in dict.fromkeys([sim_dim, "chain"]) if dim in group.dims]
         return n_chains, {
             name: group[name].transpose(*first, ...).values
-            for name in STAT_NAMES & {*group.data_vars}
+            for name in _ALL_NAMES & {*group.data_vars}
         }
-    names = STAT_NAMES - {_AMBIGUOUS}
+    names = _ALL_NAMES - {_AMBIGUOUS}
     if is_table(fit):
         table = as_table(fit)
         labels = [c for n in CHAIN_COUNTERS if (c := table.label(n)) is not None]

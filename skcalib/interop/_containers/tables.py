@@ -1,7 +1,7 @@
 """The tables of pandas, polars and PyArrow, and what in them is only bookkeeping."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,10 @@ SIM_NAMES = ("sim", "simulation", "sims", "simulations")
 CHAIN_COUNTERS = ("chain", "chain__", ".chain")
 DRAW_COUNTERS = ("draw", "draw__", ".draw", ".iteration")
 _COUNTERS = CHAIN_COUNTERS + DRAW_COUNTERS
+ROW_MARKS = (
+    *_COUNTERS,
+    "log_g__",
+)  # They decide which rows are read, and in what order.
 # What pandas, polars, PyArrow and readr call an index that was saved with a table.
 _SAVED_INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_0__|\.\.\.1")
 _RESET_INDEX = ("index", "level_0")
@@ -120,6 +124,20 @@ def as_table(value: Any) -> Table:
     return Table(columns, levels, index)
 
 
+def table_in(columns: Mapping[Any, Any]) -> Table | None:
+    """Return the table that a dict's values form, if some are a table's bookkeeping."""
+    if all(name not in columns for name in ROW_MARKS):
+        return None
+    values = list(columns.values())
+    if not all(type(v) in (np.ndarray, np.recarray, list, range) for v in values):
+        return None
+    if not all(np.isscalar(x) for v in values if isinstance(v, list) for x in v):
+        return None
+    table = Table({str(name): np.asarray(v) for name, v in columns.items()})
+    shapes = {column.shape[:1] for column in table.columns.values()}
+    return table if len(shapes) == 1 and () not in shapes else None
+
+
 def _column_names(labels: list[Any]) -> list[str]:
     """Name columns; of several levels the first will do, if it tells them apart."""
     if not all(isinstance(label, tuple) for label in labels):
@@ -210,11 +228,12 @@ def _sorted_rows(table: Table, wanted: Collection[str] | None) -> tuple[Array, A
     """Return the rows of draws in order, and which repeat the draw before them."""
     rows = np.arange(len(table))
     log_p, log_g = table.get("log_p__"), table.get("log_g__")
-    if log_p is not None and log_g is not None:
+    if log_p is not None and log_g is not None and log_p.ndim == 1:
         # Stan's variational output starts with the mean, which it marks by zeros.
         rows = rows[(log_p != 0) | (log_g != 0)]
+    counters = {n: table.label(n) for n in _COUNTERS if n not in (wanted or ())}
     chains, draws = (
-        [values[rows] for name in names if (values := table.label(name)) is not None]
+        [values[rows] for name in names if (values := counters.get(name)) is not None]
         for names in (CHAIN_COUNTERS, DRAW_COUNTERS)
     )
     is_repeat = np.zeros(len(rows), dtype=bool)

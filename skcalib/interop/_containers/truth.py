@@ -1,5 +1,6 @@
 """Read the true parameters, which set the names and the order of everything else."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats, check_names, given_names
 from skcalib.interop._containers.datasets import as_dataset, is_data_array, is_xarray
-from skcalib.interop._containers.kinds import is_list
+from skcalib.interop._containers.kinds import as_dicts, is_list
 from skcalib.interop._containers.labels import (
     Labels,
     dim_labels,
@@ -21,9 +22,11 @@ from skcalib.interop._containers.libraries import (
     is_labelled,
     read_variables,
     simplified,
+    variable_names,
 )
 from skcalib.interop._containers.tables import Table, is_series
 from skcalib.interop._containers.variables import (
+    LOG_WEIGHTS,
     UNNAMED,
     Layout,
     Variables,
@@ -48,7 +51,7 @@ def read_truth(
     like: Layout | None = None,
 ) -> Truth:
     """Read the named parameters, or those of the layout ``like``, or else all."""
-    names = given_names(None, parameter_names)
+    names, truth = given_names(None, parameter_names), as_dicts(truth)
     wanted = like.wanted if like else None if names is None else [*group_columns(names)]
     if is_list(truth) and not len(truth):
         raise ValueError("The truth is empty; it needs one row for each simulation.")
@@ -70,6 +73,14 @@ def read_truth(
             truth = _without(truth, {label_key(truth, sim_dim)} - {*(wanted or ())})
     found = read_variables(truth, ("sim",), wanted, sim_dim=dim)
     layout = like or own_layout(truth, found, names)
+    if isinstance(truth, Table | dict) and not is_xarray(truth):
+        for name in {*LOG_WEIGHTS} & {*variable_names(truth)} - {*found}:
+            warnings.warn(
+                f"The truth holds {name!r}, which was not used. If it weights the "
+                "simulations, pass its exponential as sample_weight=; if it is a "
+                "parameter, list it in parameter_names=.",
+                stacklevel=2,
+            )
     theta = layout.gather(found, hint="The truth must be (n_sims, ...).")
     if not theta.size:
         raise ValueError(f"The truth is empty; got shape {theta.shape}.")

@@ -14,6 +14,7 @@ from skcalib._core.validation import as_floats, check_names
 UNNAMED = ""
 # What R's posterior package and importance samplers call the logarithms of weights.
 LOG_WEIGHTS = (".log_weight", "log_weight", "log_weights")
+_BOOKKEEPING = (*LOG_WEIGHTS, "diverging")  # And any name that ends in "__".
 _BRACKETS = re.compile(r"(.+?)\[(.+)\]")
 _DOTS = re.compile(r"([A-Za-z_]\w*)\.(\d+(?:\.\d+)*)")  # As in Stan's CSV files.
 
@@ -220,7 +221,7 @@ def select_names(held: Iterable[str], wanted: Collection[str] | None) -> list[st
     """Return the wanted names, or else all that are not a sampler's own."""
     held = list(held)
     if wanted is None:
-        return [n for n in held if not n.endswith("__") and n not in LOG_WEIGHTS]
+        return [n for n in held if not n.endswith("__") and n not in _BOOKKEEPING]
     missing = [name for name in wanted if name not in held]
     if missing:
         shared = [name for name in wanted if name in held]
