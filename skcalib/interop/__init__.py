@@ -1,14 +1,9 @@
 """Adapters for the containers, priors and estimators of other libraries."""
 
-from skcalib.interop._containers.data import (
-    DataSets,
-    is_ragged,
-    join_data,
-    numbers_in,
-    read_data_set,
-    read_data_sets,
-    stack_data,
-)
+from skcalib.interop._containers.data.many import DataSets, join_data, read_data_sets
+from skcalib.interop._containers.data.one import read_data_set
+from skcalib.interop._containers.data.structure import Structure, arrange
+from skcalib.interop._containers.data.values import is_ragged, numbers_in, stack_data
 from skcalib.interop._containers.datasets import to_dataset
 from skcalib.interop._containers.draws import as_draws
 from skcalib.interop._containers.fits import (
@@ -35,7 +30,6 @@ from skcalib.interop._containers.posterior import (
 )
 from skcalib.interop._containers.sampler_output import as_posterior
 from skcalib.interop._containers.sampler_stats import read_stats, stack_stats
-from skcalib.interop._containers.structure import Structure, arrange
 from skcalib.interop._containers.tables import (
     empty_like,
     frame_like,

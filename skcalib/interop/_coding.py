@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skcalib._core.typing import Array
-from skcalib.interop._containers.data import DataSets, is_ragged
-from skcalib.interop._containers.structure import Part
+from skcalib.interop._containers.data.many import DataSets
+from skcalib.interop._containers.data.structure import Part
+from skcalib.interop._containers.data.values import is_ragged
 
 _MAX_LEVELS = 20  # Rarer words share one column.
 _SUMMARIES = ("mean", "sd", "minimum", "median", "maximum", "first value", "last value")

@@ -9,17 +9,12 @@ import numpy as np
 from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats, check_finite
 from skcalib.interop._coding import Coding, learn_coding, needs_coding
-from skcalib.interop._containers.data import (
-    DataSets,
-    is_ragged,
-    numbers_in,
-    read_data_set,
-    read_data_sets,
-    without_sim_label,
-)
+from skcalib.interop._containers.data.many import DataSets, read_data_sets
+from skcalib.interop._containers.data.one import read_data_set, without_sim_label
+from skcalib.interop._containers.data.structure import Structure
+from skcalib.interop._containers.data.values import is_ragged, numbers_in
 from skcalib.interop._containers.kinds import as_dicts, is_list
 from skcalib.interop._containers.libraries import is_labelled
-from skcalib.interop._containers.structure import Structure
 from skcalib.interop._containers.tables import is_frame
 
 

@@ -19,7 +19,7 @@ from skcalib._core.validation import (
     check_sample_weight,
     given_names,
 )
-from skcalib.interop._containers.data import DataSets, read_data_sets
+from skcalib.interop._containers.data.many import DataSets, read_data_sets
 from skcalib.interop._containers.datasets import is_data_array, is_xarray
 from skcalib.interop._containers.fits import Fits
 from skcalib.interop._containers.kinds import as_dicts, is_list
