@@ -291,7 +291,7 @@ def diagnose(X, y, data):
 
 def by_name(output, names):
     """Read a calibrator's output back; it has the labels or else the fitted order."""
-    labelled = not isinstance(output, np.ndarray)
+    labelled = not isinstance(output, np.ndarray) or output.dtype.names
     draws = skcalib.as_draws(output, parameter_names=names) if labelled else output
     return np.sort(ordered(draws, names).reshape(-1, 5), axis=0)
 

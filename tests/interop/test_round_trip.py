@@ -197,6 +197,11 @@ def test_a_table_of_one_parameter_is_read_as_in_fit():
         lambda draws: pd.DataFrame({"lp__": EXTRA, "mu": draws[0]}),
     ):
         assert_same(calibrator.transform(make(X[..., 0])), make(corrected))
+    calibrator = CoverageCalibrator(bounds=(None, None), random_state=0).fit(
+        X[..., 0], Y[:, 0]
+    )
+    labelled = xr.DataArray(X[..., 0], dims=("sim", "draw"))
+    assert calibrator.predict_interval(labelled).shape == (100, 2)
 
 
 def test_a_list_that_the_first_release_stacked_still_gives_an_array():

@@ -320,6 +320,7 @@ def test_named_tuples_are_matched_by_their_fields():
     assert_array_equal(
         calibrator.transform(fits[0]).a, calibrator.transform(X[0])[:, 0]
     )
+    assert type(calibrator.transform(list(table(X[0]).itertuples(False)))) is np.ndarray
     assert check.test(Turned(90, 0)).effect == check.test([0, 90]).effect
     assert Simulations(Y, truth).data_names == ["b", "a"]
 

@@ -197,7 +197,11 @@ def _as_positions(numbers: Array, name: str) -> Array:
 def _is_array(container: Any, names: list[str], flat: bool) -> bool:
     """Tell whether a container's labels say nothing of parameters, chains or draws."""
     if is_data_array(container):
-        return flat and container.ndim == 2 and not draw_dims(container)
+        return (
+            flat
+            and container.ndim == 2
+            and container.dims[0] not in draw_dims(container)
+        )
     if is_table(container):
         return flat and names[0] not in as_table(container).columns
     return is_frame(container) or is_series(container)
@@ -210,8 +214,13 @@ def _has_names(container: Any, names: list[str]) -> bool:
 
 def _stays_bare(container: Any, layout: Layout, flat: bool) -> bool:
     """Tell whether draws come back as an array, as they did in the first release."""
-    if layout.names and as_dicts(container) is not container:
-        return False
+    if layout.names and (rows := as_dicts(container)) is not container:
+        return isinstance(rows, list) and all(
+            isinstance(row, dict)
+            and list(row) == layout.names
+            and all(map(np.isscalar, row.values()))
+            for row in rows
+        )
     if not is_labelled(container):
         return not are_unequal(container)
     if is_series(container):
