@@ -150,6 +150,18 @@ def test_the_mean_row_of_stan_is_no_draw_and_follows_the_draws(library):
     assert_same(fitted().transform(make(X[0, 1:])), make(fitted().transform(X[0, 1:])))
 
 
+def test_a_lazy_frame_is_collected_once():
+    rng = np.random.default_rng(0)
+    shuffled = (
+        stan(X[0], pl).lazy().map_batches(lambda frame: frame[rng.permutation(20)])
+    )
+
+    corrected = fitted().transform(shuffled).collect()
+
+    wanted = stan(fitted().transform(X[0]), pl)
+    assert_same(corrected.sort("lp__"), wanted.sort("lp__"))
+
+
 def test_every_row_that_repeats_a_draw_is_corrected_alike():
     calibrator = ScoringRuleCalibrator(random_state=0).fit(X[..., :1], {"mu": Y[:, 0]})
     wanted = np.c_[calibrator.transform(X[0, :, :1]), X[0, :, 1:]]

@@ -6,7 +6,7 @@ out tells where every draw came from, so reading and writing cannot disagree.
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -40,10 +40,9 @@ class Places:
     """The parameters of a container, and where each value lies in it."""
 
     container: Any
-    wanted: list[str] | None
+    builder: Rebuilder  # The one that numbered the container.
     owner: str | None  # Not None if the container's labels do not name parameters.
     arrays: list[tuple[str, Array]]  # Those that hold the wanted variables, by name.
-    kept: list[str]  # The other variables.
     positions: Any  # Among the arrays' values; a list if the fits differ in length.
 
     @property
@@ -88,9 +87,12 @@ class Places:
                 stacklevel=stacklevel + 1,
             )
         parts = iter(np.split(flat, self._ends()[:-1]))
-        new = Rebuilder(
-            self.wanted, lambda _, old: _in_form_of(next(parts), old)
-        ).rebuild(self.container, self.owner)
+        builder = replace(
+            self.builder,
+            change=lambda _, old: _in_form_of(next(parts), old),
+            native=True,
+        )
+        new = builder.rebuild(self.container, self.owner)
         if is_mcmc(self.container):
             chains = self.container.num_chains, -1
             return {k: v.reshape(*chains, *v.shape[1:]) for k, v in new.items()}
@@ -107,10 +109,10 @@ class Places:
         return np.cumsum([values.size for _, values in self.arrays])
 
     def _stale(self, is_new: Array) -> list[str]:
-        stale = dict.fromkeys(self.kept)
+        stale = dict(self.builder.kept)
         parts = np.split(is_new, self._ends()[:-1])
         for (name, _), part in zip(self.arrays, parts, strict=True):
-            if not part.all() and (name or not self.kept):
+            if not part.all() and (name or not self.builder.kept):
                 stale[f"part of {name or 'it'}" if part.any() else name] = None
         return list(stale)
 
@@ -141,7 +143,7 @@ def find_places(
         # Whole numbers could pass for the labels of rows.
         return np.arange(start - values.size, start).reshape(values.shape) + 0.5
 
-    builder = Rebuilder(layout.wanted, number)
+    builder = Rebuilder(layout.wanted, number, native=False)
     numbered = builder.rebuild(container, owner)
     if owner is None:
         found = _read(as_dicts(numbered) if layout.names else numbered, layout, name)
@@ -151,9 +153,7 @@ def find_places(
         positions: Any = [_as_positions(fit, name) for fit in found]
     else:
         positions = _as_positions(np.asarray(found), name)
-    return Places(
-        container, layout.wanted, owner, arrays, list(builder.kept), positions
-    )
+    return Places(container, builder, owner, arrays, positions)
 
 
 def _read(draws: Any, layout: Layout, name: str) -> Any:

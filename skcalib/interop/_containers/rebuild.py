@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from skcalib.interop._containers.tables import (
     SIM_NAMES,
     Table,
     as_table,
+    collected,
     draw_sources,
     is_frame,
     is_series,
@@ -56,8 +57,12 @@ class Rebuilder:
 
     wanted: Collection[str] | None
     change: Callable[[str, Any], Array]
+    # Whether a DataFrame stays one, which is slow; else it becomes a `Table`.
+    native: bool = True
     # What was left as it is, other than a sampler's bookkeeping.
     kept: dict[str, None] = field(default_factory=dict)
+    # By the frame's id. A lazy one may give its rows in another order each time.
+    frames: dict[int, tuple[Any, Table]] = field(default_factory=dict)
 
     def rebuild(self, held: Any, owner: str | None = None) -> Any:
         """Return the copy; all values in ``held`` are those of any ``owner``."""
@@ -148,13 +153,18 @@ class Rebuilder:
         return tree
 
     def _table(self, held: Any, owner: str | None) -> Any:
-        table = as_table(held)
+        if id(held) not in self.frames:
+            frame = collected(held)
+            self.frames[id(held)] = frame, as_table(frame)
+        frame, table = self.frames[id(held)]
         if owner is None:
-            return with_columns(held, self._columns(table))
-        columns = table.variables(None)
-        return with_columns(
-            held, {k: self.change(owner, v) for k, v in columns.items()}
-        )
+            new = self._columns(table)
+        else:
+            new = {k: self.change(owner, v) for k, v in table.variables(None).items()}
+        if not self.native:
+            return replace(table, columns=table.columns | new)
+        result = with_columns(frame, new)
+        return result if frame is held else result.lazy()
 
     def _columns(self, table: Table) -> dict[str, Array]:
         columns = table.variables(self.wanted)
@@ -164,26 +174,23 @@ class Rebuilder:
                 f"The parameters {levels} are in the table's index, which cannot take "
                 "new values. Make them columns with reset_index."
             )
-        fits = [
-            (rows, draw_sources(table.take(rows), self.wanted))
-            for rows in _rows_of_fits(table)
-        ]
-        return {name: self._column(name, columns[name], fits) for name in names}
-
-    def _column(self, name: str, values: Array, fits: list[tuple[Array, Array]]) -> Any:
-        """Change each draw once; its repeats and Stan's row of means follow it."""
-        parts = []
-        for rows, sources in fits:
-            own = np.unique(sources[sources >= 0])
-            draws = self.change(name, values[rows[own]])
-            part = draws[np.searchsorted(own, sources)] if len(own) else values[rows]
-            if len(own) and np.any(sources < 0):
-                mean = draws.mean(axis=0)
-                part = part.astype(mean.dtype)
-                part[sources < 0] = mean
-            parts.append(part)
-        order = np.argsort(np.concatenate([rows for rows, _ in fits]))
-        return np.concatenate(parts)[order]
+        sources, means = np.empty(len(table), dtype=int), []
+        for rows in _rows_of_fits(table):
+            found = draw_sources(table.take(rows), self.wanted)
+            sources[rows] = np.where(found < 0, -1, rows[found])
+            if found.min(initial=0) < 0 <= found.max():
+                means.append((rows[found < 0], rows[found >= 0]))
+        draws = np.unique(sources[sources >= 0])
+        if not len(draws):
+            raise ValueError("The table holds no draws.")
+        # Each draw is changed once; its repeats and Stan's row of means follow it.
+        spread = np.searchsorted(draws, sources)
+        new = {name: self.change(name, columns[name][draws])[spread] for name in names}
+        for name in names if means else ():
+            new[name] = new[name].astype(np.result_type(new[name], np.float32))
+            for row, others in means:
+                new[name][row] = new[name][others].mean(axis=0)
+        return new
 
 
 def _rows_of_fits(table: Table) -> list[Array]:

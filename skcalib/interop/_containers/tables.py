@@ -191,14 +191,25 @@ def empty_like(frame: Any) -> Any:
 
 def with_columns(frame: Any, columns: dict[str, Array]) -> Any:
     """Return a copy of a DataFrame in which some columns have new values."""
-    table = nw.from_native(frame).lazy().collect()
+    if dependencies.is_pandas_dataframe(frame):
+        # Setting thousands of columns one by one would take quadratic time.
+        names = _column_names(list(frame.columns))
+        where = {name: j for j, name in enumerate(names)}
+        frame = frame.copy()
+        for dtype in {values.dtype for values in columns.values()}:
+            same = {where[k]: v for k, v in columns.items() if v.dtype == dtype}
+            frame.isetitem(list(same), np.column_stack(list(same.values())))
+        return frame
+    table = nw.from_native(frame, eager_only=True)
     labels = dict(zip(_column_names(table.columns), table.columns, strict=True))
     backend = table.implementation
     new = [nw.new_series(labels[k], v, backend=backend) for k, v in columns.items()]
-    table = table.with_columns(new)
-    return (
-        table.lazy() if dependencies.is_polars_lazyframe(frame) else table
-    ).to_native()
+    return table.with_columns(new).to_native()
+
+
+def collected(frame: Any) -> Any:
+    """Return a DataFrame as it is, or the result of a lazy one."""
+    return frame.collect() if dependencies.is_polars_lazyframe(frame) else frame
 
 
 def series_like(series: Any, values: Array) -> Any:
