@@ -258,7 +258,13 @@ def test_fit_transform_keeps_the_labels_that_pair_the_simulations():
 
 
 @pytest.mark.parametrize(
-    "options", [{"parameters": "b"}, {"family": "conditional", "proposal": "prior"}]
+    "options",
+    [
+        {"parameters": "b"},
+        pytest.param(
+            {"family": "conditional", "proposal": "prior"}, marks=pytest.mark.slow
+        ),
+    ],
 )
 def test_the_result_of_calibrate_goes_back_into_the_fit(options):
     def sampler(data, rng):
