@@ -1,7 +1,7 @@
 """What the calibrators share: reading draws, keeping their form, scoring, saving."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
@@ -19,6 +19,7 @@ from skcalib._core.typing import Array
 from skcalib._core.validation import (
     as_floats,
     check_finite,
+    check_magnitude,
 )
 from skcalib.calibration._acceptance import (
     CorrectionReport,
@@ -41,15 +42,11 @@ from skcalib.interop import (
     Places,
     find_places,
     group_columns,
-    is_frame,
     is_labelled,
-    is_series,
-    is_table,
     layout_of,
     read_constraints,
     read_parameters,
     read_simulations,
-    read_unpaired,
     stated_constraints,
 )
 
@@ -68,25 +65,37 @@ _FREE_SUPPORT = Group("free_support", **_SUPPORT.keys)
 class Reading(NamedTuple):
     """Draws as (n_sims, n_draws, n_params), and the form in which they came."""
 
-    draws: Array
+    draws: Any  # A list of (n_draws, n_params) if the fits differ in length.
     single: bool  # One posterior, with no axis of simulations.
     scalar: bool  # One parameter, with no axis of parameters.
-    places: Places | None = None  # Where they are in a table or a DataArray.
+    places: Places | None = None  # Where they are in a container.
 
     def squeeze(self, values: Array, parameter_axis: int) -> Array:
         """Drop the axes that the input did not have."""
         values = values.squeeze(parameter_axis) if self.scalar else values
         return values[0] if self.single else values
 
-    def restore(self, draws: Array, X: Any) -> Any:
-        """Return corrected draws in the form of the input ``X``."""
+    def blocks(self) -> Iterable[slice]:
+        """Split the simulations into blocks that each fit in a small array."""
+        if isinstance(self.draws, list):
+            return [slice(i, i + 1) for i in range(len(self.draws))]
+        return row_blocks(len(self.draws), self.draws[0].size)
+
+    def block(self, rows: slice) -> Array:
+        """Return the draws of one of the `blocks`."""
+        return np.asarray(self.draws[rows])
+
+    def restore(self, draws: Any) -> Any:
+        """Return corrected draws in the form of the input."""
         values = self.squeeze(draws, 2)
-        if self.places is not None:
-            return self.places.replace(values)
-        if not hasattr(X, "iloc") or np.shape(X) != values.shape:
+        if self.places is None:
             return values
-        labels = {"columns": X.columns} if X.ndim == 2 else {"name": X.name}
-        return type(X)(values, index=X.index, **labels)
+        return self.places.replace(values, "X", stacklevel=3)
+
+
+def _joined(draws: Any) -> Array:
+    """Return an array as it is, and the draws of unequal fits end to end."""
+    return np.concatenate(draws) if isinstance(draws, list) else draws
 
 
 class BaseCalibrator(Calibrator):
@@ -139,13 +148,14 @@ class BaseCalibrator(Calibrator):
         names = self.parameter_names
         return read_simulations(X, y, parameter_names=names, min_sims=2, min_draws=2)
 
-    def _check_rows_kept(self) -> None:
+    def _beside_y(self, corrected: Any) -> Any:
         """Refuse to hand a pipeline's next step bare draws in another order than y."""
-        if not self._keeps_rows:
+        if not self._keeps_rows and not is_labelled(corrected):
             raise ValueError(
                 "The labels of X and y name the simulations in another order, and the "
                 "corrected draws would lose them. Convert both with as_draws first."
             )
+        return corrected
 
     def _read_training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         paired = self._pair(X, y)
@@ -194,20 +204,23 @@ class BaseCalibrator(Calibrator):
 
     def _read(self, X: Any) -> Reading:
         check_is_fitted(self)
-        names, places = self.parameter_names_, None
-        if (
-            not is_labelled(X)
-            or is_series(X)
-            or (is_frame(X) and (self._flat or not is_table(X)))
-        ):
-            values = as_floats(X, "X")
-        else:
-            layout = self._fitted_layout()
-            places = find_places(X, layout, names, "X")
-            values = read_unpaired(X, layout) if places is None else places.values
-        is_array = places is None and (
-            not is_labelled(X) or is_frame(X) or is_series(X)
+        places = find_places(
+            X, self._fitted_layout(), self.parameter_names_, "X", flat=self._flat
         )
+        values = as_floats(X, "X") if places is None else places.values()
+        if not isinstance(values, list):
+            is_array = places is None or places.is_array
+            return self._check_values(values, is_array)._replace(places=places)
+        for row, fit in enumerate(values):
+            try:
+                self._check_values(fit, False)
+            except ValueError as error:
+                raise ValueError(
+                    f"In simulation {row} (counting from 0): {error}"
+                ) from None
+        return Reading(values, False, False, places)
+
+    def _check_values(self, values: Array, is_array: bool) -> Reading:
         self._check_shape(values.shape, self._flat and is_array)
         scalar = values.ndim == 1 or (values.ndim == 2 and self._flat and is_array)
         values = values[..., None] if scalar else values
@@ -219,8 +232,10 @@ class BaseCalibrator(Calibrator):
                 f"{values.shape[: values.ndim - scalar]}."
             )
         check_finite(values, "X", row="draw" if single else "simulation")
-        check_inside(values, self._support.bounds, "X", names)
-        return Reading(values[None] if single else values, single, scalar, places)
+        check_inside(values, self._support.bounds, "X", self.parameter_names_)
+        draws = values[None] if single else values
+        self._constraints.check(draws, "X", self.parameter_names_)
+        return Reading(draws, single, scalar)
 
     def _fitted_layout(self) -> Layout:
         """Return the layout that fit saw; the first release kept only its names."""
@@ -249,31 +264,34 @@ class BaseCalibrator(Calibrator):
                 f"{shape}.{hint}"
             )
 
-    def _correct(self, draws: Array, correct: Callable[[Array, slice], Array]) -> Array:
+    def _correct(
+        self, reading: Reading, correct: Callable[[Array, slice], Array]
+    ) -> Any:
         """Gather ``correct(free, rows)`` over blocks of rows, and watch the support.
 
         It takes and returns the draws of those rows on the free scale.
         """
         constraints, support = self._constraints, self._support
-        names = self.parameter_names_
-        constraints.check(draws, "X", names)
-        corrected = np.empty(draws.shape, dtype=draws.dtype)
+        names, held = self.parameter_names_, reading.draws
+        is_array = isinstance(held, np.ndarray)
+        corrected: Any = np.empty(held.shape, held.dtype) if is_array else list(held)
 
         def fill(rows: slice) -> Array:
-            given = draws[rows]
+            given = reading.block(rows)
             free = constraints.to_free(given, constraints.centres(given))
-            moved = correct(free, rows)
-            corrected[rows] = constraints.restore(moved, free, given, support.whole)
-            return support.count_escapes(given, corrected[rows])
+            moved = constraints.restore(correct(free, rows), free, given, support.whole)
+            corrected[rows] = moved = moved.astype(given.dtype, copy=False)
+            return support.count_escapes(given, moved)
 
         escapes = Parallel(n_jobs=self.n_jobs, require="sharedmem")(
-            delayed(fill)(rows) for rows in row_blocks(len(draws), draws[0].size)
+            delayed(fill)(rows) for rows in reading.blocks()
         )
+        before, after = _joined(held), _joined(corrected)
         if not constraints.are_known:
             source = "The result of your own constraints"
-            check_inside(corrected, support.bounds, source, names)
-        support.warn_of_escapes(np.sum(escapes, axis=0) / draws[..., 0].size, names)
-        if broken := self._relations.describe_break(draws, corrected, names):
+            check_inside(after, support.bounds, source, names)
+        support.warn_of_escapes(np.sum(escapes, axis=0) / before[..., 0].size, names)
+        if broken := self._relations.describe_break(before, after, names):
             warnings.warn(
                 f"The correction broke {broken}, which held in every draw and truth in "
                 "fit. If the model requires it, state it in constraints=. Leave a "
@@ -296,6 +314,8 @@ class BaseCalibrator(Calibrator):
         paired = read_simulations(
             X, y, like=None if renames else self._fitted_layout(), min_draws=2
         )
+        check_magnitude(paired.draws, "X")
+        check_magnitude(paired.theta, "y")
         if metadata.get("data") is not None:
             metadata["data"] = paired.data(metadata["data"])
         corrected = self.transform(paired.draws, **metadata)

@@ -6,15 +6,11 @@ from skcalib.interop._constraints import (
     stated_constraints,
     usable_constraints,
 )
-from skcalib.interop._containers.data import (
-    DataSets,
-    is_ragged,
-    join_data,
-    numbers_in,
-    read_data_set,
-    read_data_sets,
-    stack_data,
-)
+from skcalib.interop._containers.data.many import DataSets, join_data, read_data_sets
+from skcalib.interop._containers.data.one import read_data_set
+from skcalib.interop._containers.data.structure import Structure, arrange
+from skcalib.interop._containers.data.values import is_ragged, numbers_in, stack_data
+from skcalib.interop._containers.datasets import to_dataset
 from skcalib.interop._containers.draws import as_draws
 from skcalib.interop._containers.fits import (
     Fits,
@@ -33,7 +29,6 @@ from skcalib.interop._containers.paired import (
     Source,
     holds_simulations,
     read_simulations,
-    read_unpaired,
 )
 from skcalib.interop._containers.posterior import (
     Posterior,
@@ -41,7 +36,6 @@ from skcalib.interop._containers.posterior import (
 )
 from skcalib.interop._containers.sampler_output import as_posterior
 from skcalib.interop._containers.sampler_stats import read_stats, stack_stats
-from skcalib.interop._containers.structure import Structure, arrange
 from skcalib.interop._containers.tables import (
     empty_like,
     frame_like,
@@ -78,7 +72,6 @@ _INTERNAL = [
     Source,
     check_same_fits,
     in_fitted_order,
-    read_unpaired,
     DataForm,
     DataSets,
     Fits,
@@ -131,6 +124,7 @@ _INTERNAL = [
     stack_fits,
     stack_stats,
     stated_constraints,
+    to_dataset,
     to_floats,
     usable_constraints,
     with_names,

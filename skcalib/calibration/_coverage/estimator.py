@@ -213,19 +213,26 @@ class CoverageCalibrator(BaseCalibrator):
         X : array-like of shape (n_sims, n_draws, n_params) or (n_draws, n_params)
             Many posteriors, or one. ``n_draws`` may differ from that in ``fit``. After
             a fit on (n_sims, n_draws), that shape again or one posterior (n_draws,).
+            Or a dict, a table, an xarray object, an InferenceData, or a list of them.
 
         Returns
         -------
-        draws : ndarray or DataFrame
-            The corrected draws, in the form and the precision of ``X``.
+        draws : same type as ``X``
+            The corrected draws, with the labels, chains and precision of ``X``.
+            NumPyro's ``MCMC`` gives a dict of (n_chains, n_draws, ...).
+
+        Warns
+        -----
+        UserWarning
+            If ``X`` holds other variables. They are kept, so derived ones are stale.
         """
         reading = self._read(X)
         fallback = self._free_fallback if self._constraints else self._fallback
         marginals = Marginals(self._free_support, fallback)
         corrected = self._correct(
-            reading.draws, lambda free, _: marginals.move(free, self._level_map)
+            reading, lambda free, _: marginals.move(free, self._level_map)
         )
-        return reading.restore(corrected, X)
+        return reading.restore(corrected)
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and correct the same draws.
@@ -237,11 +244,11 @@ class CoverageCalibrator(BaseCalibrator):
 
         Returns
         -------
-        draws : ndarray of shape (n_sims, n_draws, n_params)
-            The corrected draws.
+        draws : same type as ``X``
+            The corrected draws, as from `transform`.
         """
-        self.fit(X, y, sample_weight)._check_rows_kept()
-        return self.transform(X)
+        self.fit(X, y, sample_weight)
+        return self._beside_y(self.transform(X))
 
     def predict_interval(self, X: Any, *, level: float = 0.9) -> Any:
         """Return a conformal interval for each parameter.
@@ -271,25 +278,22 @@ class CoverageCalibrator(BaseCalibrator):
         level = check_number(level, "level", 0, 1)
         reading = self._read(X)
         constraints, support = self._constraints, self._support
-        constraints.check(reading.draws, "X", self.parameter_names_)
-        centres = constraints.centres(reading.draws)
-        draws = constraints.unwrap(reading.draws, centres)
         positions = conformal_positions(self._positions, self._weights, level)
-        self._warn_of_limits(level, draws.shape[1])
+        self._warn_of_limits(level, min(map(len, reading.draws)))
         marginals = Marginals(support, self._fallback)
-        ends = np.concatenate(
-            [
-                marginals.quantiles(np.sort(draws[rows], axis=1), positions)
-                for rows in row_blocks(len(draws), draws[0].size)
-            ]
-        )
-        ends = constraints.clip(ends, centres)
+
+        def ends_of(draws: Array) -> Array:
+            centres = constraints.centres(draws)
+            ordered = np.sort(constraints.unwrap(draws, centres), axis=1)
+            return constraints.clip(marginals.quantiles(ordered, positions), centres)
+
+        ends = np.concatenate([ends_of(reading.block(r)) for r in reading.blocks()])
         ends = np.where(support.whole, support.snap(ends, ends.dtype), ends)
         intervals = reading.squeeze(ends.swapaxes(1, 2), 1)
-        places, names = reading.places, getattr(X, "columns", None)
-        if places is not None:
-            intervals = intervals[..., places.order, :]
-            names = places.columns and [places.columns[j] for j in places.order]
+        names = getattr(X, "columns", None)
+        if reading.places is not None and not reading.places.is_array:
+            order, names = reading.places.columns()
+            intervals = intervals[..., order, :]
         if hasattr(X, "iloc") and reading.single and not reading.scalar:
             return type(X)(intervals, index=names, columns=["low", "high"])
         return intervals

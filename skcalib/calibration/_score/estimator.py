@@ -198,17 +198,24 @@ class ScoringRuleCalibrator(BaseCalibrator):
         X : array-like of shape (n_sims, n_draws, n_params) or (n_draws, n_params)
             Many posteriors, or one. ``n_draws`` may differ from that in ``fit``. After
             a fit on (n_sims, n_draws), that shape again or one posterior (n_draws,).
+            Or a dict, a table, an xarray object, an InferenceData, or a list of them.
         data : array-like of shape (n_sims, ...), default=None
             The data behind each posterior, or the one data set behind one. Needed
             only if ``fit`` used data.
 
         Returns
         -------
-        draws : ndarray or DataFrame
-            The corrected draws, in the form and the precision of ``X``.
+        draws : same type as ``X``
+            The corrected draws, with the labels, chains and precision of ``X``.
+            NumPyro's ``MCMC`` gives a dict of (n_chains, n_draws, ...).
+
+        Warns
+        -----
+        UserWarning
+            If ``X`` holds other variables. They are kept, so derived ones are stale.
         """
         reading = self._read(X)
-        draws, support = reading.draws, self._free_support
+        n_sims, support = len(reading.draws), self._free_support
         active = ~support.known
         form = self._data_form
         if form is not None and data is None:
@@ -219,13 +226,14 @@ class ScoringRuleCalibrator(BaseCalibrator):
             )
         if form is not None and not reading.single and is_labelled(X):
             check_same_fits(X, data, ("X", "data"))
-        data = None if form is None else form.exactly(len(draws), data, "data")
-        far = np.zeros(len(draws), dtype=bool)
+        data = None if form is None else form.exactly(n_sims, data, "data")
+        far = np.zeros(n_sims, dtype=bool)
 
         def correct(free: Array, rows: slice) -> Array:
             # Every row gets the same noise, so that its result is its own affair.
-            z = support.dither(free, make_rng(0, "dither"), draws.shape[1:])
-            z = support.unconstrain(z)
+            z = support.unconstrain(
+                support.dither(free, make_rng(0, "dither"), free.shape[1:])
+            )
             given = None if data is None else data[rows]
             moved = z.copy()
             moved[..., active], far[rows] = self._correction.apply(
@@ -233,7 +241,7 @@ class ScoringRuleCalibrator(BaseCalibrator):
             )
             return np.where(moved == z, free, support.constrain(moved, free))
 
-        corrected = self._correct(draws, correct)
+        corrected = self._correct(reading, correct)
         if far.mean() > 0.1:
             warnings.warn(
                 f"{far.sum()} of {len(far)} posteriors, or their data, lie far outside "
@@ -241,7 +249,7 @@ class ScoringRuleCalibrator(BaseCalibrator):
                 "Check the units of data, or fit on simulations more like these.",
                 stacklevel=2,
             )
-        return reading.restore(corrected, X)
+        return reading.restore(corrected)
 
     def fit_transform(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, data: Any = None
@@ -261,11 +269,11 @@ class ScoringRuleCalibrator(BaseCalibrator):
 
         Returns
         -------
-        draws : ndarray
-            The corrected draws, in the form of ``X``.
+        draws : same type as ``X``
+            The corrected draws, as from `transform`.
         """
-        self.fit(X, y, sample_weight, data=data)._check_rows_kept()
-        return self.transform(X, data=data)
+        self.fit(X, y, sample_weight, data=data)
+        return self._beside_y(self.transform(X, data=data))
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, data: Any = None
