@@ -196,8 +196,8 @@ class DataForm(NamedTuple):
             raise ValueError(
                 f"{name} contains NaN or infinity in {names.feature_names()[column]}"
                 + f" of data set {row}" * (len(values) > 1)
-                + ", and no simulation does. Simulate its gaps too, or leave those "
-                "features out of it and the simulations."
+                + ", where the model's data are finite. Simulate its gaps too, or "
+                "leave those features out of it and the simulations."
             )
         return None
 

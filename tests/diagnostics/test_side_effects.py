@@ -23,7 +23,8 @@ def test_copies_of_a_fit_are_no_evidence_of_autocorrelation():
 
 def test_many_copies_of_few_draws_are_named():
     X, y = from_one_table(30)
-    assert "has the same draws as" in str(diagnose(X, y, random_state=0))
+    with pytest.warns(UserWarning, match="has the same draws as"):
+        SBCValidator(random_state=0).fit(X, y)
 
 
 def test_an_exact_relation_does_not_add_a_finding():

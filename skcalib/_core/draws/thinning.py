@@ -48,6 +48,10 @@ class Thinning(NamedTuple):
     def usual_step(self) -> int:
         return int(np.quantile(self.step, 0.5, method="lower"))
 
+    def shares_draws(self, n_draws: int) -> bool:
+        """Tell whether the noise that copies share inflates a statistic's variance."""
+        return self.n_copies * self.usual_step / n_draws > _TOLERATED_INFLATION
+
     def kept(self, n_draws: int) -> Array:
         """Mark draws (n_fits, n_draws), with the last, the best converged, in each."""
         # Draws grouped by mode look like a slow chain, and their last is not typical.
@@ -148,8 +152,7 @@ def _step(draws: Array, n_fits: int) -> tuple[int, float]:
 def thinning_note(thinning: Thinning, n_draws: int) -> str | None:
     """Say what thinning found and did, if anything, and whether fits share draws."""
     notes = [_what_was_done(thinning, n_draws)]
-    # Shared noise in the draws multiplies a statistic's variance by 1 plus this.
-    if thinning.n_copies * thinning.usual_step / n_draws > _TOLERATED_INFLATION:
+    if thinning.shares_draws(n_draws):
         notes.append(
             f"On average a fit has the same draws as {thinning.n_copies:.2g} others, "
             "so the simulations are dependent and an exact posterior is rejected too "

@@ -149,7 +149,7 @@ def derived_columns(values: Array) -> Array:
     gaps = (some[:, 1:] - some[:, :1]).reshape(-1, n_params)
     if len(gaps) < 2 * n_params:
         return np.zeros(n_params, bool)
-    left = np.abs(np.linalg.qr(gaps, mode="r").diagonal())
+    left = np.abs(np.diagonal(np.linalg.qr(gaps, mode="r")))
     return left < 1e-4 * np.linalg.norm(gaps, axis=0)
 
 

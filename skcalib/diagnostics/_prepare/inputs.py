@@ -122,7 +122,8 @@ def _choose_members(members: Members, thin: Any, random_state: RandomState) -> N
     draws, theta, thinning = members.given, members.theta, members.thinning
     n_draws, notes = draws.shape[1], members.notes
     if text := thinning_note(thinning, n_draws):
-        notes.append(Note(text, "thinning", warns=bool(thinning.time.max() > 1)))
+        warns = bool(thinning.time.max() > 1) or thinning.shares_draws(n_draws)
+        notes.append(Note(text, "thinning", warns=warns))
     if thinning.is_ensemble:
         text = (
             "Each fit's draws come in parts that differ, and were tested as one "
