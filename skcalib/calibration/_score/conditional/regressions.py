@@ -160,6 +160,7 @@ def _winner(
     if np.abs(varying).max() < 1e-9:
         return None
     agreement = (centred(np.zeros(len(weight)))[1] * gain * varying)[:, None]
-    t2 = squared_t(agreement, weight)[0]
+    # Rows predict each other, so each product of two errors is in the sum twice.
+    t2 = squared_t(agreement, weight)[0] / 2
     sure = t2 > critical_t2(_LEVEL / n_tests, effective_size(weight))
     return best if sure and weight @ agreement > 0 else None
