@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -27,6 +28,7 @@ from skcalib.calibration._acceptance import (
     Nearby,
     Training,
 )
+from skcalib.calibration._mean_row import constrained_mean
 from skcalib.calibration._relations import Relations, learn_relations
 from skcalib.calibration._saving import (
     Group,
@@ -48,6 +50,7 @@ from skcalib.interop import (
     read_parameters,
     read_simulations,
     stated_constraints,
+    stored_coordinates,
 )
 
 _SUPPORT = Group(
@@ -85,12 +88,13 @@ class Reading(NamedTuple):
         """Return the draws of one of the `blocks`."""
         return np.asarray(self.draws[rows])
 
-    def restore(self, draws: Any) -> Any:
+    def restore(self, draws: Any, constraints: Constraints) -> Any:
         """Return corrected draws in the form of the input."""
         values = self.squeeze(draws, 2)
         if self.places is None:
             return values
-        return self.places.replace(values, "X", stacklevel=3)
+        mean = partial(constrained_mean, constraints=constraints)
+        return self.places.replace(values, "X", mean, stacklevel=3)
 
 
 def _joined(draws: Any) -> Array:
@@ -311,9 +315,9 @@ class BaseCalibrator(Calibrator):
             and own is not None
             and {*group_columns(own)}.isdisjoint(group_columns(self.parameter_names_))
         )
-        paired = read_simulations(
-            X, y, like=None if renames else self._fitted_layout(), min_draws=2
-        )
+        like = self._fitted_layout()
+        like = Layout({}).following(like.coordinates) if renames else like
+        paired = read_simulations(X, y, like=like, min_draws=2)
         check_magnitude(paired.draws, "X")
         check_magnitude(paired.theta, "y")
         if metadata.get("data") is not None:
@@ -349,6 +353,8 @@ class BaseCalibrator(Calibrator):
         }
         if hasattr(self, "report_"):  # The first release kept none.
             content["report"] = vars(self.report_)
+        if coordinates := self._fitted_layout().coordinates:
+            content["coordinates"] = coordinates
         if any(self._relations):
             content["relations"] = self._relations.pack()
         if self._constraints:
@@ -379,10 +385,12 @@ class BaseCalibrator(Calibrator):
             self.parameter_names_ = content["parameter_names"]
             self._named, self._flat = content["named"], content["flat"]
             self.n_features_in_ = content["n_draws"]
-            self._layout = self._fitted_layout().unpack(content.get("variables"))
+            names = self.parameter_names_
+            known = stored_coordinates(content.get("coordinates"), len(names))
+            layout = self._fitted_layout().unpack(content.get("variables"))
+            self._layout = layout.following(known)
             self._keeps_rows = True
             self._support = Support(*read(_SUPPORT))
-            names = self.parameter_names_
             self._constraints, self._relations = Constraints(), Relations()
             if "relations" in content:
                 self._relations = Relations.unpack(content["relations"], names)

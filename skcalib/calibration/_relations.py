@@ -18,6 +18,8 @@ _MAX_PRODUCTS = 12  # Parameters of which every pair is multiplied.
 _MAX_PAIRED = 1000  # Parameters of which every pair is compared.
 _EXACT = 1e-4  # An equation's largest error, in units of its terms' spread.
 _BROKEN = 10  # Times the error that rounding leaves.
+_CHANCE = 0.01  # That any order between unrelated parameters is taken for a rule.
+_N_SHIFTS, _N_COMPARED = 8, 64  # Pairings of the simulations, and draws of each.
 _NONE, _LOG = -1, -2  # In place of a term's second factor.
 
 
@@ -174,7 +176,29 @@ def _orders(
     for rows in row_blocks(len(kept), draws[0].size) if holds.any() else ():
         block = draws[kept[rows]]
         holds &= np.all(block[..., i] <= block[..., j], axis=(0, 1))
-    return tuple(zip(i[holds].tolist(), j[holds].tolist(), strict=True))
+    i, j = i[holds], j[holds]
+    # Unrelated parameters keep an order throughout with a chance of exp(-expected).
+    expected = _expected_breaks(i, j, draws, theta, kept)
+    is_rule = expected > np.log(max(overlaps.sum(), 1) / _CHANCE)
+    return tuple(zip(i[is_rule].tolist(), j[is_rule].tolist(), strict=True))
+
+
+def _expected_breaks(
+    i: Array, j: Array, draws: Array, theta: Array, kept: Array
+) -> Array:
+    """Count the simulations that would break each order ``i <= j`` were it no rule.
+
+    Taking the two parameters from different simulations makes them unrelated.
+    """
+    rows = kept[:: 1 + len(kept) // _SAMPLE_SIZE]
+    some = np.arange(0, draws.shape[1], 1 + draws.shape[1] // _N_COMPARED)
+    low, high = (
+        np.hstack([theta[np.ix_(rows, k)][:, None], draws[np.ix_(rows, some, k)]])
+        for k in (i, j)
+    )
+    shifts = np.unique(np.linspace(1, len(rows) - 1, _N_SHIFTS).astype(int))
+    breaks = [np.any(low > np.roll(high, shift, axis=0), axis=1) for shift in shifts]
+    return len(kept) * np.mean(breaks, axis=(0, 1))
 
 
 def _matrices(points: Array, names: list[str]) -> tuple[Array, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from copy import copy
-from functools import partial
+from functools import partial, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -36,7 +36,9 @@ from skcalib.inference._sources import (
     sbi_has_density,
 )
 from skcalib.interop import (
+    Coordinates,
     Prior,
+    agree,
     as_prior,
     check_same_order,
     check_same_rows,
@@ -191,6 +193,7 @@ class PosteriorSampler(AmortizedAlgorithm):
         size = 0 if theta is None else theta[0].size
         self._default_names = check_names(None, None, size) or None
         self._seed = self._new_seed()
+        self._coordinates: Coordinates = ()
         self.data_shape_: Any = None if is_ragged(data) else data.shape[1:]
         self.n_features_in_ = int(np.prod(data.shape[1:]))
         return self
@@ -211,8 +214,7 @@ class PosteriorSampler(AmortizedAlgorithm):
         """
         if is_regressor(self.sampler):
             return super().transform(X)
-        names = self._names() or getattr(self, "_default_names", None)
-        return self._sample(self._data_sets(X), names, DRAWS_PER_ROW)
+        return self._sample_rows(X)[0]
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:
         """Fit and draw; a regressor's draws are out of fold, from ``cv`` more fits.
@@ -231,7 +233,9 @@ class PosteriorSampler(AmortizedAlgorithm):
         """
         if is_regressor(self.sampler):
             return super().fit_transform(X, y)
-        return self.fit(X, y).transform(X)
+        # Later steps learn from these draws, so later ones must have their order.
+        draws, self._coordinates = self.fit(X, y)._sample_rows(X)
+        return draws
 
     def sample_posterior(self, prior: Any, simulator: Any, observed: Any) -> Array:
         """Draw from the posterior given the observed data.
@@ -257,7 +261,8 @@ class PosteriorSampler(AmortizedAlgorithm):
         size = prior.sample(1, np.random.default_rng(0)).size
         names = check_names(None, self._names() or prior.names, size)
         self.n_simulator_calls_ = 0
-        return self._sample(check_data_sets([observed]), names, DRAWS_PER_POSTERIOR)[0]
+        draws, _ = self._sample(check_data_sets([observed]), names, DRAWS_PER_POSTERIOR)
+        return draws[0]
 
     @available_if(_has_density)
     def log_prob(self, data: Any, theta: Any) -> Array:
@@ -335,19 +340,28 @@ class PosteriorSampler(AmortizedAlgorithm):
             if getattr(self, name) not in (None, {}):
                 raise ValueError(f"{name} has no effect on {kind}; leave it as None.")
 
+    def _sample_rows(self, X: Any) -> tuple[Array, Coordinates]:
+        names = self._names() or getattr(self, "_default_names", None)
+        known = getattr(self, "_coordinates", ())
+        return self._sample(self._data_sets(X), names, DRAWS_PER_ROW, known)
+
     def _sample(
-        self, data: Array, names: list[str] | None, default_draws: int
-    ) -> Array:
-        call = partial(sample_one, self._source(default_draws), names)
-        fits = self._map(call, data)
+        self,
+        data: Array,
+        names: list[str] | None,
+        default_draws: int,
+        known: Coordinates = (),
+    ) -> tuple[Array, Coordinates]:
+        call = partial(sample_one, self._source(default_draws), names, known)
+        fits, labels = zip(*self._map(call, data), strict=True)
         check_finite(np.array([np.abs(f).max(initial=0) for f in fits]), "The draws")
         if len(widths := {fit.shape[1] for fit in fits}) > 1:
             raise ValueError(
                 f"Every fit must have the same number of parameters; got {widths}."
             )
-        return stack_fits(fits, self.n_draws)
+        return stack_fits(list(fits), self.n_draws), reduce(agree, labels)
 
-    def _map(self, call: Callable[..., Array], data: Array, *more: Array) -> list[Any]:
+    def _map(self, call: Callable[..., Any], data: Array, *more: Array) -> list[Any]:
         seed = self._seed if hasattr(self, "_seed") else self._new_seed()
         rngs = _row_generators(data, seed)
         items = list(zip(range(len(data)), data, rngs, *more, strict=True))

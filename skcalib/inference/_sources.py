@@ -13,9 +13,10 @@ from skcalib._core.signatures import signature
 from skcalib._core.typing import Array
 from skcalib.inference._sbi import _one_thread, _tensor
 from skcalib.interop import (
-    as_posterior,
+    Coordinates,
     is_from,
     read_data_sets,
+    read_fit,
     seeded_torch,
     to_floats,
 )
@@ -103,12 +104,15 @@ class SbiSource:
 
 
 def sample_one(
-    source: FunctionSource | SbiSource, names: list[str] | None, item: tuple[Any, ...]
-) -> Array:
-    """Return the draws (n_draws, n_params) for one ``(row, data, rng)``."""
+    source: FunctionSource | SbiSource,
+    names: list[str] | None,
+    known: Coordinates,
+    item: tuple[Any, ...],
+) -> tuple[Array, Coordinates]:
+    """Return the draws (n_draws, n_params) and labels for one ``(row, data, rng)``."""
     row, data, rng = item
     try:
-        return as_posterior(source.sample(data, rng), names)
+        return read_fit(source.sample(data, rng), names, known)
     except Exception as error:
         error.add_note(f"This happened in row {row} of X (counting from 0).")
         raise

@@ -6,6 +6,12 @@ from skcalib.interop._constraints import (
     stated_constraints,
     usable_constraints,
 )
+from skcalib.interop._containers.coordinates import (
+    Coordinates,
+    agree,
+    stored_coordinates,
+    take_coordinates,
+)
 from skcalib.interop._containers.data.many import DataSets, join_data, read_data_sets
 from skcalib.interop._containers.data.one import read_data_set
 from skcalib.interop._containers.data.structure import Structure, arrange
@@ -17,7 +23,6 @@ from skcalib.interop._containers.fits import (
     check_same_fits,
     is_one_fit,
     read_fits,
-    read_fits_and_stats,
 )
 from skcalib.interop._containers.in_place import Places, find_places
 from skcalib.interop._containers.kinds import is_from, is_list
@@ -34,7 +39,7 @@ from skcalib.interop._containers.posterior import (
     Posterior,
     read_posterior,
 )
-from skcalib.interop._containers.sampler_output import as_posterior
+from skcalib.interop._containers.sampler_output import as_posterior, read_fit
 from skcalib.interop._containers.sampler_stats import read_stats, stack_stats
 from skcalib.interop._containers.tables import (
     empty_like,
@@ -112,7 +117,11 @@ _INTERNAL = [
     read_data_set,
     read_data_sets,
     read_fits,
-    read_fits_and_stats,
+    read_fit,
+    Coordinates,
+    agree,
+    stored_coordinates,
+    take_coordinates,
     read_observation,
     read_parameters,
     read_posterior,

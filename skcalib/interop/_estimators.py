@@ -78,7 +78,10 @@ def _pair(
     steps: list[Any], X: Any, y: Any, names: list[str] | None, rows: dict[str, Any]
 ) -> tuple[Any, Any, dict[str, Any]]:
     if isinstance(steps[0], Calibrator) and is_labelled(X):
-        like = None if names is None else layout_of(tuple(names))
+        like = layout_of(None if names is None else tuple(names))
+        if (fitted := getattr(steps[0], "_layout", None)) is not None:
+            is_same = fitted.names == like.names
+            like = fitted if is_same else like.following(fitted.coordinates)
         paired = read_simulations(X, y, like=like)
         readers: dict[str, Any] = {
             "data": lambda values, _: paired.data(values),

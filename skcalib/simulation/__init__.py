@@ -1,6 +1,6 @@
 """Run simulations, in parallel and with checkpoints, and keep them."""
 
-from skcalib.simulation._calls import check_function
+from skcalib.simulation._calls import SamplerLike, check_function
 from skcalib.simulation._checkpoint import Checkpoint, fingerprint, is_same
 from skcalib.simulation._data import data_bytes, failed_data
 from skcalib.simulation._failures import ON_ERROR, Failure, SimulationError
@@ -15,6 +15,7 @@ __all__ = ["Failure", "SimulationError", "Simulations", "simulate"]
 # Offered to the folders below this one, and not public.
 _INTERNAL = [
     Checkpoint,
+    SamplerLike,
     ON_ERROR,
     data_bytes,
     failed_data,

@@ -12,15 +12,16 @@ from numpy.random import PCG64, Generator
 from skcalib._core.signatures import signature
 from skcalib._core.typing import Array
 from skcalib.interop import (
+    Coordinates,
     DataSets,
     Structure,
-    as_posterior,
     is_labelled,
     is_ragged,
     layout_of,
     read_data_set,
     read_data_sets,
-    read_fits_and_stats,
+    read_fit,
+    read_fits,
     read_stats,
     stack_data,
 )
@@ -32,6 +33,17 @@ class Labelled(NamedTuple):
 
     values: Array
     structure: Structure
+
+
+@dataclass(frozen=True)
+class SamplerLike:
+    """A sampler whose fits must be labelled like one that was made before the run."""
+
+    sampler: Callable[..., Any]
+    coordinates: Coordinates
+
+    def __call__(self, data: Any, rng: Generator) -> Any:
+        return self.sampler(data, rng)
 
 
 class Unit(NamedTuple):
@@ -65,8 +77,8 @@ class Stage:
     """Runs a simulator, a sampler or, if neither is vectorized, both on a unit.
 
     A call returns, for each simulation, ``[data]``, ``[draws]``, ``[data, draws]``
-    or a ``Failed``; any sampler statistics follow the draws. It never raises, so
-    finished neighbours are not lost with it.
+    or a ``Failed``; any sampler statistics follow the draws, and then a tuple of any
+    coordinates. It never raises, so finished neighbours are not lost with it.
     """
 
     simulator: Callable[..., Any] | None
@@ -152,14 +164,16 @@ class Stage:
         return sets._replace(values=np.array(sets.values))
 
     def _read_draws(self, draws: Any, n_sims: int) -> list[Any]:
-        """Return the fits, then their sampler statistics if they have any."""
+        """Return the fits, then any sampler statistics, then any coordinates."""
         if draws is None or (isinstance(draws, list) and not draws):
             return [[np.empty((0, len(self.names)))] * n_sims]
-        if not self.vectorized:
-            fit, row = as_posterior(draws, self.names), read_stats(draws)
-            return [[fit]] if row is None else [[fit], [row]]
-        fits, stats = read_fits_and_stats(draws, layout_of(self.names), n_sims)
-        return [deepcopy(fits)] if stats is None else [deepcopy(fits), stats]
+        if self.vectorized:
+            fits, stats, coordinates = read_fits(draws, layout_of(self.names), n_sims)
+            outputs = [deepcopy(fits)] if stats is None else [deepcopy(fits), stats]
+        else:
+            (fit, coordinates), row = read_fit(draws, self.names), read_stats(draws)
+            outputs = [[fit]] if row is None else [[fit], [row]]
+        return [*outputs, [coordinates] * n_sims] if coordinates else outputs
 
 
 def _data_outputs(sets: DataSets) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 from zlib import crc32
 
@@ -10,7 +11,15 @@ import numpy as np
 
 from skcalib._core.random import make_rng
 from skcalib._core.typing import Array
-from skcalib.interop import DataSets, Structure, arrange, join_data
+from skcalib.interop import (
+    Coordinates,
+    DataSets,
+    Structure,
+    agree,
+    arrange,
+    join_data,
+    stored_coordinates,
+)
 from skcalib.simulation._calls import Failed, Labelled, Stage, Unit
 from skcalib.simulation._checkpoint import Checkpoint
 from skcalib.simulation._data import data_bytes
@@ -31,6 +40,8 @@ class Run:
     outputs: dict[str, dict[int, Array]] = field(default_factory=dict)
     failures: dict[int, Failure] = field(default_factory=dict)
     structures: dict[int, Structure] = field(default_factory=dict)  # Of labelled data.
+    # Each labelling of the fits, and its first simulation; -1 is before the run.
+    labellings: dict[Coordinates, int] = field(default_factory=dict)
 
     def complete(self, stage: Stage) -> None:
         """Run a stage on every simulation that has not failed, unless it is stored."""
@@ -76,6 +87,26 @@ class Run:
         """Return the data sets of some finished simulations."""
         held = [(self.outputs["data"][i], self.structures.get(i)) for i in rows]
         return join_data(held, "the simulator's output")
+
+    def coordinates(self) -> Coordinates:
+        """Return the labels on which the fits agree, whichever finished first."""
+        return reduce(
+            agree, sorted(self.labellings, key=self.labellings.__getitem__), ()
+        )
+
+    def _note_labels(self, i: int, stored: Any) -> None:
+        held = stored_coordinates(stored, self.theta.shape[1])
+        is_new = held not in self.labellings
+        self.labellings[held] = min(i, self.labellings.get(held, i))
+        if is_new:  # At once, since a run can take days.
+            try:
+                self.coordinates()
+            except ValueError as error:
+                source = " The first fit is that of the observed data."
+                raise ValueError(
+                    f"The sampler's output for simulation {i} cannot be used. {error}"
+                    + source * (-1 in self.labellings.values())
+                ) from None
 
     def _order_data(self) -> None:
         """Give all data the order of the first simulation, whichever finished first."""
@@ -134,6 +165,9 @@ class Run:
     ) -> None:
         for i, outcome in zip(rows, outcomes, strict=True):
             if not isinstance(outcome, Failed):
+                if _has_coordinates(outcome):
+                    *outcome, stored = outcome
+                    self._note_labels(i, stored)
                 # Not every fit comes with sampler statistics.
                 for column, values in zip(columns, outcome, strict=False):
                     column[i] = values
@@ -174,9 +208,16 @@ class Run:
         return error
 
 
+def _has_coordinates(outcome: list[Any]) -> bool:
+    return len(outcome) > 1 and isinstance(outcome[-1], tuple)
+
+
 def _to_piece(outcomes: list[Any]) -> Any:
     """Return what a checkpoint stores: if it can, one array for each output."""
-    if not any(isinstance(o, Failed) or isinstance(o[0], Labelled) for o in outcomes):
+    if not any(
+        isinstance(o, Failed) or isinstance(o[0], Labelled) or _has_coordinates(o)
+        for o in outcomes
+    ):
         if len(outcomes) == 1:
             return [values[None] for values in outcomes[0]]
         if len({tuple(v.shape for v in outcome) for outcome in outcomes}) == 1:

@@ -13,7 +13,7 @@ from skcalib._core.storage import FilePath
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import check_names, given_names, is_transposed
 from skcalib.interop import as_prior, stack_fits, stack_stats, with_names
-from skcalib.simulation._calls import Stage, check_function
+from skcalib.simulation._calls import SamplerLike, Stage, check_function
 from skcalib.simulation._checkpoint import Checkpoint, fingerprint, is_same
 from skcalib.simulation._failures import ON_ERROR, report_failures
 from skcalib.simulation._run import Run
@@ -58,7 +58,8 @@ def simulate(
         DataFrame, an xarray object, an InferenceData or NumPyro's ``MCMC``. Chains,
         sampler statistics and unequal lengths are treated as in `as_draws`. It gets
         the data as the simulator returned them or, if either is vectorized, as they
-        are stored.
+        are stored. Along a dimension for which the prior has no labels, every fit
+        must have the prior's order; fits whose labels differ in order are refused.
     n_simulations : int
         The number of simulations to attempt.
     proposal : same types as ``prior``, default=None
@@ -137,6 +138,8 @@ def simulate(
         given = prior.names if parameter_names is None else parameter_names
         names = check_names(None, given, theta.shape[1])
         run = Run(theta, pieces, batch_size, on_error, n_jobs, progress)
+        if isinstance(sampler, SamplerLike):
+            run.labellings[sampler.coordinates] = -1
         shared = tuple(names), on_error == "record"
         if vectorized or vectorized_sampler:
             run.complete(Stage(simulator, None, vectorized, *shared))
@@ -169,6 +172,7 @@ def simulate(
         names,
         failures,
         data.structure,
+        run.coordinates(),
         theta=theta,
         data=data.values,
         draws=draws,

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -20,16 +21,20 @@ from skcalib._core.validation import (
     check_sample_weight,
 )
 from skcalib.interop import (
+    Coordinates,
     Fits,
     Pairing,
     Source,
     Structure,
+    agree,
     arrange,
     is_labelled,
     is_ragged,
     read_truth,
     stack_data,
     stack_fits,
+    stored_coordinates,
+    take_coordinates,
 )
 from skcalib.simulation._data import bad_rows, failed_data
 from skcalib.simulation._failures import ON_ERROR, Failure, report_failures
@@ -90,6 +95,7 @@ class Simulations:
     parameter_names: list[str]
     failures: list[Failure]
     _structure: Structure | None = None  # The labels in the first data set.
+    _coordinates: Coordinates = ()  # The labels that the fits gave the parameters.
 
     def __init__(
         self,
@@ -113,6 +119,7 @@ class Simulations:
             source.fits = Fits.of(draws, layout.wanted, n_sims).pair(pairing)
             pairing.may_move = source.fits.labels is not None
             fits, stats = source.fits.read_unweighted(layout, n_sims)
+        self._coordinates = source.fits.coordinates
         self.data = None
         if data is not None:
             sets = source.data(data, n_sims)
@@ -164,13 +171,14 @@ class Simulations:
         names: list[str],
         failures: list[Failure],
         structure: Structure | None,
+        coordinates: Coordinates,
         **columns: Any,
     ) -> "Simulations":
         """Build a table from arrays that have been checked already."""
         sims = cls.__new__(cls)
         vars(sims).update({name: columns.get(name) for name in _COLUMNS})
         sims.parameter_names, sims.failures = list(names), failures
-        sims._structure = structure
+        sims._structure, sims._coordinates = structure, coordinates
         return sims
 
     def _columns(self) -> dict[str, Array]:
@@ -208,7 +216,11 @@ class Simulations:
             rows = [rows]
         columns = {name: values[rows] for name, values in self._columns().items()}
         return self._assemble(
-            self.parameter_names, list(self.failures), self._structure, **columns
+            self.parameter_names,
+            list(self.failures),
+            self._structure,
+            self._coordinates,
+            **columns,
         )
 
     def __add__(self, other: "Simulations") -> "Simulations":
@@ -256,10 +268,12 @@ class Simulations:
             content["sampler_stats"] = stats
         if self._structure is not None:
             content["data_structure"] = self._structure
+        if self._coordinates:
+            content["coordinates"] = self._coordinates
         has_text = self.data is not None and any(
             np.asarray(row).dtype.kind in "OU" for row in self.data
         )
-        is_plain = not (stats or self._structure or has_text)
+        is_plain = not (stats or self._structure or self._coordinates or has_text)
         write_archive(path, "Simulations", content, version=1 if is_plain else 2)
 
     @classmethod
@@ -283,6 +297,7 @@ class Simulations:
                 content["data"] = np.fromiter(content["data"], object)
             stats = content.pop("sampler_stats", None)
             structure = Structure.of(content.pop("data_structure", None))
+            known = stored_coordinates(content.pop("coordinates", None), len(names))
             if "data" in content and content["data"].dtype.kind == "U":
                 content["data"] = content["data"].astype(object)
             _check_stored(content, len(names))
@@ -292,7 +307,7 @@ class Simulations:
                     [unknown, *(stats.get(k, unknown) for k in STATS)]
                 )
                 content["draws"] = with_stats(content["draws"], table[:, 1:])
-            return cls._assemble(names, failures, structure, **content)
+            return cls._assemble(names, failures, structure, known, **content)
 
 
 def _check_stored(columns: dict[str, Array], n_params: int) -> None:
@@ -323,6 +338,10 @@ def _join(tables: list[Simulations]) -> Simulations:
     parts = list(zip(tables, orders, strict=True))
     columns = {"theta": np.concatenate([t.theta[:, order] for t, order in parts])}
     structure = next((t._structure for t in tables if t._structure), None)
+    try:
+        labels = reduce(agree, (take_coordinates(t._coordinates, o) for t, o in parts))
+    except ValueError as error:
+        raise ValueError(f"The tables cannot be joined. {error}") from None
     if tables[0].data is not None:
         shapes = {table.data.shape[1:] for table in tables if not is_ragged(table.data)}
         if len(shapes) > 1:
@@ -347,7 +366,7 @@ def _join(tables: list[Simulations]) -> Simulations:
             failures.append(replace(failure, index=failure.index + offset, theta=theta))
         offset += len(table) + len(table.failures)
     _warn_of_copies([table.theta[:, order] for table, order in parts])
-    return Simulations._assemble(names, failures, structure, **columns)
+    return Simulations._assemble(names, failures, structure, labels, **columns)
 
 
 def _data_like(table: Simulations, wanted: Structure | None) -> Array:

@@ -6,6 +6,7 @@ import shutil
 from zipfile import ZipFile
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
@@ -341,3 +342,53 @@ def test_an_ordinal_regression_gets_valid_draws_that_cover(shared, cls):
     assert_valid("simplex", corrected[..., 12:15])
     assert_valid("ordered", corrected[..., 16:19])
     assert np.abs(coverage(corrected, y) - 0.9)[np.ptp(y, axis=0) > 0].mean() < 0.05
+
+
+def with_mean_row(columns):
+    """Return draws as Stan's variational output, whose first row is their mean."""
+    table = {name: np.r_[values[0], values] for name, values in columns.items()}
+    logs = -np.arange(len(next(iter(table.values()))), dtype=float)
+    return pd.DataFrame({"lp__": 0.0, "log_p__": logs, "log_g__": logs} | table)
+
+
+def test_the_row_of_means_obeys_the_constraints():
+    def parameters(angle, z):
+        r = np.tanh(z)
+        return np.stack([angle, r * 0 + 1, r * 0, r, np.sqrt(1 - r**2), z], axis=-1)
+
+    rng = np.random.default_rng(0)
+    names = ["phi", "L.1.1", "L.1.2", "L.2.1", "L.2.2", "z"]
+    constraints = {"phi": ("periodic", -np.pi, np.pi), "L": "corr_cholesky"}
+    X, y = (
+        parameters(rng.vonmises(3.05, kappa, size), rng.normal(size=size))
+        for kappa, size in [(32, (60, 50)), (8, 60)]
+    )
+    X[..., 5], y[:, 5] = rng.normal(size=(60, 50)), rng.normal(size=60)
+    calibrator = ScoringRuleCalibrator(
+        family="diagonal",
+        constraints=constraints,
+        parameter_names=names,
+        random_state=0,
+    ).fit(X, y)
+    fits = [with_mean_row(dict(zip(names, fit.T, strict=True))) for fit in X[:2]]
+    long = pd.concat([fit.assign(sim=i) for i, fit in enumerate(fits)])
+
+    for table in calibrator.transform(fits[0]), calibrator.transform(long)[51:]:
+        mean, draws = table.iloc[0], table.iloc[1:]
+        assert np.ptp(draws["phi"]) > 6  # They lie across the seam.
+        assert_allclose(mean["phi"], np.angle(np.exp(1j * draws["phi"]).mean()))
+        assert_allclose(mean["L.2.1"] ** 2 + mean["L.2.2"] ** 2, 1)
+        assert_allclose(mean["z"], draws["z"].mean())
+
+
+def test_an_order_that_unrelated_parameters_would_keep_is_no_relation():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(200, 21, 2))
+    apart = points + np.array([0, 7])
+    apart[0, 1], apart[1, 1] = [4, 9], [-1, 3.9]  # The ranges overlap.
+    ordered = np.sort(points)
+
+    for values, orders in [(apart, ()), (ordered, ((0, 1),))]:
+        assert np.all(values[..., 0] <= values[..., 1])
+        found = learn_relations(values[:, 1:], values[:, 0], np.arange(200), ["a", "b"])
+        assert found.orders == orders

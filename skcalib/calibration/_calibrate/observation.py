@@ -14,12 +14,13 @@ from skcalib.calibration._calibrate.rounds import Rounds
 from skcalib.calibration._score.sample import moments
 from skcalib.diagnostics import MisspecificationTest
 from skcalib.interop import (
+    Coordinates,
     DataSets,
     arrange,
-    as_posterior,
     is_labelled,
     layout_of,
     read_data_set,
+    read_fit,
     read_fits,
 )
 
@@ -68,7 +69,7 @@ def sample_observed(
     vectorized: bool,
     vectorized_sampler: bool,
     example: Callable[[], DataSets],
-) -> Array:
+) -> tuple[Array, Coordinates]:
     """Call the sampler on the observation, in the form that simulations give it.
 
     ``example`` simulates a data set, in whose order the labels of an array belong.
@@ -90,8 +91,9 @@ def sample_observed(
         error.add_note("The sampler failed on the observed data.")
         raise
     if vectorized_sampler:
-        return np.array(read_fits(output, layout_of(tuple(names)), 1)[0])
-    return as_posterior(output, names)
+        fits, _, coordinates = read_fits(output, layout_of(tuple(names)), 1)
+        return np.array(fits[0]), coordinates
+    return read_fit(output, names)
 
 
 def comparable_data(observed: Any, data: Array) -> Array | None:

@@ -2,24 +2,31 @@
 
 import warnings
 from copy import copy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from skcalib._core.constraints.scale import Constraints
 from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats
+from skcalib.calibration._base import BaseCalibrator
 from skcalib.calibration._calibrate.fit import Outcome
 from skcalib.calibration._calibrate.held_out import build_report
 from skcalib.calibration._calibrate.report import CalibrationReport
 from skcalib.calibration._calibrate.rounds import data_for
 from skcalib.calibration._calibrate.space import Space
+from skcalib.calibration._mean_row import constrained_mean
 from skcalib.interop import (
+    Coordinates,
+    Layout,
     as_posterior,
     find_places,
     is_labelled,
     layout_of,
+    read_fit,
     read_truth,
+    take_coordinates,
     to_dataset,
 )
 from skcalib.plot import PosteriorDisplay
@@ -51,9 +58,10 @@ class CalibrationResult:
         The checks on held-out simulations. It is computed when first read.
     """
 
-    # The first release pickled neither.
+    # The first release pickled none of these.
     _space: Space | None = None
     _observed: Array | None = None
+    _coordinates: Coordinates = ()
 
     def __init__(
         self, outcome: Outcome, notes: list[str], alpha: float, seed: int
@@ -71,11 +79,19 @@ class CalibrationResult:
         del self._space.prior, self._space.pool  # Only its bounds are needed.
         self._observed = rounds.observed
         self._evidence = (outcome, notes, alpha, seed)
+        self._coordinates = rounds.sims._coordinates
+        if isinstance(self.calibrator, BaseCalibrator):  # It saw only arrays.
+            own = take_coordinates(self._coordinates, self._chosen)
+            self.calibrator._layout = self.calibrator._fitted_layout().following(own)
 
     @cached_property
     def report(self) -> CalibrationReport:
         """The checks on held-out simulations."""
         return build_report(*self._evidence)
+
+    @property
+    def _layout(self) -> Layout:
+        return layout_of(tuple(self.parameter_names)).following(self._coordinates)
 
     def __getstate__(self) -> dict[str, Any]:
         # The proposals hold the user's prior, which need not survive pickling.
@@ -115,7 +131,7 @@ class CalibrationResult:
             If ``X`` holds other variables. They are kept, so derived ones are stale.
         """
         names, chosen = self.parameter_names, self._chosen
-        places = find_places(X, layout_of(tuple(names)), names, "X")
+        places = find_places(X, self._layout, names, "X")
         values = as_floats(X, "X") if places is None else places.values()
         if isinstance(values, list) or values.ndim > 2:
             raise ValueError(
@@ -139,19 +155,22 @@ class CalibrationResult:
         corrected = draws.reshape(values.shape)
         if places is None:
             return corrected
-        return places.replace(corrected, "X", stacklevel=2)
+        constraints = Constraints() if self._space is None else self._space.constraints
+        mean = partial(constrained_mean, constraints=constraints)
+        return places.replace(corrected, "X", mean, stacklevel=2)
 
     def to_xarray(self) -> Any:
         """Return ``draws`` as a Dataset of one chain, which ArviZ takes.
 
-        To keep a fit's own chains and coordinates, pass that fit to `transform`.
+        To keep a fit's own chains and attributes, pass that fit to `transform`.
 
         Returns
         -------
         posterior : xarray.Dataset
-            A variable (chain, draw, ...) for each of the prior's.
+            A variable (chain, draw, ...) for each of the prior's, with the dimensions
+            and labels that the sampler gave it.
         """
-        return to_dataset(self.draws, self.parameter_names)
+        return to_dataset(self.draws, self.parameter_names, self._coordinates)
 
     def plot(
         self, *, reference: Any = None, truth: Any = None, ax: Any = None
@@ -175,16 +194,16 @@ class CalibrationResult:
         names, chosen = self.parameter_names, self._chosen
         samples = {"approximate": self.observed_draws, "corrected": self.draws}
         if reference is not None:
-            samples["reference"] = as_posterior(reference, names)
+            samples["reference"] = read_fit(reference, names, self._coordinates)[0]
         if truth is not None:
-            truth = _read_point(truth, names)[chosen]
+            truth = _read_point(truth, names, self._layout)[chosen]
         samples = {label: draws[:, chosen] for label, draws in samples.items()}
         names = [names[j] for j in chosen]
         return PosteriorDisplay(samples, names=names, truth=truth).plot(ax=ax)
 
 
-def _read_point(truth: Any, names: list[str]) -> Array:
+def _read_point(truth: Any, names: list[str], layout: Layout) -> Array:
     """Return one value of each parameter, from a row or from anything labelled."""
     if not is_labelled(truth):
         return as_posterior(np.reshape(truth, (1, -1)), names)[0]
-    return read_truth([truth], like=layout_of(tuple(names))).theta[0]
+    return read_truth([truth], like=layout).theta[0]

@@ -33,10 +33,11 @@ from skcalib.calibration._calibrate.result import CalibrationResult
 from skcalib.calibration._calibrate.rounds import round_sizes, run_rounds
 from skcalib.calibration._calibrate.space import Space
 from skcalib.calibration._calibrate.weights import check_weighting, weigh
-from skcalib.interop import as_posterior, as_prior
+from skcalib.interop import Coordinates, as_prior, read_fit, stored_coordinates
 from skcalib.simulation import (
     ON_ERROR,
     Checkpoint,
+    SamplerLike,
     check_function,
     fingerprint,
     simulate,
@@ -126,6 +127,7 @@ def calibrate(
         and the names.
     observed_draws : array-like of shape (n_draws, n_params), default=None
         The sampler's output at ``observed``, in any container, if you have it already.
+        Labels that the prior lacks must come in the order of the sampler's own.
     bounds : list or dict of (low, high), default=None
         The support of a prior that is a function, which cannot tell its own.
     parameter_names : sequence of str, default=None
@@ -196,8 +198,9 @@ def calibrate(
     hides_data = fixed is None and len(space.target) < space.free.sum()
     settings = family, calibrator, weighting, observed
     calibrator = check_calibrator(space, *settings, hides_data=hides_data)
+    coordinates: Coordinates = ()
     if observed_draws is not None:
-        observed_draws = as_posterior(observed_draws, space.names)
+        observed_draws, coordinates = read_fit(observed_draws, space.names)
         space.check_observed_draws(observed_draws)
 
     batching: dict[str, Any] = {
@@ -222,6 +225,10 @@ def calibrate(
     with Checkpoint(checkpoint, identity, random_state=random_state) as pieces:
         if observed_draws is None and "observed draws" in pieces:
             observed_draws = np.array(pieces["observed draws"])
+            if "coordinates" in pieces:
+                coordinates = stored_coordinates(
+                    pieces["coordinates"], len(space.names)
+                )
         elif observed_draws is None:
             rng = make_rng(pieces.seed, "observed draws")
             example = partial(
@@ -232,10 +239,11 @@ def calibrate(
                 vectorized=vectorized,
                 n_jobs=None,
             )
-            observed_draws = sample_observed(
+            observed_draws, coordinates = sample_observed(
                 sampler, observed, space.names, rng, example=example, **batching
             )
             space.check_observed_draws(observed_draws)
+            pieces["coordinates"] = coordinates
             pieces["observed draws"] = observed_draws
         if fixed is None and _began_without_constraints(space, pieces):
             space = make_space({tuple(space.names): None})
@@ -251,7 +259,7 @@ def calibrate(
             partial(
                 simulate,
                 simulator=simulator,
-                sampler=sampler,
+                sampler=SamplerLike(sampler, coordinates),
                 parameter_names=space.names,
                 batch_size=batch_size,
                 on_error=on_error,

@@ -10,6 +10,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from skcalib._core.blocks import row_blocks
 from skcalib._core.random import make_rng
+from skcalib._core.result import listing
 from skcalib._core.settings import check_number
 from skcalib._core.typing import Array, RandomState
 from skcalib.calibration._acceptance import (
@@ -30,6 +31,7 @@ from skcalib.calibration._coverage.quantiles import (
 from skcalib.calibration._coverage.steps import FRACTIONS, level_steps
 from skcalib.calibration._saving import Group, Reader
 from skcalib.calibration._support import Support
+from skcalib.interop import is_table
 
 _LEVELS = Group("levels", knots=("f", "knots"), values=("f", "knots", "params"))
 _TRUTHS = Group(
@@ -232,7 +234,7 @@ class CoverageCalibrator(BaseCalibrator):
         corrected = self._correct(
             reading, lambda free, _: marginals.move(free, self._level_map)
         )
-        return reading.restore(corrected)
+        return reading.restore(corrected, self._constraints)
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and correct the same draws.
@@ -270,10 +272,17 @@ class CoverageCalibrator(BaseCalibrator):
         Returns
         -------
         intervals : ndarray of shape (n_sims, n_params, 2), or DataFrame
-            The lower and upper ends, less any axis that ``X`` lacks. One posterior in
-            a DataFrame gives a row for each column, with "low" and "high".
+            The lower and upper ends, less any axis that ``X`` lacks. The parameters
+            come in the order in which ``X`` holds them, as from `transform`. One
+            posterior in a pandas DataFrame gives a DataFrame with "low" and "high".
             The arc of a periodic parameter runs up from its lower end, and may pass
             the ends of the stated range.
+
+        Warns
+        -----
+        UserWarning
+            If that order is not the one of ``parameter_names_``, unless ``X`` is one
+            posterior in a table, whose columns show it.
         """
         level = check_number(level, "level", 0, 1)
         reading = self._read(X)
@@ -292,8 +301,17 @@ class CoverageCalibrator(BaseCalibrator):
         intervals = reading.squeeze(ends.swapaxes(1, 2), 1)
         names = getattr(X, "columns", None)
         if reading.places is not None and not reading.places.is_array:
-            order, names = reading.places.columns()
-            intervals = intervals[..., order, :]
+            order = reading.places.order("X")
+            intervals = intervals if reading.scalar else intervals[..., order, :]
+            if reading.single and is_table(X):
+                names = reading.places.columns()
+            elif np.any(np.diff(order) < 0):
+                listed = listing([self.parameter_names_[j] for j in order], 8)
+                warnings.warn(
+                    f"The intervals follow the order of X, {listed}, which is not "
+                    "that of parameter_names_.",
+                    stacklevel=2,
+                )
         if hasattr(X, "iloc") and reading.single and not reading.scalar:
             return type(X)(intervals, index=names, columns=["low", "high"])
         return intervals

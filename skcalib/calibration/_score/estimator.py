@@ -249,7 +249,7 @@ class ScoringRuleCalibrator(BaseCalibrator):
                 "Check the units of data, or fit on simulations more like these.",
                 stacklevel=2,
             )
-        return reading.restore(corrected)
+        return reading.restore(corrected, self._constraints)
 
     def fit_transform(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, data: Any = None

@@ -9,6 +9,7 @@ import numpy as np
 
 from skcalib._core.extras import import_extra
 from skcalib._core.typing import Array
+from skcalib.interop._containers.coordinates import Coordinates, take_coordinates
 from skcalib.interop._containers.kinds import is_from
 from skcalib.interop._containers.tables import SIM_NAMES
 from skcalib.interop._containers.variables import (
@@ -192,21 +193,34 @@ def read_xarray(
     return variables
 
 
-def to_dataset(draws: Array, names: list[str]) -> Any:
-    """Return draws (n_draws, n_params) as one chain, in ArviZ's conventions."""
+def to_dataset(draws: Array, names: list[str], coordinates: Coordinates = ()) -> Any:
+    """Return draws (n_draws, n_params) as one chain, in ArviZ's conventions.
+
+    A variable takes the dimensions and labels that ``coordinates`` give it.
+    """
     variables: dict[str, Any] = {}
     coords: dict[str, Any] = {"chain": [0], "draw": np.arange(len(draws))}
     for name, (columns, elements) in group_columns(names).items():
-        labels = elements.indices()
+        labels, own = elements.indices(), take_coordinates(coordinates, columns)
+        dims: list[str] = []
+        if len({c.label for c in own if c.dims and c.dims == own[0].dims}) == len(
+            labels
+        ):
+            labels, dims = [c.label for c in own], list(own[0].dims)
         axes = [list(dict.fromkeys(axis)) for axis in zip(*labels, strict=False)]
         if sorted(product(*axes)) != sorted(labels):  # Such as a matrix's triangle.
             variables |= {
                 names[j]: (("chain", "draw"), draws[None, :, j]) for j in columns
             }
             continue
-        dims = [f"{name}_dim_{k}" for k in range(len(axes))]
-        for dim, axis in zip(dims, axes, strict=True):
-            coords[dim] = [*map(int, axis)] if all(map(str.isdecimal, axis)) else axis
+        dims = dims or [f"{name}_dim_{k}" for k in range(len(axes))]
+        for k, axis in enumerate(axes):
+            is_whole = all(x.isdecimal() and str(int(x)) == x for x in axis)
+            index = [*map(int, axis)] if is_whole else axis
+            # Another variable may have other labels, or another order, along it.
+            if coords.setdefault(dims[k], index) != index:
+                dims[k] = f"{name}_dim_{k}"
+                coords[dims[k]] = index
         where = dict(zip(labels, columns, strict=True))
         values = draws[:, [where[label] for label in product(*axes)]]
         shape = 1, len(draws), *map(len, axes)

@@ -8,6 +8,7 @@ import numpy as np
 
 from skcalib._core.draws.sampler_stats import SampledDraws
 from skcalib._core.typing import Array
+from skcalib.interop._containers.coordinates import Coordinates, agree
 from skcalib.interop._containers.datasets import (
     as_dataset,
     draw_dims,
@@ -40,7 +41,7 @@ from skcalib.interop._containers.sampler_stats import (
 )
 from skcalib.interop._containers.tables import Table, is_frame, is_table
 from skcalib.interop._containers.truth import own_layout
-from skcalib.interop._containers.variables import Layout, Variables, group_columns
+from skcalib.interop._containers.variables import Layout, group_columns
 from skcalib.interop._containers.weights import (
     carried_weights,
     equally_weighted,
@@ -65,6 +66,7 @@ class Fits:
     sim_dim: str | None = None
     order: Any = None  # The index that puts them in the order of the truth.
     is_resampled: bool = False
+    coordinates: Coordinates = ()  # Those of the parameters, once they have been read.
 
     @classmethod
     def of(
@@ -145,6 +147,10 @@ class Fits:
 
     def read(self, layout: Layout, n_sims: int | None) -> Any:
         """Return (n_sims, n_draws, n_params), or a list that may be ragged."""
+        values, self.coordinates = self._read(layout, n_sims)
+        return values
+
+    def _read(self, layout: Layout, n_sims: int | None) -> tuple[Any, Coordinates]:
         if not self.is_list:
             found = read_variables(
                 self.held, self.axes, layout.wanted, sim_dim=self.sim_dim
@@ -152,8 +158,12 @@ class Fits:
             for values, _ in found.values():
                 _check_n_sims(values, n_sims)
             hint = "" if is_xarray(self.held) else _HINT
-            return layout.gather(found, hint=hint)[self.rows]
-        fits, first = [], None
+            return layout.gather(found, hint=hint)[self.rows], layout.coordinates_in(
+                found
+            )
+        fits: list[Array] = []
+        coordinates: Coordinates = ()
+        last = None
         for row, fit in enumerate(_check_n_sims(self.held, n_sims)):
             try:
                 if fit is None:
@@ -164,17 +174,18 @@ class Fits:
                     fit, self.axes, layout.wanted, sim_dim=self._dim(fit)
                 )
                 fits.append(layout.gather(found, hint=_HINT))
-                first = first or found
-                _check_same_sources(layout, found, first)
+                if (held := {k: e for k, (_, e) in found.items()}) != last:
+                    coordinates = agree(coordinates, layout.coordinates_in(found))
+                last = held
             except ValueError as error:
                 raise ValueError(
                     f"In simulation {row} (counting from 0): {error}"
                 ) from None
-        return [fits[j] for j in np.arange(len(fits))[self.rows]]
+        return [fits[j] for j in np.arange(len(fits))[self.rows]], coordinates
 
     def read_weights(self, name: str, n_sims: int, *, logs: bool) -> list[Array]:
         """Return the weights that a variable holds."""
-        rows = self.read(Layout.from_names([name]), n_sims)
+        rows = self._read(Layout.from_names([name]), n_sims)[0]
         return [from_logs(row) if logs else row for row in rows]
 
     def read_unweighted(self, layout: Layout, n_sims: int) -> tuple[Any, Array | None]:
@@ -246,30 +257,12 @@ def check_same_fits(draws: Any, rows: Any, names: tuple[str, str]) -> None:
     pairing.check(row_labels(rows, group="prior_predictive"), names[1])
 
 
-def read_fits(draws: Any, layout: Layout, n_sims: int) -> Any:
-    """Return the fits of `read_fits_and_stats` alone."""
-    return read_fits_and_stats(draws, layout, n_sims)[0]
-
-
-def read_fits_and_stats(
+def read_fits(
     draws: Any, layout: Layout, n_sims: int
-) -> tuple[Any, Array | None]:
-    """Return the fits of a vectorized sampler, and any sampler statistics."""
-    return Fits.of(draws, layout.wanted, n_sims).read_unweighted(layout, n_sims)
-
-
-def _check_same_sources(layout: Layout, found: Variables, first: Variables) -> None:
-    """Refuse fits whose labels differ in order, where the truth has none to match."""
-    if [(k, e) for k, (_, e) in found.items()] == [
-        (k, e) for k, (_, e) in first.items()
-    ]:
-        return
-    ours, theirs = layout.sources(found), layout.sources(first)
-    if ours != theirs and sorted(ours) == sorted(theirs):
-        raise ValueError(
-            "The fit's labels come in another order than the first fit's, and the "
-            "truth has no such labels to match them with. Give it labels too."
-        )
+) -> tuple[Any, Array | None, Coordinates]:
+    """Return the fits of a vectorized sampler, any statistics, and their labels."""
+    fits = Fits.of(draws, layout.wanted, n_sims)
+    return *fits.read_unweighted(layout, n_sims), fits.coordinates
 
 
 def _split_table(table: Table, sim_dim: str | None) -> tuple[list[Table], Labels]:

@@ -5,7 +5,7 @@ out tells where every draw came from, so reading and writing cannot disagree.
 """
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -44,6 +44,8 @@ class Places:
     owner: str | None  # Not None if the container's labels do not name parameters.
     arrays: list[tuple[str, Array]]  # Those that hold the wanted variables, by name.
     positions: Any  # Among the arrays' values; a list if the fits differ in length.
+    # For each cell in a row of Stan's means, the position of a draw that it averages.
+    averaged: list[Array]
 
     @property
     def is_array(self) -> bool:
@@ -57,18 +59,28 @@ class Places:
             return [flat[fit] for fit in self.positions]
         return flat[self.positions]
 
-    def columns(self) -> tuple[Any, list[str] | None]:
-        """Return the parameters' order in a table or a DataArray, and any names."""
-        is_one_table = is_table(self.container) and self._is_one
-        if self.is_array or not (is_one_table or is_data_array(self.container)):
-            return slice(None), None
-        first = self.positions.reshape(-1, self.positions.shape[-1])[0]
-        order = np.argsort(first)
-        holders = np.searchsorted(self._ends(), first[order], side="right")
-        return order, [self.arrays[j][0] for j in holders] if is_one_table else None
+    def order(self, name: str) -> Array:
+        """Return the parameters in the order in which the container holds them."""
+        orders = np.argsort([fit[0] for fit in self._fits()], axis=1)
+        if np.any(orders != orders[0]):
+            raise ValueError(
+                f"The fits of {name} hold the parameters in different orders, so one "
+                "array cannot follow them. Order them alike, as as_draws does."
+            )
+        return orders[0]
 
-    def replace(self, values: Any, name: str, *, stacklevel: int) -> Any:
-        """Return a copy with new ``values``, and warn of what they leave stale."""
+    def columns(self) -> list[str]:
+        """Return the columns of one table that hold the parameters, in its order."""
+        holders = np.searchsorted(self._ends(), np.sort(self.positions[0]), "right")
+        return [self.arrays[j][0] for j in holders]
+
+    def replace(
+        self, values: Any, name: str, mean: Callable[[Array], Array], *, stacklevel: int
+    ) -> Any:
+        """Return a copy with new ``values``, and warn of what they leave stale.
+
+        ``mean`` turns the draws of one fit into Stan's row of means.
+        """
         flat, positions = self._flat(), self.positions
         is_new = np.zeros(len(flat), dtype=bool)
         is_list = isinstance(positions, list)
@@ -87,9 +99,13 @@ class Places:
                 stacklevel=stacklevel + 1,
             )
         parts = iter(np.split(flat, self._ends()[:-1]))
+        means = iter(self._means(flat, mean))
         builder = replace(
             self.builder,
             change=lambda _, old: _in_form_of(next(parts), old),
+            mean=lambda draws: np.where(
+                np.isnan(new := next(means)), draws.mean(axis=0), new
+            ),
             native=True,
         )
         new = builder.rebuild(self.container, self.owner)
@@ -101,6 +117,19 @@ class Places:
     @property
     def _is_one(self) -> bool:
         return not isinstance(self.positions, list) and self.positions.ndim == 2
+
+    def _fits(self) -> Any:
+        """Return the positions (n_draws, n_params) of each fit."""
+        return [self.positions] if self._is_one else self.positions
+
+    def _means(self, flat: Array, mean: Callable[[Array], Array]) -> list[Array]:
+        """Return the cells of the rows of means; NaN where there is no parameter."""
+        if not self.averaged:
+            return []
+        means = np.full(len(flat), np.nan)
+        for where in self._fits():
+            means[where] = mean(flat[where])
+        return [means[position] for position in self.averaged]
 
     def _flat(self) -> Array:
         return np.concatenate([values for _, values in self.arrays], axis=None)
@@ -131,7 +160,7 @@ def find_places(
         return None
     owner = UNNAMED if _is_array(container, names, flat) else None
     if owner is None and layout.names is None and _has_names(container, names):
-        layout = Layout.from_names(names)
+        layout = Layout.from_names(names).following(layout.coordinates)
     arrays: list[tuple[str, Array]] = []
     start = 0
 
@@ -143,7 +172,12 @@ def find_places(
         # Whole numbers could pass for the labels of rows.
         return np.arange(start - values.size, start).reshape(values.shape) + 0.5
 
-    builder = Rebuilder(layout.wanted, number, native=False)
+    def note(numbers: Array) -> Array:
+        averaged.append(numbers[0].astype(np.intp))
+        return numbers.mean(axis=0)
+
+    averaged: list[Array] = []
+    builder = Rebuilder(layout.wanted, number, note, native=False)
     numbered = builder.rebuild(container, owner)
     if owner is None:
         found = _read(as_dicts(numbered) if layout.names else numbered, layout, name)
@@ -153,7 +187,7 @@ def find_places(
         positions: Any = [_as_positions(fit, name) for fit in found]
     else:
         positions = _as_positions(np.asarray(found), name)
-    return Places(container, builder, owner, arrays, positions)
+    return Places(container, builder, owner, arrays, positions, averaged)
 
 
 def _read(draws: Any, layout: Layout, name: str) -> Any:
@@ -170,7 +204,8 @@ def _read(draws: Any, layout: Layout, name: str) -> Any:
     fits = Fits.of(draws, layout.wanted, None)
     _check_contents(fits.containers, layout, name)
     if layout.names is None and fits.has_columns():
-        layout = fits.own_layout()
+        own = fits.own_layout()
+        layout = layout if layout.coordinates and len(own.variables) == 1 else own
     return fits.read(layout, None)
 
 

@@ -242,6 +242,8 @@ def read_simulations(
         fits = Fits.of(X, layout.wanted, n_sims).pair(pairing, "X")
         if layout.names is None and fits.has_columns():
             layout = _by_position(fits, layout, theta.shape[1])
+        if like is not None and len(like.coordinates) == theta.shape[1]:
+            layout = layout.following(like.coordinates)
         source = Source(fits, layout, pairing)
         values = stack_source(source, n_sims)
         stats, is_flat = stats_of(values, n_sims), _is_flat(X)
@@ -249,6 +251,7 @@ def read_simulations(
     draws, theta = check_draws(values, theta, min_sims=min_sims, min_draws=min_draws)
     if names is not None:
         layout = Layout.from_names(check_names(None, names, theta.shape[1]))
+    layout = layout.following(fits.coordinates)
     numbered = given_names(y) if layout.names is None and is_frame(y) else None
     listed = check_names(None, layout.names or numbered, theta.shape[1])
     return Paired(draws, theta, listed, layout, stats, is_flat, source)

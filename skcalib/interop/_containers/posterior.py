@@ -94,7 +94,8 @@ def read_posterior(
     try:
         found = read_variables(sample, ONE_FIT, wanted)
         layout = like if like and wanted else own_layout(sample, found, names)
-        values = weighted(sample, layout.gather(found), wanted)
+        reader = like if like and like.coordinates and len(found) == 1 else layout
+        values = weighted(sample, reader.gather(found), wanted)
     except ValueError as error:
         raise ValueError(f"Cannot read {name} as one posterior. {error}") from None
     if UNNAMED in found and not wanted:

@@ -57,6 +57,7 @@ class Rebuilder:
 
     wanted: Collection[str] | None
     change: Callable[[str, Any], Array]
+    mean: Callable[[Array], Array]  # Fills a column's cell in Stan's row of means.
     # Whether a DataFrame stays one, which is slow; else it becomes a `Table`.
     native: bool = True
     # What was left as it is, other than a sampler's bookkeeping.
@@ -189,7 +190,7 @@ class Rebuilder:
         for name in names if means else ():
             new[name] = new[name].astype(np.result_type(new[name], np.float32))
             for row, others in means:
-                new[name][row] = new[name][others].mean(axis=0)
+                new[name][row] = self.mean(new[name][others])
         return new
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from skcalib._core.typing import Array
+from skcalib.interop._containers.coordinates import Coordinates
 from skcalib.interop._containers.kinds import as_dicts
 from skcalib.interop._containers.libraries import read_variables, simplified
 from skcalib.interop._containers.posterior import ONE_FIT, weighted
@@ -27,13 +28,22 @@ def as_posterior(output: Any, names: Sequence[str] | None) -> Array:
     Named variables are put in the order of ``names``, and others are left out. An
     array is taken to be in that order already. The values may be NaN.
     """
+    return read_fit(output, names)[0]
+
+
+def read_fit(
+    output: Any, names: Sequence[str] | None, known: Coordinates = ()
+) -> tuple[Array, Coordinates]:
+    """Return what `as_posterior` does, matched to any ``known`` labels, and its own."""
     if names is not None and (columns := _plain_columns(output, names)) is not None:
-        return columns
+        return columns, ()
     if output is None:
         raise ValueError(f"The sampler returned None. {_HINT}")
-    layout = layout_of(None if names is None else tuple(names))
+    layout = layout_of(None if names is None else tuple(names)).following(known)
     output = simplified(as_dicts(output) if layout.names else output, ONE_FIT)
-    return weighted(output, _read(output, layout), layout.wanted).copy()
+    found = read_variables(output, ONE_FIT, layout.wanted)
+    values = weighted(output, layout.gather(found, hint=_HINT), layout.wanted)
+    return values.copy(), layout.coordinates_in(found)
 
 
 def _read(output: Any, layout: Layout) -> Array:

@@ -10,6 +10,12 @@ import numpy as np
 
 from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats, check_names
+from skcalib.interop._containers.coordinates import (
+    Coordinate,
+    Coordinates,
+    follow,
+    take_coordinates,
+)
 
 UNNAMED = ""
 # What R's posterior package and importance samplers call the logarithms of weights.
@@ -73,6 +79,7 @@ class Layout:
     variables: dict[str, Elements]
     names: list[str] | None = None
     order: list[int] | None = None  # Where columns of variables are interleaved.
+    coordinates: Coordinates = ()  # Those of earlier fits, which input must follow.
 
     @classmethod
     def from_names(cls, names: Sequence[str]) -> "Layout":
@@ -100,6 +107,10 @@ class Layout:
         """The names of the variables to read, or None for all."""
         return None if self.names is None else list(self.variables)
 
+    def following(self, coordinates: Coordinates) -> "Layout":
+        """Return a layout that matches input to the labels of earlier fits."""
+        return replace(self, coordinates=coordinates)
+
     def pack(self) -> dict[str, Any]:
         """Return what a file needs beside the names: shapes, labels and dimensions."""
         return {
@@ -117,10 +128,12 @@ class Layout:
         """Return the wanted parameters, in order, along the last axis."""
         if UNNAMED in found or self.names is None:
             return self._gather_unnamed(found, hint)
-        columns = []
+        columns, known = [], self._coordinates_by_variable()
         for name, wanted in self.variables.items():
             values, held = found[name]
-            positions = slice(None) if wanted == held else _match(wanted, held)
+            positions: Any = self._follow(known.get(name), name, held) or (
+                slice(None) if wanted == held else _match(wanted, held)
+            )
             if positions is None:
                 if wanted.shape is None and wanted.indices() != [()]:
                     hint += (
@@ -141,16 +154,30 @@ class Layout:
         values = np.concatenate(columns, axis=-1)
         return values if self.order is None else values[..., self.order]
 
-    def sources(self, found: Variables) -> list[str]:
-        """Name the element of ``found`` that `gather` takes for each parameter."""
-        spelled: Variables = {}
+    def coordinates_in(self, found: Variables) -> Coordinates:
+        """Return the labels of the elements that `gather` takes, if any has some."""
+        if not any(held.dims or any(held.labels or ()) for _, held in found.values()):
+            return ()
+        every: list[Coordinate] = []
+        numbered: Variables = {}
         for name, (_, held) in found.items():
-            dims = held.dims or range(len(held.indices()[0]))
-            words = [
-                f"{name}{sorted(zip(dims, i, strict=False))}" for i in held.indices()
-            ]
-            spelled[name] = np.array(words, dtype=object), held
-        return self.gather(spelled).tolist()
+            own = _coordinates(name, held, self.names is not None)
+            numbered[name] = len(every) + np.arange(len(own)), held
+            every += own
+        taken = tuple(every[j] for j in self.gather(numbered))
+        return taken if any(coordinate.label for coordinate in taken) else ()
+
+    def _follow(self, known: Coordinates | None, name: str, held: Elements) -> Any:
+        is_named = self.names is not None
+        return follow(known, _coordinates(name, held, is_named)) if known else None
+
+    def _coordinates_by_variable(self) -> dict[str, Coordinates]:
+        if not self.coordinates:
+            return {}
+        groups = group_columns(self.names or [])
+        return {
+            k: take_coordinates(self.coordinates, j) for k, (j, _) in groups.items()
+        }
 
     def _gather_unnamed(self, found: Variables, hint: str) -> Array:
         if "theta" in self.variables and "theta" in found:
@@ -161,7 +188,10 @@ class Layout:
                 "no names to match them with. Pass parameter_names=, or give the truth "
                 "or the prior as a dict."
             )
-        ((values, held),) = found.values()
+        ((name, (values, held)),) = found.items()
+        matched = self._follow(self.coordinates, name, held)
+        if matched and len(matched) == values.shape[-1]:
+            return values[..., matched]
         if held.shape is None and (positions := held.positions()):
             numbers = [tuple(map(int, position)) for position in positions]
             values = values[..., sorted(range(len(numbers)), key=numbers.__getitem__)]
@@ -247,6 +277,17 @@ def group_columns(columns: Sequence[str]) -> dict[str, tuple[list[int], Elements
         name: (list(group), Elements(labels=tuple(group.values())))
         for name, group in groups.items()
     }
+
+
+@lru_cache(maxsize=256)
+def _coordinates(name: str, held: Elements, is_named: bool) -> Coordinates:
+    """Return each element's labels; names already account for numbered columns."""
+    is_placed = is_named and held.shape is None and held.numbers()
+    has_labels = held.dims or (held.labels and not is_placed)
+    dims = tuple(map(str, held.dims))
+    return tuple(
+        Coordinate(name, dims, index if has_labels else ()) for index in held.indices()
+    )
 
 
 def _squeeze(shape: tuple[int, ...]) -> tuple[int, ...]:
