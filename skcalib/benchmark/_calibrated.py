@@ -22,7 +22,14 @@ from skcalib.inference import (
     count_or,
     drop_failed,
 )
-from skcalib.interop import Prior, stack_fits, usable_constraints
+from skcalib.interop import (
+    Coordinates,
+    Prior,
+    agree,
+    read_fit,
+    stack_fits,
+    usable_constraints,
+)
 
 
 class Calibrated(Algorithm):
@@ -165,11 +172,16 @@ class Calibrated(Algorithm):
         n_draws: int,
         rng: np.random.Generator,
     ) -> tuple[Array, Array]:
+        known: Coordinates = ()
+
         def run(x: Array, n: int) -> Array:
+            nonlocal known
             algorithm = for_run(self.algorithm, budget, n, draw_seed(rng))
             part = CountedSimulator(simulator, vectorized=True, budget=budget)
             output = algorithm.sample_posterior(self._given_prior, part, x.copy())
-            return read_draws(output, prior.names, "The algorithm's output")
+            draws, labels = read_fit(output, prior.names)
+            known = agree(known, labels)
+            return read_draws(draws, prior.names, "The algorithm's output")
 
         return stack_fits([run(x, DRAWS_PER_ROW) for x in data]), run(row[0], n_draws)
 

@@ -14,6 +14,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 from scipy.stats import norm
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import cross_val_score
 
 import skcalib
 from skcalib import metrics, surrogates
@@ -547,6 +548,137 @@ def test_the_dimensions_of_a_matrix_are_matched_if_both_sides_name_them(tmp_path
     xr.testing.assert_equal(one[0].transpose(..., "j", "i"), one[1])
     with pytest.raises(ValueError, match="another order than the first fit's"):
         skcalib.as_draws([X.isel(sim=0), turned.isel(sim=1)], variables(THETA[:2]))
+
+
+SITES = {"i": ["north", "east"], "j": ["red", "blue"]}
+WORDS = [f"w[{i},{j}]" for i in SITES["i"] for j in SITES["j"]]
+MATRIX = dataset(DRAWS, "sim", "chain", "draw")[["w"]]
+BARE = {"w": variables(THETA)["w"]}
+# The fits and the truth, of which only one has labels for the matrix.
+ONE_SIDED = {
+    "dict truth": (MATRIX.assign_coords(SITES), BARE),
+    "Stan truth": (
+        MATRIX.assign_coords(SITES),
+        pd.DataFrame(THETA, columns=STAN)[STAN[1:]],
+    ),
+    "Dataset truth": (MATRIX.assign_coords(SITES), dataset(THETA, "sim")[["w"]]),
+    "years": (MATRIX.assign_coords(i=[2020, 2010], j=[0.5, 0.1]), BARE),
+    "only dimensions": (MATRIX, BARE),
+    "dict fits": (
+        {"w": variables(DRAWS)["w"]},
+        dataset(THETA, "sim")[["w"]].assign_coords(SITES),
+    ),
+}
+
+
+def corrected_by(kind):
+    def fit(X, y, path):
+        kind(**SEED).fit(X, y).save(path)
+        fitted = kind.load(path)
+
+        def use(new):
+            same = {d: np.sort(new[d]) for d in "ij"}
+            both = fitted.transform(new), fitted.transform(new.isel(sim=3))
+            return [
+                *(x.w.sel(same).transpose(..., "i", "j").values for x in both),
+                fitted.score(new, y),
+                skcalib.EnergyScorer()(fitted, new, y),
+            ]
+
+        return use
+
+    return fit
+
+
+def locally_tested(X, y, path):
+    fitted = skcalib.LocalC2ST(**QUICK).fit(X, y, data=DATA)
+    return lambda new: list(fitted.test(new.isel(sim=3), DATA[3]).details.values())
+
+
+def sampled(X, y, path):
+    held = [X if isinstance(X, xr.Dataset) else MATRIX.assign_coords(SITES)]
+    fitted = skcalib.PosteriorSampler(lambda x, rng: held[-1].isel(sim=int(x[0])))
+    fitted.fit_transform(np.arange(24)[:, None], y)
+    return lambda new: [held.append(new) or fitted.transform([[3], [4]])]
+
+
+FITTED = {
+    "CoverageCalibrator": corrected_by(skcalib.CoverageCalibrator),
+    "ScoringRuleCalibrator": corrected_by(skcalib.ScoringRuleCalibrator),
+    "LocalC2ST": locally_tested,
+    "PosteriorSampler": sampled,
+}
+
+
+@pytest.mark.parametrize(
+    ("entry", "kind"),
+    [
+        pytest.param(e, k, marks=[] if quick else [pytest.mark.slow])
+        for e in FITTED
+        for k in ONE_SIDED
+        for quick in [k == "dict truth" or e == "CoverageCalibrator"]
+    ],
+)
+def test_labels_on_one_side_of_a_fit_bind_later_input(entry, kind, tmp_path):
+    X, y = ONE_SIDED[kind]
+    use = FITTED[entry](X, y, tmp_path / "file")
+    new = MATRIX.assign_coords(SITES) if isinstance(X, dict) else X
+    clean, flipped = use(new), new.isel(i=[1, 0])
+
+    for shuffled in (flipped, flipped.transpose(..., "j", "i")):
+        for found, wanted in zip(use(shuffled), clean, strict=True):
+            assert_allclose(found, wanted, 1e-6, 1e-9)
+
+
+def test_adopted_labels_match_tables_and_refuse_other_labels():
+    X, y = ONE_SIDED["dict truth"]
+    fitted = skcalib.CoverageCalibrator(**SEED).fit(X, y)
+    wanted = fitted.transform(DRAWS[3, :, 1:])
+
+    table = pd.DataFrame(DRAWS[3, :, 1:], columns=WORDS)
+    assert_allclose(fitted.transform(table[WORDS[::-1]])[WORDS], wanted)
+    with pytest.raises(ValueError, match="cannot be matched with those of the first"):
+        fitted.transform(X.assign_coords(i=["east", "west"]))
+
+
+@pytest.mark.parametrize("names", [WORDS, STAN[1:]])
+def test_an_unnamed_truth_adopts_the_columns_of_one_variable(names):
+    fits = [pd.DataFrame(fit[:, 1:], columns=names) for fit in DRAWS]
+    fitted = skcalib.CoverageCalibrator(**SEED).fit(fits, THETA[:, 1:])
+    wanted, turned = fitted.transform(DRAWS[3, :, 1:]), fits[3][names[::-1]]
+
+    assert_allclose(fitted.transform(turned)[names], wanted)
+    assert_allclose(fitted.transform([turned, turned])[1][names], wanted)
+
+
+def test_an_unnamed_truth_adopts_the_labels_of_a_vector():
+    X = xr.Dataset({"b": (("sim", "draw", "k"), DRAWS[..., :3])}, {"k": FEATURES})
+    fitted = skcalib.CoverageCalibrator(**SEED).fit(X, THETA[:, :3])
+    wanted, turned = fitted.transform(DRAWS[..., :3]), X.isel(k=[2, 0, 1])
+
+    assert_allclose(fitted.transform(turned).b.sortby("k"), wanted)
+    assert_allclose(fitted.transform(turned.b.isel(sim=3)).sortby("k"), wanted[3])
+    assert fitted.score(turned, THETA[:, :3]) == fitted.score(X, THETA[:, :3])
+
+
+def test_intervals_follow_the_order_of_any_container():
+    fitted = skcalib.CoverageCalibrator(**SEED).fit(DRAWS, CLEAN["y"])
+    wanted = fitted.predict_interval(DRAWS[3])[[4, 3, 2, 1, 0]]
+    table = columns(DRAWS[3, :, ::-1], NAMES[::-1])
+    turned = dataset(DRAWS[3], "chain", "draw")[["w", "mu"]].isel(i=[1, 0], j=[1, 0])
+
+    assert_allclose(fitted.predict_interval(pl.DataFrame(table)), wanted)
+    for X in (table, turned, [pl.DataFrame(table)], [pd.DataFrame(table)]):
+        with pytest.warns(UserWarning, match=r"follow the order of X, w\[1,1\]"):
+            assert_allclose(np.squeeze(fitted.predict_interval(X)), wanted)
+    with pytest.raises(ValueError, match="in different orders"):
+        fitted.predict_interval([pd.DataFrame(table), CLEAN["one"]])
+
+
+def test_folds_take_a_list_of_fits_and_a_table_of_truths():
+    fitted, fits = skcalib.CoverageCalibrator(**SEED), FITS["list of dict"](Shuffler())
+    scores = cross_val_score(fitted, fits, CLEAN["y"], cv=2, error_score="raise")
+    assert_allclose(scores, cross_val_score(fitted, DRAWS, THETA, cv=2))
 
 
 def test_a_numbered_index_in_another_order_is_refused():

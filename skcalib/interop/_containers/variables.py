@@ -174,9 +174,13 @@ class Layout:
     def _coordinates_by_variable(self) -> dict[str, Coordinates]:
         if not self.coordinates:
             return {}
+        # A truth with both dimensions and labels needs none of the fits'.
+        lacking = {k for k, e in self.variables.items() if not (e.dims and e.labels)}
         groups = group_columns(self.names or [])
         return {
-            k: take_coordinates(self.coordinates, j) for k, (j, _) in groups.items()
+            k: take_coordinates(self.coordinates, j)
+            for k, (j, _) in groups.items()
+            if k in lacking
         }
 
     def _gather_unnamed(self, found: Variables, hint: str) -> Array:
