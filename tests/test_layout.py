@@ -33,6 +33,7 @@ ROOMS = {
         "_saving",
         "_support",
         "_relations",
+        "_mean_row",
         "_acceptance",
         "_base",
         "_score",
