@@ -177,7 +177,7 @@ class BaseCalibrator(Calibrator):
         self.parameter_names_ = names
         self.n_features_in_ = n_draws
         share = weight[kept] / weight.sum()
-        return Training(draws, kept, theta[kept], share, nearby)
+        return Training(draws, kept, theta[kept], share, nearby, self._constraints)
 
     def _learn_scale(
         self, draws: Array, theta: Array, kept: Array, names: list[str]

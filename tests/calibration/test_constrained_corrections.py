@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+import warnings
 from zipfile import ZipFile
 
 import numpy as np
@@ -18,6 +19,7 @@ from skcalib.calibration._calibrate.proposals import InflatedProposal
 from skcalib.calibration._calibrate.space import Space
 from skcalib.calibration._relations import learn_relations
 from skcalib.interop import as_prior
+from skcalib.metrics import energy_score
 from skcalib.simulation import Checkpoint
 from tests.calibration.helpers import coverage
 from tests.constrained import CIRCLE, KINDS, angles, assert_valid, names_of, sample
@@ -341,3 +343,18 @@ def test_an_ordinal_regression_gets_valid_draws_that_cover(shared, cls):
     assert_valid("simplex", corrected[..., 12:15])
     assert_valid("ordered", corrected[..., 16:19])
     assert np.abs(coverage(corrected, y) - 0.9)[np.ptp(y, axis=0) > 0].mean() < 0.05
+
+
+def test_better_logs_of_small_shares_do_not_spoil_the_large_ones():
+    rng = np.random.default_rng(0)
+    y = rng.dirichlet(np.full(12, 0.2), 400)
+    alpha = 0.2 + rng.multinomial(100, y)[:, None]
+    # Log-normal in place of gamma variables, as in a mean-field fit.
+    X = alpha * np.exp(rng.normal(size=(400, 60, 12)) / alpha**0.5 - 0.5 / alpha)
+    X /= X.sum(axis=2, keepdims=True)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        fitted = ScoringRuleCalibrator(constraints="simplex", random_state=0)
+        corrected = fitted.fit(X[:200], y[:200]).transform(X[200:])
+    before, after = (np.mean(energy_score(v, y[200:])) for v in (X[200:], corrected))
+    assert after < 1.02 * before

@@ -1,12 +1,14 @@
 """Data that are labelled, ragged, hold text or have gaps."""
 
 import pickle
+from collections import namedtuple
 
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 from scipy.stats import norm
 
 from skcalib import (
@@ -225,3 +227,17 @@ def test_computed_values_are_thinned_with_their_draws():
     test = SBCValidator(quantities=(np.exp(draws), np.exp(theta)), thin=4)
 
     assert_array_equal(*test.fit(draws, theta).ranks_.T)
+
+
+def test_a_named_tuple_from_a_simulator_is_matched_by_its_fields():
+    Simulated, Observed = namedtuple("Simulated", "a b"), namedtuple("Observed", "b a")
+
+    def simulator(theta, rng):
+        return Simulated(*rng.normal([[0], [100]], size=(2, 3)))
+
+    sims = simulate(stats.norm(), simulator, n_simulations=60, random_state=0)
+    assert sims.data.shape == (60, 2, 3)
+    rows = [simulator(None, np.random.default_rng(seed)) for seed in range(60)]
+    check = MisspecificationTest(random_state=0).fit(rows)
+    a, b = simulator(None, np.random.default_rng(99))
+    assert check.test(Observed(b, a)).effect == check.test(Simulated(a, b)).effect

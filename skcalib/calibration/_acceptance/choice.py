@@ -88,6 +88,9 @@ def accept(
             reasons[_bends(judge, step.draws, draws, tried & (reasons == ""))] = (
                 WORSE_SHAPE
             )
+        if enforce and trial.constraints:
+            wanted = tried & (reasons == "")
+            reasons[_harms_a_block(judge, step.draws, draws, wanted)] = WORSE_SCORE
         good = tried & (reasons == "")
         gain = _score_gain(new_marks, marks, weight)[:, good].sum(axis=1)
         # One row with a wild draw must not decide for the rest.
@@ -182,6 +185,25 @@ def _fails_nearby(judge: Judge, step: Step, best: Array) -> Array:
         else:
             fails[j] = total.is_below(0, -_NEARBY_Z) or added.value < 0
     return fails
+
+
+def _harms_a_block(judge: Judge, new: Array, old: Array, wanted: Array) -> Array:
+    """Tell which ``wanted`` changes worsen the parameters of their constraint.
+
+    Each of those depends on several free coordinates, which may all improve while it
+    does not: wider logs of the small shares of a simplex take mass from the large ones.
+    """
+    trial, harms = judge.trial, np.zeros_like(wanted)
+    before, after = map(judge.constrained_score, (old, np.where(wanted, new, old)))
+    circles = dict(trial.constraints.circles())
+    for columns, _ in trial.constraints.blocks:
+        if columns[0] in circles:  # Its free coordinate is the angle itself.
+            continue
+        unit = max(trial.weight @ np.abs(before[:, columns]).sum(axis=1), 1e-100)
+        gain = estimate((before - after)[:, columns].sum(axis=1) / unit, trial.weight)
+        if gain.is_below(-_SCORE_LOSS, -ndtri(_ALPHA)):
+            harms |= np.isin(np.flatnonzero(~trial.support.known), columns)
+    return harms & wanted
 
 
 def _bends(judge: Judge, new: Array, old: Array, wanted: Array) -> Array:

@@ -1,6 +1,6 @@
 """The criteria by which corrected draws are compared with other draws."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -118,21 +118,40 @@ class Marks(NamedTuple):
     overlap: Overlap
 
 
+class RankedScore:
+    """The continuous ranked probability score on some scale, far tails drawn in."""
+
+    def __init__(self, trial: Trial, scale: Callable[[Array], Array]) -> None:
+        self._scale, theta = scale, scale(trial.theta[:, None])
+        self._centre = np.median(scale(trial.others), axis=1, keepdims=True)
+        errors = np.abs(theta - self._centre)[:, 0]
+        self._unit = 3 * usable_widths(np.quantile(errors, [0.75], axis=0), errors)
+        self._truth = self._bounded(trial.theta[:, None])
+
+    def _bounded(self, values: Array) -> Array:
+        return np.arcsinh((self._scale(values) - self._centre) / self._unit)
+
+    def __call__(self, draws: Array) -> Array:
+        """Return the scores, (n_rows, n_params)."""
+        bounded = self._bounded(draws)
+        return np.mean(np.abs(bounded - self._truth) - np.abs(_pairs(bounded)) / 2, 1)
+
+
 class Judge:
     """Marks corrections of a trial's draws, in coordinates that they do not change."""
 
     def __init__(self, trial: Trial) -> None:
         self.trial = trial
-        others, theta = trial.natural(trial.others), trial.natural(trial.theta)
-        self._centre = np.median(others, axis=1, keepdims=True)
-        errors = np.abs(theta - self._centre[:, 0])
-        self._unit = 3 * usable_widths(np.quantile(errors, [0.75], axis=0), errors)
-        self._truth = self._bounded(trial.theta[:, None])
+        self.score = RankedScore(trial, trial.natural)
+        if trial.constraints:
+            self.constrained_score = RankedScore(trial, trial.constrained)
 
         # Draws on a bound stay there by themselves.
         value, count = mode(trial.theta, axis=0)
         edges = trial.support.edges[~trial.support.known].T
-        is_atom = (count >= _ATOM_SHARE * len(theta)) & np.all(value != edges, axis=0)
+        is_atom = (count >= _ATOM_SHARE * len(trial.theta)) & np.all(
+            value != edges, axis=0
+        )
         self._atoms = np.where(is_atom, value, np.nan)
 
         self._whitening = trial.whitening()
@@ -144,15 +163,6 @@ class Judge:
         self._marginal_bandwidths = _bandwidths(squares, _MARGINAL_KERNELS)
         squares = _lengths(self.whiten(pairs))
         self._joint_bandwidths = _bandwidths(squares, _JOINT_KERNELS)
-
-    def _bounded(self, values: Array) -> Array:
-        """Return natural values with their far tails drawn in."""
-        return np.arcsinh((self.trial.natural(values) - self._centre) / self._unit)
-
-    def score(self, draws: Array) -> Array:
-        """Return the continuous ranked probability scores, (n_rows, n_params)."""
-        bounded = self._bounded(draws)
-        return np.mean(np.abs(bounded - self._truth) - np.abs(_pairs(bounded)) / 2, 1)
 
     def marks(self, draws: Array) -> Marks:
         """Mark each parameter on its own."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skcalib._core.bounds import to_constrained
+from skcalib._core.constraints.scale import Constraints
 from skcalib._core.typing import Array
 from skcalib.calibration._support import Support
 
@@ -33,6 +34,7 @@ class Training(NamedTuple):
     theta: Array  # Of the kept rows.
     weight: Array  # Of the kept rows; sums to 1.
     nearby: Nearby | None = None  # Of all rows.
+    constraints: Constraints = Constraints()  # On whose free scale the values are.
 
 
 class Trial(NamedTuple):
@@ -52,12 +54,21 @@ class Trial(NamedTuple):
     weight: Array
     support: Support
     nearby: Nearby | None = None  # Of the same rows and scored draws.
+    constraints: Constraints = Constraints()
+    whole_theta: Array | None = None  # With the constant parameters; on the free scale.
 
     def natural(self, values: Array) -> Array:
         """Return values on the natural scale, far enough out for any honest one."""
         limits = self.support.limits[~self.support.known]
         with np.errstate(over="ignore"):
             return np.clip(to_constrained(values, limits), -1e150, 1e150)
+
+    def constrained(self, values: Array) -> Array:
+        """Return draws of all parameters as the user has them, off the free scale."""
+        assert self.whole_theta is not None
+        free = np.repeat(self.whole_theta[:, None], values.shape[1], axis=1)
+        free[..., ~self.support.known] = self.natural(values)
+        return np.clip(np.nan_to_num(self.constraints.from_free(free)), -1e150, 1e150)
 
     def corrected(
         self, fits: Sequence[Any], move: Callable[[Any, Array, Array], Array]
@@ -127,4 +138,5 @@ def take_trial(training: Training, support: Support, rng: np.random.Generator) -
             support.unconstrain(support.dither(given, rng))[..., active],
             nearby.weight[training.kept[rows]][:, active],
         )
-    return Trial(rows, fold, scored, *halves, theta, weight, support, nearby)
+    scale = training.constraints, training.theta[rows].astype(np.float64)
+    return Trial(rows, fold, scored, *halves, theta, weight, support, nearby, *scale)

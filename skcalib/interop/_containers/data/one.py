@@ -22,6 +22,7 @@ from skcalib.interop._containers.datasets import (
 from skcalib.interop._containers.kinds import (
     is_from,
     is_list,
+    is_named_tuple,
     is_records,
 )
 from skcalib.interop._containers.labels import (
@@ -50,11 +51,13 @@ def read_data_set(data: Any, name: str = "data") -> tuple[Array, Structure | Non
         arrays = [np.asarray(value) for value in data.values()]
         shapes = tuple([array.shape for array in arrays])
         return np.concatenate(arrays, axis=None), _dict_structure(tuple(data), shapes)
+    is_sequence = is_list(data)
+    data = data._asdict() if is_named_tuple(data) else data
     pieces = list(_pieces(data, "", name))
     values, structure = assemble(pieces, 1, name)
     parts = structure.parts
     is_even = len({part.shape for part in parts}) == 1
-    if is_list(data) and is_even and parts[0].name and len(parts) == len(data):
+    if is_sequence and is_even and parts[0].name and len(parts) == len(data):
         # Labelled items of one shape keep it, as arrays would.
         values = values.reshape(1, len(parts), *parts[0].shape)
         structure = structure._replace(shape=values.shape[1:])

@@ -128,8 +128,9 @@ def _positions(held: Structure, wanted: Structure) -> tuple[Array, Structure]:
         indices.append(start + index.ravel())
         parts.append(like._replace(shape=index.shape, labels=_kept(like, index.shape)))
     is_whole = len(parts) == 1 and not parts[0].name
+    shape = wanted.shape if tuple(parts) == wanted.parts else held.shape
     return np.concatenate(indices), Structure(
-        parts[0].shape if is_whole else held.shape, tuple(parts)
+        parts[0].shape if is_whole else shape, tuple(parts)
     )
 
 
