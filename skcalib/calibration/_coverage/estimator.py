@@ -139,7 +139,7 @@ class CoverageCalibrator(BaseCalibrator):
         rng = make_rng(self.random_state, "coverage calibration")
         paired = self._pair(X, y)
         with self._fitting(paired, y, sample_weight) as training:
-            draws, kept, theta, weight, _ = training
+            draws, kept, theta, weight, _ = training[:5]
             uniform = rng.random(theta.shape)
             marginals, (exact, untied, by_rank) = self._locate(
                 training, self._free_support, uniform
