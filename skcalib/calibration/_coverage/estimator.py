@@ -139,7 +139,7 @@ class CoverageCalibrator(BaseCalibrator):
         rng = make_rng(self.random_state, "coverage calibration")
         paired = self._pair(X, y)
         with self._fitting(paired, y, sample_weight) as training:
-            draws, kept, theta, weight, _ = training[:5]
+            draws, kept, theta, weight = training[:4]
             uniform = rng.random(theta.shape)
             marginals, (exact, untied, by_rank) = self._locate(
                 training, self._free_support, uniform
@@ -174,7 +174,7 @@ class CoverageCalibrator(BaseCalibrator):
         self, training: Training, support: Support, uniform: Array
     ) -> tuple[Marginals, Array]:
         """Return the quantile functions, and the truths' positions in them."""
-        draws, kept, theta, weight, _ = training
+        draws, kept, theta, weight = training[:4]
         theta = theta.astype(np.float64)
         z, z_draw = map(support.unconstrain, (theta, draws[kept, 0]))
         typical = weight @ np.abs(z - z_draw)
