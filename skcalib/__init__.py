@@ -9,7 +9,12 @@ from skcalib import (
     surrogates,
     tasks,
 )
-from skcalib.calibration import CoverageCalibrator, ScoringRuleCalibrator, calibrate
+from skcalib.calibration import (
+    ConfidenceSets,
+    CoverageCalibrator,
+    ScoringRuleCalibrator,
+    calibrate,
+)
 from skcalib.diagnostics import (
     CoverageTest,
     JointCalibrationTest,
@@ -37,6 +42,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "C2STScorer",
+    "ConfidenceSets",
     "CoverageCalibrator",
     "CoverageTest",
     "EnergyScorer",

@@ -4,12 +4,16 @@ from skcalib.calibration._acceptance import CorrectionReport, CorrectionWarning
 from skcalib.calibration._calibrate.report import CalibrationReport
 from skcalib.calibration._calibrate.result import CalibrationResult
 from skcalib.calibration._calibrate.run import calibrate
+from skcalib.calibration._confidence.coverage import ConditionalCoverage
+from skcalib.calibration._confidence.estimator import ConfidenceSets
 from skcalib.calibration._coverage.estimator import CoverageCalibrator
 from skcalib.calibration._score.estimator import ScoringRuleCalibrator
 
 __all__ = [
     "CalibrationReport",
     "CalibrationResult",
+    "ConditionalCoverage",
+    "ConfidenceSets",
     "CorrectionReport",
     "CorrectionWarning",
     "CoverageCalibrator",

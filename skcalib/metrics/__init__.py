@@ -5,6 +5,7 @@ from skcalib.metrics._c2st.classifiers import held_out_scores
 from skcalib.metrics._c2st.scorer import C2STScorer
 from skcalib.metrics._energy import EnergyScorer, energy_score
 from skcalib.metrics._ensemble import Disagreement, ensemble_disagreement
+from skcalib.metrics._f_divergence import f_divergence
 from skcalib.metrics._kl import kl_divergence
 from skcalib.metrics._log_prob import LogProbResult, LogProbScorer, negative_log_prob
 from skcalib.metrics._mmd.distance import mmd
@@ -31,6 +32,7 @@ __all__ = [
     "c2st_test",
     "energy_score",
     "ensemble_disagreement",
+    "f_divergence",
     "kernel_stein_discrepancy",
     "kl_divergence",
     "median_distance",

@@ -1,20 +1,15 @@
 """The Kullback-Leibler divergence, from densities or from nearest neighbours."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.spatial import KDTree
-from scipy.special import log_expit, logsumexp
 
 from skcalib._core.settings import check_count, check_option
 from skcalib._core.typing import Array
-from skcalib._core.validation import as_floats
 from skcalib.metrics._inputs import check_samples
-
-_MIN_OVERLAP = 5
+from skcalib.metrics._ratios import log_constant, log_ratios
 
 
 def kl_divergence(
@@ -67,65 +62,11 @@ def kl_divergence(
         draws, reference = _whiten(*check_samples(draws, reference, min_draws=k + 1))
         first, second = (reference, draws) if forward else (draws, reference)
         return _by_neighbours(first, second, k)
-    if not callable(log_prob) or not callable(log_posterior):
-        raise TypeError(
-            "Pass both log_prob and log_posterior as functions of theta (n, n_params), "
-            "or neither, for an estimate from the draws alone."
-        )
-    draws, reference = check_samples(draws, reference)
-    exact, approximate = ("log_posterior", log_posterior), ("log_prob", log_prob)
-    at_reference = _log_ratio(reference, exact, approximate)
-    at_draws = _log_ratio(draws, approximate, exact)
+    at_reference, at_draws = log_ratios(draws, reference, log_prob, log_posterior)
     first, second = (at_reference, at_draws) if forward else (at_draws, at_reference)
     if np.isinf(first).any() or np.isinf(second).all():
         return np.inf
-    return float(first.mean() - _log_constant(first, -second))
-
-
-def _log_ratio(points: Array, own: tuple[str, Any], other: tuple[str, Any]) -> Array:
-    """Return the log of the density that ``points`` came from, over the other one."""
-    logs = []
-    for name, function in (own, other):
-        values = np.ravel(as_floats(function(points.copy()), name)).astype(np.float64)
-        if len(values) != len(points) or not np.all(values < np.inf):
-            raise ValueError(
-                f"{name} must return one number or -inf, and no NaN, for each of the "
-                f"{len(points)} rows of theta; got {len(values)} values, of which "
-                f"{np.sum(~(values < np.inf))} are NaN or +inf."
-            )
-        logs.append(values)
-    if np.isinf(logs[0]).any():
-        raise ValueError(
-            f"{own[0]} is -inf at its own draw {np.argmax(np.isinf(logs[0]))}. "
-            "log_prob is the density of draws, and log_posterior that of reference."
-        )
-    return logs[0] - logs[1]
-
-
-def _log_constant(first: Array, second: Array) -> float:
-    """Return log(Z1 / Z2), given log(f1 / f2) at draws from f1 and from f2."""
-    odds = np.log(len(first) / len(second))
-
-    def overlaps(constant: float) -> tuple[float, float]:
-        return (
-            logsumexp(log_expit(constant - first - odds)),
-            logsumexp(log_expit(second + odds - constant)),
-        )
-
-    finite = np.concatenate([first, second[np.isfinite(second)]])
-    constant = brentq(
-        lambda value: np.subtract(*overlaps(value)),
-        finite.min() - 50,
-        finite.max() + 50,
-        maxiter=2000,
-    )
-    if overlaps(constant)[0] < np.log(min(_MIN_OVERLAP, len(finite) / 20)):
-        warnings.warn(
-            "The two samples hardly overlap, so the divergence is large and its value "
-            "is only rough.",
-            stacklevel=3,
-        )
-    return float(constant)
+    return float(first.mean() - log_constant(first, -second))
 
 
 def _whiten(draws: Array, reference: Array) -> tuple[Array, Array]:

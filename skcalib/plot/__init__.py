@@ -8,6 +8,7 @@ from skcalib.plot._checks import (
     normal_display,
     quantile_grid,
 )
+from skcalib.plot._conditional import ConditionalCoverageDisplay
 from skcalib.plot._correction import CorrectionDisplay, PosteriorDisplay
 from skcalib.plot._coverage import CoverageDisplay
 from skcalib.plot._errors import ErrorDisplay, RecoveryDisplay
@@ -18,6 +19,7 @@ from skcalib.plot._sharpness import SharpnessDisplay
 __all__ = [
     "BenchmarkDisplay",
     "CheckDisplay",
+    "ConditionalCoverageDisplay",
     "CorrectionDisplay",
     "CoverageDisplay",
     "ECDFDifferenceDisplay",

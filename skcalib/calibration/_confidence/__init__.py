@@ -1,0 +1,1 @@
+"""Confidence sets that cover at every true value."""
