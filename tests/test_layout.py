@@ -32,6 +32,8 @@ ROOMS = {
     "calibration": [
         "_saving",
         "_support",
+        "_relations",
+        "_mean_row",
         "_acceptance",
         "_base",
         "_score",

@@ -1,7 +1,9 @@
 """What the calibrators share: reading draws, keeping their form, scoring, saving."""
 
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,16 +12,31 @@ from sklearn.utils.validation import check_is_fitted
 
 from skcalib._core.base import Calibrator
 from skcalib._core.blocks import row_blocks
-from skcalib._core.bounds import check_inside
+from skcalib._core.bounds import check_inside, read_bounds
+from skcalib._core.constraints.scale import Constraints
 from skcalib._core.energy import standard_score
 from skcalib._core.storage import FilePath, read_archive, write_archive
 from skcalib._core.typing import Array
 from skcalib._core.validation import (
     as_floats,
     check_finite,
+    check_magnitude,
 )
-from skcalib.calibration._acceptance import CorrectionReport, Nearby, Training
-from skcalib.calibration._saving import Group, Reader, plain_setting
+from skcalib.calibration._acceptance import (
+    CorrectionReport,
+    CorrectionWarning,
+    Nearby,
+    Training,
+)
+from skcalib.calibration._mean_row import constrained_mean
+from skcalib.calibration._relations import Relations, learn_relations
+from skcalib.calibration._saving import (
+    Group,
+    Reader,
+    pack_constraints,
+    plain_setting,
+    unpack_constraints,
+)
 from skcalib.calibration._support import Support, learn_support
 from skcalib.interop import (
     Layout,
@@ -27,14 +44,13 @@ from skcalib.interop import (
     Places,
     find_places,
     group_columns,
-    is_frame,
     is_labelled,
-    is_series,
-    is_table,
     layout_of,
+    read_constraints,
     read_parameters,
     read_simulations,
-    read_unpaired,
+    stated_constraints,
+    stored_coordinates,
 )
 
 _SUPPORT = Group(
@@ -46,30 +62,44 @@ _SUPPORT = Group(
     walls=("b", "params", 2),
     edges=("f", "params", 2),
 )
+_FREE_SUPPORT = Group("free_support", **_SUPPORT.keys)
 
 
 class Reading(NamedTuple):
     """Draws as (n_sims, n_draws, n_params), and the form in which they came."""
 
-    draws: Array
+    draws: Any  # A list of (n_draws, n_params) if the fits differ in length.
     single: bool  # One posterior, with no axis of simulations.
     scalar: bool  # One parameter, with no axis of parameters.
-    places: Places | None = None  # Where they are in a table or a DataArray.
+    places: Places | None = None  # Where they are in a container.
 
     def squeeze(self, values: Array, parameter_axis: int) -> Array:
         """Drop the axes that the input did not have."""
         values = values.squeeze(parameter_axis) if self.scalar else values
         return values[0] if self.single else values
 
-    def restore(self, draws: Array, X: Any) -> Any:
-        """Return corrected draws in the form of the input ``X``."""
+    def blocks(self) -> Iterable[slice]:
+        """Split the simulations into blocks that each fit in a small array."""
+        if isinstance(self.draws, list):
+            return [slice(i, i + 1) for i in range(len(self.draws))]
+        return row_blocks(len(self.draws), self.draws[0].size)
+
+    def block(self, rows: slice) -> Array:
+        """Return the draws of one of the `blocks`."""
+        return np.asarray(self.draws[rows])
+
+    def restore(self, draws: Any, constraints: Constraints) -> Any:
+        """Return corrected draws in the form of the input."""
         values = self.squeeze(draws, 2)
-        if self.places is not None:
-            return self.places.replace(values)
-        if not hasattr(X, "iloc") or np.shape(X) != values.shape:
+        if self.places is None:
             return values
-        labels = {"columns": X.columns} if X.ndim == 2 else {"name": X.name}
-        return type(X)(values, index=X.index, **labels)
+        mean = partial(constrained_mean, constraints=constraints)
+        return self.places.replace(values, "X", mean, stacklevel=3)
+
+
+def _joined(draws: Any) -> Array:
+    """Return an array as it is, and the draws of unequal fits end to end."""
+    return np.concatenate(draws) if isinstance(draws, list) else draws
 
 
 class BaseCalibrator(Calibrator):
@@ -83,6 +113,18 @@ class BaseCalibrator(Calibrator):
     n_jobs: int | None
     report_: CorrectionReport
     _nearby: Nearby | None = None
+    # The defaults serve pickles of the first release.
+    constraints: Any = None
+    _constraints, _relations = Constraints(), Relations()
+
+    @property
+    def _free_support(self) -> Support:
+        """The support on the free scale, where all fitting and correcting is done."""
+        return self._support_if_free if self._constraints else self._support
+
+    @property
+    def _free_names(self) -> list[str]:
+        return self._constraints.free_names(self.parameter_names_)
 
     @contextmanager
     def _judged_on(self, nearby: Nearby | None) -> Iterator[None]:
@@ -95,7 +137,7 @@ class BaseCalibrator(Calibrator):
 
     @contextmanager
     def _fitting(self, X: Any, y: Any, sample_weight: Any) -> Iterator[Training]:
-        """Yield the checked simulations; a fit that fails leaves the last one whole."""
+        """Yield simulations on the free scale; a failed fit leaves the last whole."""
         before = vars(self).copy()
         for name in before:
             if name.endswith("_"):
@@ -110,13 +152,14 @@ class BaseCalibrator(Calibrator):
         names = self.parameter_names
         return read_simulations(X, y, parameter_names=names, min_sims=2, min_draws=2)
 
-    def _check_rows_kept(self) -> None:
+    def _beside_y(self, corrected: Any) -> Any:
         """Refuse to hand a pipeline's next step bare draws in another order than y."""
-        if not self._keeps_rows:
+        if not self._keeps_rows and not is_labelled(corrected):
             raise ValueError(
                 "The labels of X and y name the simulations in another order, and the "
                 "corrected draws would lose them. Convert both with as_draws first."
             )
+        return corrected
 
     def _read_training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         paired = self._pair(X, y)
@@ -130,31 +173,58 @@ class BaseCalibrator(Calibrator):
                 "At least 2 simulations need a positive sample_weight; got 1 sample. "
                 "Use a proposal closer to the prior, or clip the weights."
             )
-        self._support = learn_support(draws, theta, kept, self.bounds, names)
+        self._relations = learn_relations(draws, theta, kept, names)
+        draws, theta, nearby = self._learn_scale(draws, theta, kept, names)
         self._flat = paired.is_flat
         self._named = paired.layout.names is not None
         self._layout, self._keeps_rows = paired.layout, paired.keeps_rows
         self.parameter_names_ = names
         self.n_features_in_ = n_draws
         share = weight[kept] / weight.sum()
-        return Training(draws, kept, theta[kept], share, self._nearby)
+        return Training(draws, kept, theta[kept], share, nearby, self._constraints)
+
+    def _learn_scale(
+        self, draws: Array, theta: Array, kept: Array, names: list[str]
+    ) -> tuple[Array, Array, Nearby | None]:
+        """Learn the constraints and supports; return simulations on the free scale."""
+        bounds, stated = read_bounds(self.bounds, names)
+        constraints = read_constraints(self.constraints, names, bounds, theta)
+        constraints.check(draws, "X", names)
+        stated[constraints.columns] = True
+        self._constraints, nearby = constraints, self._nearby
+        self._support = learn_support(
+            draws, theta, kept, constraints.other_bounds(bounds), stated, names
+        )
+        if not constraints:
+            return draws, theta, nearby
+        centres = constraints.centres(draws, theta)
+        draws, theta = (constraints.to_free(v, centres) for v in (draws, theta))
+        self._support_if_free = learn_support(
+            draws, theta, kept, constraints.free_bounds(bounds), stated, names
+        )
+        if nearby is not None:
+            nearby = nearby._replace(draws=constraints.to_free(nearby.draws, centres))
+        return draws, theta, nearby
 
     def _read(self, X: Any) -> Reading:
         check_is_fitted(self)
-        names, places = self.parameter_names_, None
-        if (
-            not is_labelled(X)
-            or is_series(X)
-            or (is_frame(X) and (self._flat or not is_table(X)))
-        ):
-            values = as_floats(X, "X")
-        else:
-            layout = self._fitted_layout()
-            places = find_places(X, layout, names, "X")
-            values = read_unpaired(X, layout) if places is None else places.values
-        is_array = places is None and (
-            not is_labelled(X) or is_frame(X) or is_series(X)
+        places = find_places(
+            X, self._fitted_layout(), self.parameter_names_, "X", flat=self._flat
         )
+        values = as_floats(X, "X") if places is None else places.values()
+        if not isinstance(values, list):
+            is_array = places is None or places.is_array
+            return self._check_values(values, is_array)._replace(places=places)
+        for row, fit in enumerate(values):
+            try:
+                self._check_values(fit, False)
+            except ValueError as error:
+                raise ValueError(
+                    f"In simulation {row} (counting from 0): {error}"
+                ) from None
+        return Reading(values, False, False, places)
+
+    def _check_values(self, values: Array, is_array: bool) -> Reading:
         self._check_shape(values.shape, self._flat and is_array)
         scalar = values.ndim == 1 or (values.ndim == 2 and self._flat and is_array)
         values = values[..., None] if scalar else values
@@ -166,8 +236,10 @@ class BaseCalibrator(Calibrator):
                 f"{values.shape[: values.ndim - scalar]}."
             )
         check_finite(values, "X", row="draw" if single else "simulation")
-        check_inside(values, self._support.bounds, "X", names)
-        return Reading(values[None] if single else values, single, scalar, places)
+        check_inside(values, self._support.bounds, "X", self.parameter_names_)
+        draws = values[None] if single else values
+        self._constraints.check(draws, "X", self.parameter_names_)
+        return Reading(draws, single, scalar)
 
     def _fitted_layout(self) -> Layout:
         """Return the layout that fit saw; the first release kept only its names."""
@@ -196,19 +268,41 @@ class BaseCalibrator(Calibrator):
                 f"{shape}.{hint}"
             )
 
-    def _correct(self, draws: Array, correct: Callable[[slice], Array]) -> Array:
-        """Gather ``correct(rows)`` over blocks of rows, and watch the support."""
-        corrected = np.empty(draws.shape, dtype=draws.dtype)
+    def _correct(
+        self, reading: Reading, correct: Callable[[Array, slice], Array]
+    ) -> Any:
+        """Gather ``correct(free, rows)`` over blocks of rows, and watch the support.
+
+        It takes and returns the draws of those rows on the free scale.
+        """
+        constraints, support = self._constraints, self._support
+        names, held = self.parameter_names_, reading.draws
+        is_array = isinstance(held, np.ndarray)
+        corrected: Any = np.empty(held.shape, held.dtype) if is_array else list(held)
 
         def fill(rows: slice) -> Array:
-            corrected[rows] = correct(rows)
-            return self._support.count_escapes(draws[rows], corrected[rows])
+            given = reading.block(rows)
+            free = constraints.to_free(given, constraints.centres(given))
+            moved = constraints.restore(correct(free, rows), free, given, support.whole)
+            corrected[rows] = moved = moved.astype(given.dtype, copy=False)
+            return support.count_escapes(given, moved)
 
         escapes = Parallel(n_jobs=self.n_jobs, require="sharedmem")(
-            delayed(fill)(rows) for rows in row_blocks(len(draws), draws[0].size)
+            delayed(fill)(rows) for rows in reading.blocks()
         )
-        shares = np.sum(escapes, axis=0) / draws[..., 0].size
-        self._support.warn_of_escapes(shares, self.parameter_names_)
+        before, after = _joined(held), _joined(corrected)
+        if not constraints.are_known:
+            source = "The result of your own constraints"
+            check_inside(after, support.bounds, source, names)
+        support.warn_of_escapes(np.sum(escapes, axis=0) / before[..., 0].size, names)
+        if broken := self._relations.describe_break(before, after, names):
+            warnings.warn(
+                f"The correction broke {broken}, which held in every draw and truth in "
+                "fit. If the model requires it, state it in constraints=. Leave a "
+                "derived parameter out, and compute it from the corrected draws.",
+                CorrectionWarning,
+                stacklevel=3,
+            )
         return corrected
 
     def _score(self, X: Any, y: Any, sample_weight: Any, **metadata: Any) -> float:
@@ -221,9 +315,11 @@ class BaseCalibrator(Calibrator):
             and own is not None
             and {*group_columns(own)}.isdisjoint(group_columns(self.parameter_names_))
         )
-        paired = read_simulations(
-            X, y, like=None if renames else self._fitted_layout(), min_draws=2
-        )
+        like = self._fitted_layout()
+        like = Layout({}).following(like.coordinates) if renames else like
+        paired = read_simulations(X, y, like=like, min_draws=2)
+        check_magnitude(paired.draws, "X")
+        check_magnitude(paired.theta, "y")
         if metadata.get("data") is not None:
             metadata["data"] = paired.data(metadata["data"])
         corrected = self.transform(paired.draws, **metadata)
@@ -234,8 +330,8 @@ class BaseCalibrator(Calibrator):
     def save(self, path: FilePath) -> None:
         """Write the fitted calibrator to a file that holds no code.
 
-        A family or a scoring rule of your own is refused with a ``TypeError``. A
-        ``random_state`` that is a generator is saved as None.
+        A family, a scoring rule or a constraint of your own is refused with a
+        ``TypeError``. A ``random_state`` that is a generator is saved as None.
 
         Parameters
         ----------
@@ -244,6 +340,7 @@ class BaseCalibrator(Calibrator):
         """
         check_is_fitted(self)
         settings = self.get_params(deep=False)
+        del settings["constraints"]  # The first release knows no such argument.
         content = {
             "settings": {key: plain_setting(value) for key, value in settings.items()},
             "parameter_names": self.parameter_names_,
@@ -256,7 +353,18 @@ class BaseCalibrator(Calibrator):
         }
         if hasattr(self, "report_"):  # The first release kept none.
             content["report"] = vars(self.report_)
-        write_archive(path, type(self).__name__, content)
+        if coordinates := self._fitted_layout().coordinates:
+            content["coordinates"] = coordinates
+        if any(self._relations):
+            content["relations"] = self._relations.pack()
+        if self._constraints:
+            names = self.parameter_names_
+            stated = stated_constraints(self.constraints, names)
+            content["constraints"] = pack_constraints(self._constraints, stated, names)
+            content |= _FREE_SUPPORT.pack(self._free_support)
+        # The first release would apply a map of the free scale to the natural one.
+        version = 2 if self._constraints else 1
+        write_archive(path, type(self).__name__, content, version=version)
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
@@ -277,9 +385,19 @@ class BaseCalibrator(Calibrator):
             self.parameter_names_ = content["parameter_names"]
             self._named, self._flat = content["named"], content["flat"]
             self.n_features_in_ = content["n_draws"]
-            self._layout = self._fitted_layout().unpack(content.get("variables"))
+            names = self.parameter_names_
+            known = stored_coordinates(content.get("coordinates"), len(names))
+            layout = self._fitted_layout().unpack(content.get("variables"))
+            self._layout = layout.following(known)
             self._keeps_rows = True
             self._support = Support(*read(_SUPPORT))
+            self._constraints, self._relations = Constraints(), Relations()
+            if "relations" in content:
+                self._relations = Relations.unpack(content["relations"], names)
+            if "constraints" in content:
+                held = unpack_constraints(content["constraints"], len(names))
+                self._constraints, self.constraints = held
+                self._support_if_free = Support(*read(_FREE_SUPPORT))
             self._unpack(read)
             if "report" in content:
                 self.report_ = CorrectionReport(**content["report"])

@@ -1,21 +1,28 @@
 """Adapters for the containers, priors and estimators of other libraries."""
 
-from skcalib.interop._containers.data import (
-    DataSets,
-    is_ragged,
-    join_data,
-    numbers_in,
-    read_data_set,
-    read_data_sets,
-    stack_data,
+from skcalib.interop._constraints import (
+    find_columns,
+    read_constraints,
+    stated_constraints,
+    usable_constraints,
 )
+from skcalib.interop._containers.coordinates import (
+    Coordinates,
+    agree,
+    stored_coordinates,
+    take_coordinates,
+)
+from skcalib.interop._containers.data.many import DataSets, join_data, read_data_sets
+from skcalib.interop._containers.data.one import read_data_set
+from skcalib.interop._containers.data.structure import Structure, arrange
+from skcalib.interop._containers.data.values import is_ragged, numbers_in, stack_data
+from skcalib.interop._containers.datasets import to_dataset
 from skcalib.interop._containers.draws import as_draws
 from skcalib.interop._containers.fits import (
     Fits,
     check_same_fits,
     is_one_fit,
     read_fits,
-    read_fits_and_stats,
 )
 from skcalib.interop._containers.in_place import Places, find_places
 from skcalib.interop._containers.kinds import is_from, is_list
@@ -27,15 +34,13 @@ from skcalib.interop._containers.paired import (
     Source,
     holds_simulations,
     read_simulations,
-    read_unpaired,
 )
 from skcalib.interop._containers.posterior import (
     Posterior,
     read_posterior,
 )
-from skcalib.interop._containers.sampler_output import as_posterior
+from skcalib.interop._containers.sampler_output import as_posterior, read_fit
 from skcalib.interop._containers.sampler_stats import read_stats, stack_stats
-from skcalib.interop._containers.structure import Structure, arrange
 from skcalib.interop._containers.tables import (
     empty_like,
     frame_like,
@@ -72,7 +77,6 @@ _INTERNAL = [
     Source,
     check_same_fits,
     in_fitted_order,
-    read_unpaired,
     DataForm,
     DataSets,
     Fits,
@@ -91,6 +95,7 @@ _INTERNAL = [
     check_same_rows,
     draws_from,
     empty_like,
+    find_columns,
     find_places,
     frame_like,
     gaussian_from,
@@ -108,10 +113,15 @@ _INTERNAL = [
     layout_of,
     log_prob_from,
     numbers_in,
+    read_constraints,
     read_data_set,
     read_data_sets,
     read_fits,
-    read_fits_and_stats,
+    read_fit,
+    Coordinates,
+    agree,
+    stored_coordinates,
+    take_coordinates,
     read_observation,
     read_parameters,
     read_posterior,
@@ -122,6 +132,9 @@ _INTERNAL = [
     stack_data,
     stack_fits,
     stack_stats,
+    stated_constraints,
+    to_dataset,
     to_floats,
+    usable_constraints,
     with_names,
 ]

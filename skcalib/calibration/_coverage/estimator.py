@@ -10,6 +10,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from skcalib._core.blocks import row_blocks
 from skcalib._core.random import make_rng
+from skcalib._core.result import listing
 from skcalib._core.settings import check_number
 from skcalib._core.typing import Array, RandomState
 from skcalib.calibration._acceptance import (
@@ -29,6 +30,8 @@ from skcalib.calibration._coverage.quantiles import (
 )
 from skcalib.calibration._coverage.steps import FRACTIONS, level_steps
 from skcalib.calibration._saving import Group, Reader
+from skcalib.calibration._support import Support
+from skcalib.interop import is_table
 
 _LEVELS = Group("levels", knots=("f", "knots"), values=("f", "knots", "params"))
 _TRUTHS = Group(
@@ -37,6 +40,7 @@ _TRUTHS = Group(
     weights=("f", "sims", "params"),
     fallback=("f", "params"),
 )
+_FREE = Group("free_truths", fallback=("f", "params"))
 
 
 class CoverageCalibrator(BaseCalibrator):
@@ -63,6 +67,12 @@ class CoverageCalibrator(BaseCalibrator):
         The number of parallel jobs.
     random_state : int, Generator or None, default=None
         Seeds the breaking of ties in the truths' ranks.
+    constraints : dict, default=None
+        What ties parameters together, by name: ``"simplex"``, ``"ordered"``,
+        ``"positive_ordered"``, ``"correlation"``, ``"corr_cholesky"``,
+        ``"covariance"``, ``("periodic", low, high)``, a pair of functions
+        ``(to_free, from_free)``, or the prior that states it. The map acts on a free
+        scale, so no draw breaks a constraint.
 
     Attributes
     ----------
@@ -103,11 +113,13 @@ class CoverageCalibrator(BaseCalibrator):
         parameter_names: Any = None,
         n_jobs: int | None = None,
         random_state: RandomState = None,
+        constraints: Any = None,
     ) -> None:
         self.bounds = bounds
         self.parameter_names = parameter_names
         self.n_jobs = n_jobs
         self.random_state = random_state
+        self.constraints = constraints
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn where the truths fall among the draws.
@@ -127,23 +139,14 @@ class CoverageCalibrator(BaseCalibrator):
             The fitted calibrator.
         """
         rng = make_rng(self.random_state, "coverage calibration")
-        with self._fitting(X, y, sample_weight) as training:
-            draws, kept, theta, weight, _ = training
-            theta, uniform = theta.astype(np.float64), rng.random(theta.shape)
-            z, z_draw = map(self._support.unconstrain, (theta, draws[kept, 0]))
-            typical = weight @ np.abs(z - z_draw)
-            self._fallback = np.where(typical > 0, typical, 1)
-            marginals = Marginals(self._support, self._fallback)
-
-            def locate(rows: slice) -> Array:
-                return marginals.locate(draws[kept[rows]], theta[rows], uniform[rows])
-
-            parts = Parallel(n_jobs=self.n_jobs, require="sharedmem")(
-                delayed(locate)(rows)
-                for rows in row_blocks(len(kept), draws[0].size, max_size=2**17)
+        paired = self._pair(X, y)
+        with self._fitting(paired, y, sample_weight) as training:
+            draws, kept, theta, weight = training[:4]
+            uniform = rng.random(theta.shape)
+            marginals, (exact, untied, by_rank) = self._locate(
+                training, self._free_support, uniform
             )
-            exact, untied, by_rank = np.concatenate(parts, axis=1)
-            trial = take_trial(training, self._support, rng)
+            trial = take_trial(training, self._free_support, rng)
             folds = [
                 trial.fold != k for k in range(-1, N_FOLDS if len(kept) > 2 else 0)
             ]
@@ -151,21 +154,52 @@ class CoverageCalibrator(BaseCalibrator):
                 fit_level_map(untied[rows], by_rank[rows], weight[rows], draws.shape[1])
                 for rows in folds
             ]
-            self._level_map = self._keep(maps, training, trial)
+            self._level_map = self._keep(maps, marginals, training, trial)
+            if constraints := self._constraints:
+                # Intervals are of the parameters themselves. A new row's circle is cut
+                # by its draws alone, so the guarantee needs the same here.
+                self._free_fallback = marginals.fallback
+                centres = constraints.centres(paired.draws)
+                natural = training._replace(
+                    draws=constraints.unwrap(paired.draws, centres),
+                    theta=constraints.unwrap(paired.theta, centres)[kept],
+                )
+                marginals, (exact, _, _) = self._locate(natural, self._support, uniform)
+            self._fallback = marginals.fallback
             order = np.argsort(exact, axis=0)
             self._positions = np.take_along_axis(exact, order, axis=0)
             self._weights = weight[order]
         self.report_._warn(stacklevel=2)
         return self
 
-    def _keep(self, maps: list[LevelMap], training: Training, trial: Trial) -> LevelMap:
+    def _locate(
+        self, training: Training, support: Support, uniform: Array
+    ) -> tuple[Marginals, Array]:
+        """Return the quantile functions, and the truths' positions in them."""
+        draws, kept, theta, weight = training[:4]
+        theta = theta.astype(np.float64)
+        z, z_draw = map(support.unconstrain, (theta, draws[kept, 0]))
+        typical = weight @ np.abs(z - z_draw)
+        marginals = Marginals(support, np.where(typical > 0, typical, 1))
+        parts = Parallel(n_jobs=self.n_jobs, require="sharedmem")(
+            delayed(marginals.locate)(draws[kept[rows]], theta[rows], uniform[rows])
+            for rows in row_blocks(len(kept), draws[0].size, max_size=2**17)
+        )
+        return marginals, np.concatenate(parts, axis=1)
+
+    def _keep(
+        self,
+        maps: list[LevelMap],
+        marginals: Marginals,
+        training: Training,
+        trial: Trial,
+    ) -> LevelMap:
         """Return as much of the first map as the others show to help out of fold."""
-        active, self.report_ = ~self._support.known, CorrectionReport()
+        active, self.report_ = ~self._free_support.known, CorrectionReport()
         fractions = np.zeros(len(active))
         if active.any():
-            marginals = Marginals(self._support, self._fallback)
             steps = level_steps(maps, marginals, training, trial)
-            names = list(compress(self.parameter_names_, active))
+            names = list(compress(self._free_names, active))
             chosen, self.report_ = accept(trial, steps, names, trade_shape=True)
             for name, parts in self.report_.applied.items():
                 if len(parts) == len(FRACTIONS):
@@ -181,18 +215,26 @@ class CoverageCalibrator(BaseCalibrator):
         X : array-like of shape (n_sims, n_draws, n_params) or (n_draws, n_params)
             Many posteriors, or one. ``n_draws`` may differ from that in ``fit``. After
             a fit on (n_sims, n_draws), that shape again or one posterior (n_draws,).
+            Or a dict, a table, an xarray object, an InferenceData, or a list of them.
 
         Returns
         -------
-        draws : ndarray or DataFrame
-            The corrected draws, in the form and the precision of ``X``.
+        draws : same type as ``X``
+            The corrected draws, with the labels, chains and precision of ``X``.
+            NumPyro's ``MCMC`` gives a dict of (n_chains, n_draws, ...).
+
+        Warns
+        -----
+        UserWarning
+            If ``X`` holds other variables. They are kept, so derived ones are stale.
         """
         reading = self._read(X)
-        draws, marginals = reading.draws, Marginals(self._support, self._fallback)
+        fallback = self._free_fallback if self._constraints else self._fallback
+        marginals = Marginals(self._free_support, fallback)
         corrected = self._correct(
-            draws, lambda rows: marginals.move(draws[rows], self._level_map)
+            reading, lambda free, _: marginals.move(free, self._level_map)
         )
-        return reading.restore(corrected, X)
+        return reading.restore(corrected, self._constraints)
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and correct the same draws.
@@ -204,11 +246,11 @@ class CoverageCalibrator(BaseCalibrator):
 
         Returns
         -------
-        draws : ndarray of shape (n_sims, n_draws, n_params)
-            The corrected draws.
+        draws : same type as ``X``
+            The corrected draws, as from `transform`.
         """
-        self.fit(X, y, sample_weight)._check_rows_kept()
-        return self.transform(X)
+        self.fit(X, y, sample_weight)
+        return self._beside_y(self.transform(X))
 
     def predict_interval(self, X: Any, *, level: float = 0.9) -> Any:
         """Return a conformal interval for each parameter.
@@ -230,27 +272,46 @@ class CoverageCalibrator(BaseCalibrator):
         Returns
         -------
         intervals : ndarray of shape (n_sims, n_params, 2), or DataFrame
-            The lower and upper ends, less any axis that ``X`` lacks. One posterior in
-            a DataFrame gives a row for each column, with "low" and "high".
+            The lower and upper ends, less any axis that ``X`` lacks. The parameters
+            come in the order in which ``X`` holds them, as from `transform`. One
+            posterior in a pandas DataFrame gives a DataFrame with "low" and "high".
+            The arc of a periodic parameter runs up from its lower end, and may pass
+            the ends of the stated range.
+
+        Warns
+        -----
+        UserWarning
+            If that order is not the one of ``parameter_names_``, unless ``X`` is one
+            posterior in a table, whose columns show it.
         """
         level = check_number(level, "level", 0, 1)
         reading = self._read(X)
-        draws, support = reading.draws, self._support
+        constraints, support = self._constraints, self._support
         positions = conformal_positions(self._positions, self._weights, level)
-        self._warn_of_limits(level, draws.shape[1])
+        self._warn_of_limits(level, min(map(len, reading.draws)))
         marginals = Marginals(support, self._fallback)
-        ends = np.concatenate(
-            [
-                marginals.quantiles(np.sort(draws[rows], axis=1), positions)
-                for rows in row_blocks(len(draws), draws[0].size)
-            ]
-        )
+
+        def ends_of(draws: Array) -> Array:
+            centres = constraints.centres(draws)
+            ordered = np.sort(constraints.unwrap(draws, centres), axis=1)
+            return constraints.clip(marginals.quantiles(ordered, positions), centres)
+
+        ends = np.concatenate([ends_of(reading.block(r)) for r in reading.blocks()])
         ends = np.where(support.whole, support.snap(ends, ends.dtype), ends)
         intervals = reading.squeeze(ends.swapaxes(1, 2), 1)
-        places, names = reading.places, getattr(X, "columns", None)
-        if places is not None:
-            intervals = intervals[..., places.order, :]
-            names = places.columns and [places.columns[j] for j in places.order]
+        names = getattr(X, "columns", None)
+        if reading.places is not None and not reading.places.is_array:
+            order = reading.places.order("X")
+            intervals = intervals if reading.scalar else intervals[..., order, :]
+            if reading.single and is_table(X):
+                names = reading.places.columns()
+            elif np.any(np.diff(order) < 0):
+                listed = listing([self.parameter_names_[j] for j in order], 8)
+                warnings.warn(
+                    f"The intervals follow the order of X, {listed}, which is not "
+                    "that of parameter_names_.",
+                    stacklevel=2,
+                )
         if hasattr(X, "iloc") and reading.single and not reading.scalar:
             return type(X)(intervals, index=names, columns=["low", "high"])
         return intervals
@@ -296,8 +357,13 @@ class CoverageCalibrator(BaseCalibrator):
 
     def _pack(self) -> dict[str, Any]:
         truths = self._positions, self._weights, self._fallback
-        return _LEVELS.pack(self._level_map) | _TRUTHS.pack(truths)
+        content = _LEVELS.pack(self._level_map) | _TRUTHS.pack(truths)
+        if self._constraints:
+            content |= _FREE.pack([self._free_fallback])
+        return content
 
     def _unpack(self, read: Reader) -> None:
         self._level_map = LevelMap(*read(_LEVELS))
         self._positions, self._weights, self._fallback = read(_TRUTHS)
+        if self._constraints:
+            (self._free_fallback,) = read(_FREE)

@@ -63,6 +63,12 @@ class ScoringRuleCalibrator(BaseCalibrator):
         The number of parallel jobs.
     random_state : int, Generator or None, default=None
         Seeds the choice and pairing of draws, and the folds.
+    constraints : dict, default=None
+        What ties parameters together, by name: ``"simplex"``, ``"ordered"``,
+        ``"positive_ordered"``, ``"correlation"``, ``"corr_cholesky"``,
+        ``"covariance"``, ``("periodic", low, high)``, a pair of functions
+        ``(to_free, from_free)``, or the prior that states it. The map acts on a free
+        scale, so no draw breaks a constraint.
 
     Attributes
     ----------
@@ -119,6 +125,7 @@ class ScoringRuleCalibrator(BaseCalibrator):
         parameter_names: Any = None,
         n_jobs: int | None = None,
         random_state: RandomState = None,
+        constraints: Any = None,
     ) -> None:
         self.family = family
         self.scoring_rule = scoring_rule
@@ -128,6 +135,7 @@ class ScoringRuleCalibrator(BaseCalibrator):
         self.parameter_names = parameter_names
         self.n_jobs = n_jobs
         self.random_state = random_state
+        self.constraints = constraints
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, data: Any = None
@@ -161,14 +169,14 @@ class ScoringRuleCalibrator(BaseCalibrator):
                 form, rows = DataForm.learn(paired.data(data))
                 self._data_form = form._replace(dtype=None)
                 rows = rows[training.kept]
-            support, active = self._support, ~self._support.known
+            support, active = self._free_support, ~self._free_support.known
             nothing = AffineCorrection(np.zeros(0), np.eye(0), active)
             fitted: tuple[Correction, CorrectionReport] = nothing, CorrectionReport()
             if active.any():
                 trial = take_trial(
                     training, support, make_rng(self.random_state, "trial")
                 )
-                names = list(compress(self.parameter_names_, active))
+                names = list(compress(self._free_names, active))
                 problem = Problem(
                     training, support, rows, criterion, trial, names, self.n_jobs
                 )
@@ -190,17 +198,25 @@ class ScoringRuleCalibrator(BaseCalibrator):
         X : array-like of shape (n_sims, n_draws, n_params) or (n_draws, n_params)
             Many posteriors, or one. ``n_draws`` may differ from that in ``fit``. After
             a fit on (n_sims, n_draws), that shape again or one posterior (n_draws,).
+            Or a dict, a table, an xarray object, an InferenceData, or a list of them.
         data : array-like of shape (n_sims, ...), default=None
             The data behind each posterior, or the one data set behind one. Needed
             only if ``fit`` used data.
 
         Returns
         -------
-        draws : ndarray or DataFrame
-            The corrected draws, in the form and the precision of ``X``.
+        draws : same type as ``X``
+            The corrected draws, with the labels, chains and precision of ``X``.
+            NumPyro's ``MCMC`` gives a dict of (n_chains, n_draws, ...).
+
+        Warns
+        -----
+        UserWarning
+            If ``X`` holds other variables. They are kept, so derived ones are stale.
         """
         reading = self._read(X)
-        draws, active = reading.draws, ~self._support.known
+        n_sims, support = len(reading.draws), self._free_support
+        active = ~support.known
         form = self._data_form
         if form is not None and data is None:
             raise ValueError(
@@ -210,24 +226,22 @@ class ScoringRuleCalibrator(BaseCalibrator):
             )
         if form is not None and not reading.single and is_labelled(X):
             check_same_fits(X, data, ("X", "data"))
-        data = None if form is None else form.exactly(len(draws), data, "data")
-        far = np.zeros(len(draws), dtype=bool)
+        data = None if form is None else form.exactly(n_sims, data, "data")
+        far = np.zeros(n_sims, dtype=bool)
 
-        def correct(rows: slice) -> Array:
+        def correct(free: Array, rows: slice) -> Array:
             # Every row gets the same noise, so that its result is its own affair.
-            z = self._support.dither(
-                draws[rows], make_rng(0, "dither"), draws.shape[1:]
+            z = support.unconstrain(
+                support.dither(free, make_rng(0, "dither"), free.shape[1:])
             )
-            z = self._support.unconstrain(z)
             given = None if data is None else data[rows]
             moved = z.copy()
             moved[..., active], far[rows] = self._correction.apply(
                 z[..., active], given
             )
-            values = self._support.constrain(moved, draws[rows])
-            return np.where(moved == z, draws[rows], values)
+            return np.where(moved == z, free, support.constrain(moved, free))
 
-        corrected = self._correct(draws, correct)
+        corrected = self._correct(reading, correct)
         if far.mean() > 0.1:
             warnings.warn(
                 f"{far.sum()} of {len(far)} posteriors, or their data, lie far outside "
@@ -235,7 +249,7 @@ class ScoringRuleCalibrator(BaseCalibrator):
                 "Check the units of data, or fit on simulations more like these.",
                 stacklevel=2,
             )
-        return reading.restore(corrected, X)
+        return reading.restore(corrected, self._constraints)
 
     def fit_transform(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, data: Any = None
@@ -255,11 +269,11 @@ class ScoringRuleCalibrator(BaseCalibrator):
 
         Returns
         -------
-        draws : ndarray
-            The corrected draws, in the form of ``X``.
+        draws : same type as ``X``
+            The corrected draws, as from `transform`.
         """
-        self.fit(X, y, sample_weight, data=data)._check_rows_kept()
-        return self.transform(X, data=data)
+        self.fit(X, y, sample_weight, data=data)
+        return self._beside_y(self.transform(X, data=data))
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, data: Any = None
@@ -300,7 +314,7 @@ class ScoringRuleCalibrator(BaseCalibrator):
         load: Any = FAMILIES[
             "conditional" if content.get("conditional") else self.family
         ].load
-        self._adopt(load(read, ~self._support.known))
+        self._adopt(load(read, ~self._free_support.known))
         uses_data = content["data_shape"] is not None
         self._data_form = DataForm.unpack(content) if uses_data else None
 

@@ -1,6 +1,6 @@
 """Read the fits of all simulations, in the layout and the order of the truth."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,13 +8,14 @@ import numpy as np
 
 from skcalib._core.draws.sampler_stats import SampledDraws
 from skcalib._core.typing import Array
+from skcalib.interop._containers.coordinates import Coordinates, agree
 from skcalib.interop._containers.datasets import (
     as_dataset,
     draw_dims,
     is_data_array,
     is_xarray,
 )
-from skcalib.interop._containers.kinds import is_list, is_mcmc
+from skcalib.interop._containers.kinds import as_dicts, is_list, is_mcmc
 from skcalib.interop._containers.labels import (
     Labels,
     Pairing,
@@ -23,6 +24,7 @@ from skcalib.interop._containers.labels import (
     item_labels,
     label_key,
     row_labels,
+    rows_by_label,
     sim_names,
 )
 from skcalib.interop._containers.libraries import (
@@ -39,7 +41,7 @@ from skcalib.interop._containers.sampler_stats import (
 )
 from skcalib.interop._containers.tables import Table, is_frame, is_table
 from skcalib.interop._containers.truth import own_layout
-from skcalib.interop._containers.variables import Layout, Variables, group_columns
+from skcalib.interop._containers.variables import Layout, group_columns
 from skcalib.interop._containers.weights import (
     carried_weights,
     equally_weighted,
@@ -64,6 +66,7 @@ class Fits:
     sim_dim: str | None = None
     order: Any = None  # The index that puts them in the order of the truth.
     is_resampled: bool = False
+    coordinates: Coordinates = ()  # Those of the parameters, once they have been read.
 
     @classmethod
     def of(
@@ -76,13 +79,14 @@ class Fits:
     ) -> "Fits":
         """Find the simulations in any container."""
         each = tuple(axis for axis in axes if axis != "sim")
+        draws = draws if wanted is None else as_dicts(draws)
         draws, labels = simplified(draws, axes, sim_dim), None
         if isinstance(draws, Table):
             draws, labels = _split_table(draws, sim_dim)
         elif is_xarray(draws):
             dim = find_sim_dim(draws, "posterior", sim_dim, wanted, n_sims)
             return cls(draws, axes, dim_labels(draws, "posterior", dim), dim)
-        elif isinstance(draws, Mapping) and _holds_fits(draws, wanted):
+        elif isinstance(draws, Mapping) and holds_fits(draws, wanted):
             draws, labels = list(draws.values()), Labels(list(draws))
         elif axes[0] == "sim" and (isinstance(draws, Mapping) or is_frame(draws)):
             labels = row_labels(draws, sim_dim)
@@ -143,6 +147,10 @@ class Fits:
 
     def read(self, layout: Layout, n_sims: int | None) -> Any:
         """Return (n_sims, n_draws, n_params), or a list that may be ragged."""
+        values, self.coordinates = self._read(layout, n_sims)
+        return values
+
+    def _read(self, layout: Layout, n_sims: int | None) -> tuple[Any, Coordinates]:
         if not self.is_list:
             found = read_variables(
                 self.held, self.axes, layout.wanted, sim_dim=self.sim_dim
@@ -150,8 +158,12 @@ class Fits:
             for values, _ in found.values():
                 _check_n_sims(values, n_sims)
             hint = "" if is_xarray(self.held) else _HINT
-            return layout.gather(found, hint=hint)[self.rows]
-        fits, first = [], None
+            return layout.gather(found, hint=hint)[self.rows], layout.coordinates_in(
+                found
+            )
+        fits: list[Array] = []
+        coordinates: Coordinates = ()
+        last = None
         for row, fit in enumerate(_check_n_sims(self.held, n_sims)):
             try:
                 if fit is None:
@@ -162,17 +174,18 @@ class Fits:
                     fit, self.axes, layout.wanted, sim_dim=self._dim(fit)
                 )
                 fits.append(layout.gather(found, hint=_HINT))
-                first = first or found
-                _check_same_sources(layout, found, first)
+                if (held := {k: e for k, (_, e) in found.items()}) != last:
+                    coordinates = agree(coordinates, layout.coordinates_in(found))
+                last = held
             except ValueError as error:
                 raise ValueError(
                     f"In simulation {row} (counting from 0): {error}"
                 ) from None
-        return [fits[j] for j in np.arange(len(fits))[self.rows]]
+        return [fits[j] for j in np.arange(len(fits))[self.rows]], coordinates
 
     def read_weights(self, name: str, n_sims: int, *, logs: bool) -> list[Array]:
         """Return the weights that a variable holds."""
-        rows = self.read(Layout.from_names([name]), n_sims)
+        rows = self._read(Layout.from_names([name]), n_sims)[0]
         return [from_logs(row) if logs else row for row in rows]
 
     def read_unweighted(self, layout: Layout, n_sims: int) -> tuple[Any, Array | None]:
@@ -221,12 +234,20 @@ def is_one_fit(
     if is_xarray(draws):
         return not {*names} & {*as_dataset(draws, "posterior", split=False).dims}
     if is_list(draws):
-        return not is_labelled(draws) and all(np.ndim(row) < 2 for row in draws)
+        return all(map(_is_one_draw, draws))
     if axes is not None:
         return "sim" not in axes
     if isinstance(draws, Mapping):
-        return label_key(draws, sim_dim) is None and not _holds_fits(draws, None)
+        return label_key(draws, sim_dim) is None and not holds_fits(draws, None)
     return np.ndim(draws) < 3
+
+
+def _is_one_draw(row: Any) -> bool:
+    if isinstance(row, dict):
+        return all(map(np.isscalar, row.values()))
+    if is_labelled(row):
+        return False
+    return not any(map(np.iterable, row)) if is_list(row) else np.ndim(row) < 2
 
 
 def check_same_fits(draws: Any, rows: Any, names: tuple[str, str]) -> None:
@@ -236,30 +257,12 @@ def check_same_fits(draws: Any, rows: Any, names: tuple[str, str]) -> None:
     pairing.check(row_labels(rows, group="prior_predictive"), names[1])
 
 
-def read_fits(draws: Any, layout: Layout, n_sims: int) -> Any:
-    """Return the fits of `read_fits_and_stats` alone."""
-    return read_fits_and_stats(draws, layout, n_sims)[0]
-
-
-def read_fits_and_stats(
+def read_fits(
     draws: Any, layout: Layout, n_sims: int
-) -> tuple[Any, Array | None]:
-    """Return the fits of a vectorized sampler, and any sampler statistics."""
-    return Fits.of(draws, layout.wanted, n_sims).read_unweighted(layout, n_sims)
-
-
-def _check_same_sources(layout: Layout, found: Variables, first: Variables) -> None:
-    """Refuse fits whose labels differ in order, where the truth has none to match."""
-    if [(k, e) for k, (_, e) in found.items()] == [
-        (k, e) for k, (_, e) in first.items()
-    ]:
-        return
-    ours, theirs = layout.sources(found), layout.sources(first)
-    if ours != theirs and sorted(ours) == sorted(theirs):
-        raise ValueError(
-            "The fit's labels come in another order than the first fit's, and the "
-            "truth has no such labels to match them with. Give it labels too."
-        )
+) -> tuple[Any, Array | None, Coordinates]:
+    """Return the fits of a vectorized sampler, any statistics, and their labels."""
+    fits = Fits.of(draws, layout.wanted, n_sims)
+    return *fits.read_unweighted(layout, n_sims), fits.coordinates
 
 
 def _split_table(table: Table, sim_dim: str | None) -> tuple[list[Table], Labels]:
@@ -273,16 +276,11 @@ def _split_table(table: Table, sim_dim: str | None) -> tuple[list[Table], Labels
             "'sim', name it with as_draws(sim_dim=), or pass a list with one DataFrame "
             "for each simulation."
         )
-    rows: dict[Any, list[int]] = {}
-    for row, label in enumerate(found[0].tolist()):
-        rows.setdefault(label, []).append(row)
-    # Text such as "run10" does not sort as it is meant to, so it keeps its order.
-    is_numbered = all(isinstance(label, int | float) for label in rows)
-    labels = sorted(rows) if is_numbered else list(rows)
-    return [table.take(rows[label]) for label in labels], Labels(labels)
+    rows = rows_by_label(found[0].tolist())
+    return [table.take(each) for each in rows.values()], Labels(list(rows))
 
 
-def _holds_fits(draws: Mapping[Any, Any], wanted: list[str] | None) -> bool:
+def holds_fits(draws: Mapping[Any, Any], wanted: Collection[str] | None) -> bool:
     """Tell whether a dict's keys name simulations, and not variables."""
     return (
         bool(draws)

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from skcalib._core.typing import Array
+from skcalib.interop._containers.coordinates import Coordinates
+from skcalib.interop._containers.kinds import as_dicts
 from skcalib.interop._containers.libraries import read_variables, simplified
 from skcalib.interop._containers.posterior import ONE_FIT, weighted
+from skcalib.interop._containers.tables import ROW_MARKS
 from skcalib.interop._containers.variables import Layout, layout_of, to_floats
-from skcalib.interop._containers.weights import WEIGHT_NAMES
+from skcalib.interop._containers.weights import is_weight_name
 
 _HINT = (
     "A sampler returns (n_draws, n_params), or a dict of (n_draws, ...). Join chains "
@@ -25,13 +28,22 @@ def as_posterior(output: Any, names: Sequence[str] | None) -> Array:
     Named variables are put in the order of ``names``, and others are left out. An
     array is taken to be in that order already. The values may be NaN.
     """
+    return read_fit(output, names)[0]
+
+
+def read_fit(
+    output: Any, names: Sequence[str] | None, known: Coordinates = ()
+) -> tuple[Array, Coordinates]:
+    """Return what `as_posterior` does, matched to any ``known`` labels, and its own."""
     if names is not None and (columns := _plain_columns(output, names)) is not None:
-        return columns
+        return columns, ()
     if output is None:
         raise ValueError(f"The sampler returned None. {_HINT}")
-    output = simplified(output, ONE_FIT)
-    layout = layout_of(None if names is None else tuple(names))
-    return weighted(output, _read(output, layout), layout.wanted).copy()
+    layout = layout_of(None if names is None else tuple(names)).following(known)
+    output = simplified(as_dicts(output) if layout.names else output, ONE_FIT)
+    found = read_variables(output, ONE_FIT, layout.wanted)
+    values = weighted(output, layout.gather(found, hint=_HINT), layout.wanted)
+    return values.copy(), layout.coordinates_in(found)
 
 
 def _read(output: Any, layout: Layout) -> Array:
@@ -45,7 +57,7 @@ def _plain_columns(output: Any, names: Sequence[str]) -> Array | None:
         if output.shape[1:] == (len(names),) or output.ndim == len(names) == 1:
             return output.reshape(-1, len(names)).copy()
     elif type(output) is dict and output and all(map(_is_numbers, output.values())):
-        if not WEIGHT_NAMES.isdisjoint(output):
+        if _has_bookkeeping(tuple(output)):
             return None
         shapes = tuple([(key, values.shape[1:]) for key, values in output.items()])
         keys, columns = _find_columns(tuple(names), shapes)
@@ -54,6 +66,11 @@ def _plain_columns(output: Any, names: Sequence[str]) -> Array | None:
             parts = [to_floats(part, "draws").reshape(n_draws, -1) for part in parts]
             return np.concatenate(parts, axis=1).take(columns, axis=1)
     return None
+
+
+@lru_cache(maxsize=8)
+def _has_bookkeeping(keys: tuple[Any, ...]) -> bool:
+    return any(key in ROW_MARKS or is_weight_name(str(key)) for key in keys)
 
 
 @lru_cache(maxsize=8)

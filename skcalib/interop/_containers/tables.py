@@ -1,7 +1,7 @@
 """The tables of pandas, polars and PyArrow, and what in them is only bookkeeping."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,10 @@ SIM_NAMES = ("sim", "simulation", "sims", "simulations")
 CHAIN_COUNTERS = ("chain", "chain__", ".chain")
 DRAW_COUNTERS = ("draw", "draw__", ".draw", ".iteration")
 _COUNTERS = CHAIN_COUNTERS + DRAW_COUNTERS
+ROW_MARKS = (
+    *_COUNTERS,
+    "log_g__",
+)  # They decide which rows are read, and in what order.
 # What pandas, polars, PyArrow and readr call an index that was saved with a table.
 _SAVED_INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_0__|\.\.\.1")
 _RESET_INDEX = ("index", "level_0")
@@ -120,6 +124,20 @@ def as_table(value: Any) -> Table:
     return Table(columns, levels, index)
 
 
+def table_in(columns: Mapping[Any, Any]) -> Table | None:
+    """Return the table that a dict's values form, if some are a table's bookkeeping."""
+    if all(name not in columns for name in ROW_MARKS):
+        return None
+    values = list(columns.values())
+    if not all(type(v) in (np.ndarray, np.recarray, list, range) for v in values):
+        return None
+    if not all(np.isscalar(x) for v in values if isinstance(v, list) for x in v):
+        return None
+    table = Table({str(name): np.asarray(v) for name, v in columns.items()})
+    shapes = {column.shape[:1] for column in table.columns.values()}
+    return table if len(shapes) == 1 and () not in shapes else None
+
+
 def _column_names(labels: list[Any]) -> list[str]:
     """Name columns; of several levels the first will do, if it tells them apart."""
     if not all(isinstance(label, tuple) for label in labels):
@@ -173,34 +191,73 @@ def empty_like(frame: Any) -> Any:
 
 def with_columns(frame: Any, columns: dict[str, Array]) -> Any:
     """Return a copy of a DataFrame in which some columns have new values."""
-    table = nw.from_native(frame).lazy().collect()
+    if dependencies.is_pandas_dataframe(frame):
+        # Setting thousands of columns one by one would take quadratic time.
+        names = _column_names(list(frame.columns))
+        where = {name: j for j, name in enumerate(names)}
+        frame = frame.copy()
+        for dtype in {values.dtype for values in columns.values()}:
+            same = {where[k]: v for k, v in columns.items() if v.dtype == dtype}
+            frame.isetitem(list(same), np.column_stack(list(same.values())))
+        return frame
+    table = nw.from_native(frame, eager_only=True)
     labels = dict(zip(_column_names(table.columns), table.columns, strict=True))
     backend = table.implementation
     new = [nw.new_series(labels[k], v, backend=backend) for k, v in columns.items()]
     return table.with_columns(new).to_native()
 
 
+def collected(frame: Any) -> Any:
+    """Return a DataFrame as it is, or the result of a lazy one."""
+    return frame.collect() if dependencies.is_polars_lazyframe(frame) else frame
+
+
+def series_like(series: Any, values: Array) -> Any:
+    """Return values with the library, the name and any index of a Series."""
+    if dependencies.is_pandas_like_series(series):
+        return type(series)(values, index=series.index, name=series.name)
+    old = nw.from_native(series, series_only=True)
+    return nw.new_series(old.name, values, backend=old.implementation).to_native()
+
+
 def draw_rows(table: Table, wanted: Collection[str] | None = None) -> Any:
     """Return the rows of one fit that are draws, in order; a slice if all are so."""
+    rows, is_repeat = _sorted_rows(table, wanted)
+    rows = rows[~is_repeat]
+    return slice(None) if np.array_equal(rows, np.arange(len(table))) else rows
+
+
+def draw_sources(table: Table, wanted: Collection[str] | None) -> Array:
+    """Return for each row of one fit the row that is read for it; -1 for a mean."""
+    rows, is_repeat = _sorted_rows(table, wanted)
+    sources = np.full(len(table), -1)
+    sources[rows] = rows[~is_repeat][np.cumsum(~is_repeat) - 1]
+    return sources
+
+
+def _sorted_rows(table: Table, wanted: Collection[str] | None) -> tuple[Array, Array]:
+    """Return the rows of draws in order, and which repeat the draw before them."""
     rows = np.arange(len(table))
     log_p, log_g = table.get("log_p__"), table.get("log_g__")
-    if log_p is not None and log_g is not None:
+    if log_p is not None and log_g is not None and log_p.ndim == 1:
         # Stan's variational output starts with the mean, which it marks by zeros.
         rows = rows[(log_p != 0) | (log_g != 0)]
+    counters = {n: table.label(n) for n in _COUNTERS if n not in (wanted or ())}
     chains, draws = (
-        [values[rows] for name in names if (values := table.label(name)) is not None]
+        [values[rows] for name in names if (values := counters.get(name)) is not None]
         for names in (CHAIN_COUNTERS, DRAW_COUNTERS)
     )
+    is_repeat = np.zeros(len(rows), dtype=bool)
     if chains or draws:
         order = np.lexsort((chains + draws)[::-1])
         again = np.all([c[order[1:]] == c[order[:-1]] for c in chains + draws], axis=0)
         if draws and again.any() and _is_long(table, rows[order], again, wanted):
-            order = order[np.append(True, ~again)]
+            is_repeat[1:] = again
         elif again.any():
             # Numbers that repeat are of unlabelled chains, which would interleave.
             order = np.lexsort(chains[::-1]) if chains else np.sort(order)
         rows = rows[order]
-    return slice(None) if np.array_equal(rows, np.arange(len(table))) else rows
+    return rows, is_repeat
 
 
 def _is_long(
