@@ -1,6 +1,6 @@
 """Measure the coverage of 90% sets at fixed true values, and their worst case.
 
-Usage: python confidence_sets.py [--fits 10] [MODEL ...]
+Usage: python confidence_sets.py [--fits 5] [MODEL ...]
 """
 
 import argparse
@@ -60,7 +60,7 @@ MODELS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*")
-    parser.add_argument("--fits", type=int, default=10)
+    parser.add_argument("--fits", type=int, default=5)
     arguments = parser.parse_args()
     print(
         "| model | credible sets | worst gap, median | worst gap, largest | fit (s) |"

@@ -19,10 +19,9 @@ from skcalib.calibration._confidence.coverage import (
 from skcalib.calibration._confidence.critical import fit_critical_value
 from skcalib.calibration._confidence.statistic import Moments, moments
 from skcalib.interop import (
-    is_labelled,
+    find_places,
     read_parameters,
     read_simulations,
-    read_unpaired,
 )
 
 _MIN_TAIL_ROWS = 20  # Simulations that the sets are expected to miss.
@@ -273,7 +272,8 @@ class ConfidenceSets(BaseEstimator):
 
     def _one(self, X: Any) -> Moments:
         check_is_fitted(self)
-        draws = read_unpaired(X, self._layout) if is_labelled(X) else as_floats(X, "X")
+        places = find_places(X, self._layout, self.parameter_names_, "X")
+        draws = as_floats(X if places is None else places.values(), "X")
         draws = draws[:, None] if draws.ndim == 1 else draws
         if draws.ndim != 2:
             raise ValueError(
