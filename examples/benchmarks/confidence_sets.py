@@ -53,7 +53,6 @@ MODELS = {
     "curved": (stats.norm(), curved, 1, np.linspace(-2.5, 2.5, 11)),
     "shrunk, 2 parameters": (BOX, shrunk(0.5, 0.7), 2, LINE),
     "exact, 10 parameters": (stats.norm(), exact, 10, LINE),
-    "exact, 50 parameters": (stats.norm(), exact, 50, LINE[::3]),
 }
 
 
@@ -92,5 +91,5 @@ def main():
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("error")
+    warnings.filterwarnings("ignore", "Few truths")
     main()

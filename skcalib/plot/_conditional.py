@@ -20,7 +20,7 @@ class ConditionalCoverageDisplay:
         The true value in each bin.
     coverages : dict of str to ndarray of shape (n_bins, n_params)
         A line for each kind of set.
-    counts : ndarray of shape (n_bins,)
+    counts : ndarray of shape (n_bins, n_params)
         The number of simulations in each bin.
     level : float
         The nominal coverage.
@@ -68,12 +68,14 @@ class ConditionalCoverageDisplay:
             This object.
         """
         self.ax_ = panels(len(self.names), ax)
-        band = binom.interval(0.95, self.counts, self.level) / self.counts
         for j, (axes, name) in enumerate(zip(self.ax_, self.names, strict=True)):
-            axes.fill_between(self.values[:, j], *band, color="0.88", linewidth=0)
+            full = self.counts[:, j] > 0
+            values, counts = self.values[full, j], self.counts[full, j]
+            band = binom.interval(0.95, counts, self.level) / counts
+            axes.fill_between(values, *band, color="0.88", linewidth=0)
             axes.axhline(self.level, color="0.5", linewidth=0.6, linestyle="--")
             for label, coverage in self.coverages.items():
-                axes.plot(self.values[:, j], coverage[:, j], ".-", **named(label))
+                axes.plot(values, coverage[full, j], ".-", **named(label))
             name_panel(axes, name)
             axes.set(xlabel="True value")
         self.ax_[0].set_ylabel("Coverage")

@@ -77,7 +77,7 @@ def test_labels_win_and_a_pickle_agrees(named):
     assert_array_equal(sets.region(one, turned[1])[:, 1], y["b"][inside])
 
 
-@pytest.mark.filterwarnings("ignore:The set reaches")
+@pytest.mark.filterwarnings("ignore:The set reaches", "ignore:Few truths")
 def test_joint_intervals_span_the_region(named):
     X, y, sets = named
     one = {name: values[0] for name, values in X.items()}
@@ -112,3 +112,18 @@ def test_mistakes_are_named(fitted):
         ConfidenceSets().fit(*simulations(500, 10, 5))
     with pytest.raises(ValueError, match="at least 400 draws"):
         fitted.contains(*simulations(5, 1))
+
+
+def test_a_rare_discrete_value_is_covered_and_has_its_own_bin():
+    rng = np.random.default_rng(0)
+
+    def draws(theta):
+        odds = 0.05 * np.exp(theta + rng.normal(size=theta.shape) - 0.5)[:, None]
+        return 1.0 * (rng.random((len(theta), 50, 1)) < odds / (1 + odds))
+
+    y, new = 1.0 * (rng.random((2, 3000, 1)) < 0.05)
+    found = ConfidenceSets(random_state=0).fit(draws(y), y).coverage(draws(new), new)
+    full = found.counts > 0
+    assert_array_equal(found.values[full], [0, 1])
+    assert found.confidence[full].min() > 0.78
+    assert len(found.plot().ax_[0].lines[-1].get_xdata()) == 2

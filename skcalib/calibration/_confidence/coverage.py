@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.stats import rankdata
 
 from skcalib._core.typing import Array
 from skcalib.plot import ConditionalCoverageDisplay
@@ -16,13 +17,13 @@ class ConditionalCoverage:
     Attributes
     ----------
     values : ndarray of shape (n_bins, n_params)
-        The median true value in each bin.
+        The mean true value in each bin; NaN if ties leave it empty.
     confidence : ndarray of shape (n_bins, n_params)
         The coverage of the confidence sets.
     credible : ndarray of shape (n_bins, n_params)
         That of the posterior's central intervals or, for a joint set, of the ellipsoid
         that holds the same share of its draws.
-    counts : ndarray of shape (n_bins,)
+    counts : ndarray of shape (n_bins, n_params)
         The number of simulations in each bin.
     level : float
         The nominal coverage.
@@ -51,14 +52,14 @@ class ConditionalCoverage:
             Holds ``figure_`` and ``ax_``.
         """
         n_params = len(self.parameter_names)
-        shown = np.sort(np.argsort(self.confidence.min(axis=0))[:12])
+        shown = np.sort(np.argsort(np.nanmin(self.confidence, axis=0))[:12])
         return ConditionalCoverageDisplay(
             self.values[:, shown],
             {
                 "credible": self.credible[:, shown],
                 "confidence": self.confidence[:, shown],
             },
-            counts=self.counts,
+            counts=self.counts[:, shown],
             level=self.level,
             names=[self.parameter_names[j] for j in shown.tolist()],
             title=f"The worst 12 of {n_params:,}" if n_params > 12 else None,
@@ -68,18 +69,14 @@ class ConditionalCoverage:
 def binned_coverage(
     theta: Array, inside: Array, credible: Array, n_bins: int
 ) -> dict[str, Array]:
-    """Average both kinds of membership over bins that hold equally many truths."""
-    bins = np.array_split(np.argsort(theta, axis=0, kind="stable"), n_bins)
-
-    def each(reduce: Any, values: Array) -> Array:
-        values = np.broadcast_to(values, theta.shape)
-        return np.array(
-            [reduce(np.take_along_axis(values, b, 0), axis=0) for b in bins]
-        )
-
+    """Average both kinds of membership over bins; equal truths share a bin."""
+    bins = ((rankdata(theta, axis=0) - 0.5) * n_bins // len(theta)).astype(int)
+    members = bins == np.arange(n_bins)[:, None, None]
+    counts = members.sum(axis=1)
+    sizes = np.where(counts > 0, counts, np.nan)
     return {
-        "values": each(np.median, theta),
-        "confidence": each(np.mean, inside),
-        "credible": each(np.mean, credible),
-        "counts": np.array([len(rows) for rows in bins]),
+        "values": np.sum(members * theta, axis=1) / sizes,
+        "confidence": np.sum(members & inside, axis=1) / sizes,
+        "credible": np.sum(members & credible, axis=1) / sizes,
+        "counts": counts,
     }

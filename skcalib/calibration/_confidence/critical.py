@@ -106,11 +106,15 @@ class CriticalValue(NamedTuple):
     transformers: tuple[Any, Any]
     baseline: _Baseline
     factor: Any  # A regressor on theta.
+    atoms: dict[tuple[float, ...], float]  # Of truths that recur, from their own rows.
 
     def __call__(self, theta: Array) -> Array:
         """Evaluate at (n, n_params)."""
         features = tuple(t.transform(theta) for t in self.transformers)
-        return self.baseline(features) * self.factor.predict(theta)
+        values = self.baseline(features) * self.factor.predict(theta)
+        if not self.atoms:
+            return values
+        return np.array(list(map(self.atoms.get, map(tuple, theta.tolist()), values)))
 
 
 def fit_critical_value(
@@ -139,7 +143,25 @@ def fit_critical_value(
     if regressor is None:
         regressor = _best_regressor(theta, ratios, level, folds, draw_seed(rng))
     baseline = _Baseline(tuple(features), errors, level, n_draws)
-    return CriticalValue(transformers, baseline, clone(regressor).fit(theta, ratios))
+    factor = clone(regressor).fit(theta, ratios)
+    return CriticalValue(transformers, baseline, factor, _atoms(theta, errors, level))
+
+
+def _atoms(theta: Array, errors: Array, level: float) -> dict[tuple[float, ...], float]:
+    """Return the conformal quantile at each true value that recurs often enough."""
+    values, group, counts = np.unique(
+        theta, axis=0, return_inverse=True, return_counts=True
+    )
+    lengths, ranks = (
+        np.linalg.norm(errors, axis=1),
+        np.ceil(level * (counts + 1) - 1e-9),
+    )
+    return {
+        tuple(values[k].tolist()): np.sort(lengths[group.ravel() == k])[
+            int(ranks[k]) - 1
+        ]
+        for k in np.flatnonzero((ranks <= counts) & (counts > 1))
+    }
 
 
 def _splines(n_knots: int, n_rows: int) -> Any:

@@ -25,6 +25,7 @@ from skcalib.interop import (
 )
 
 _MIN_TAIL_ROWS = 20  # Simulations that the sets are expected to miss.
+_FEW_TRUTHS, _NEAR = 20, 0.025  # Within this share of their range from a value.
 _GRID_SIZES = {1: 1001, 2: 151}
 
 
@@ -139,6 +140,7 @@ class ConfidenceSets(BaseEstimator):
             for g in groups
         ]
         self._groups, self._least_sd, self._layout = groups, least_sd, paired.layout
+        self._truths = np.sort(theta.T)
         self._level, self._is_joint = level, bool(self.joint)
         self.parameter_names_, self.n_draws_ = paired.names, n_draws
         self.range_ = np.column_stack([theta.min(axis=0), theta.max(axis=0)])
@@ -162,7 +164,7 @@ class ConfidenceSets(BaseEstimator):
             False rejects the value at a significance of ``1 - level``.
         """
         draws, theta = self._pair(X, theta)
-        self._warn_of_extrapolation(theta)
+        self._warn_of_few_truths(theta)
         inside = self._inside(self._moments(draws), theta)
         return inside[:, 0] if self._is_joint else inside
 
@@ -194,12 +196,12 @@ class ConfidenceSets(BaseEstimator):
             return self._search(found, 0)
         points = read_parameters(grid, "grid", names)[0]
         points = points[:, None] if points.ndim == 1 and len(names) == 1 else points
-        if points.shape[1:] != (len(names),):
+        if points.shape[1:] != (len(names),) or not len(points):
             raise ValueError(
                 f"grid must be (n_points, {len(names)}); got {points.shape}."
             )
         check_finite(points, "grid", row="point")
-        self._warn_of_extrapolation(points)
+        self._warn_of_few_truths(points)
         return points[self._inside(found, points)[:, 0]]
 
     def intervals(self, X: Any) -> dict[str, tuple[float, float]]:
@@ -311,9 +313,16 @@ class ConfidenceSets(BaseEstimator):
             self.range_[group].T,
         )
         own, size = Moments(mean, sd, found.root), _GRID_SIZES[mean.size]
+        # A parameter that took few values is tried at those alone.
+        seen = [np.unique(truths) for truths in self._truths[group]]
         ends = np.clip(mean + np.array([[-1], [1]]) * self._reach[k] * sd, *limits)
         for _ in range(2):
-            axes = np.linspace(ends[0], ends[1], size).T
+            axes = [
+                values if 10 * len(values) < self._truths.shape[1] else axis
+                for values, axis in zip(
+                    seen, np.linspace(ends[0], ends[1], size).T, strict=True
+                )
+            ]
             points = np.unique(
                 np.reshape(np.meshgrid(*axes), (mean.size, -1)).T, axis=0
             )
@@ -337,17 +346,26 @@ class ConfidenceSets(BaseEstimator):
                 "the truth can lie beyond range_, fit on truths from a wider range.",
                 stacklevel=3,
             )
+        else:
+            self._warn_of_few_truths(points, group)
         return points
 
-    def _warn_of_extrapolation(self, theta: Array) -> None:
-        # New truths from the same law fall just outside now and then.
-        low, high = self.range_.T
-        margin = 0.2 * (high - low) + self._least_sd
-        is_far = np.any((theta < low - margin) | (theta > high + margin), axis=0)
-        if is_far.any():
-            names = listing(np.array(self.parameter_names_)[is_far].tolist())
+    def _warn_of_few_truths(self, theta: Array, group: slice = slice(None)) -> None:
+        """Warn if many of the points lie where the critical value is extrapolated."""
+        reach = _NEAR * np.ptp(self.range_, axis=1) + self._least_sd
+        counts = [
+            np.searchsorted(seen, values + step) - np.searchsorted(seen, values - step)
+            for seen, values, step in zip(
+                self._truths[group], theta.T, reach[group], strict=True
+            )
+        ]
+        is_sparse = np.array(counts) < min(_FEW_TRUTHS, self._truths.shape[1] / 200)
+        # New truths from the same law fall in its tails now and then.
+        if (are_many := is_sparse.sum(axis=1) > 0.1 * len(theta)).any():
+            names = listing(np.array(self.parameter_names_)[group][are_many].tolist())
             warnings.warn(
-                f"Some values of {names} lie far outside range_, where the critical "
-                "value is extrapolated and the coverage unknown.",
+                f"Few truths in fit were near some of these values of {names}, so the "
+                "critical value is extrapolated there, and the coverage may be far "
+                "off. Fit on truths that are spread evenly over them.",
                 stacklevel=3,
             )
