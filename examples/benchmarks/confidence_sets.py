@@ -81,7 +81,7 @@ def main():
             theta = np.tile(theta, (5000 if n_params < 10 else 2000, 1))
             draws = sampler(theta, rng)
             gaps.append([abs(fit.contains(draws, theta).mean() - 0.9) for fit in fits])
-            credible.append(fits[0].coverage(draws, theta).credible.mean())
+            credible.append(fits[0].coverage(draws, theta, n_bins=1).credible.mean())
         worst = np.max(gaps, axis=0)
         print(
             f"| {name} | {min(credible):.2f} to {max(credible):.2f} | "

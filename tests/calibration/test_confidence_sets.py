@@ -37,10 +37,10 @@ def named():
 def test_sets_cover_where_credible_intervals_do_not(fitted, value):
     theta = np.full((3000, 1), value)
     found = fitted.coverage(posterior(theta, np.random.default_rng(1), 400), theta)
-    assert found.confidence.mean() == pytest.approx(0.9, abs=0.05)
+    assert np.nanmean(found.confidence) == pytest.approx(0.9, abs=0.05)
     reach = stats.norm.ppf(0.95) * 2**0.5
     exact = np.diff(stats.norm.cdf([value - reach, value + reach]))[0]
-    assert found.credible.mean() == pytest.approx(exact, abs=0.04)
+    assert np.nanmean(found.credible) == pytest.approx(exact, abs=0.04)
 
 
 def test_the_interval_is_that_of_the_exact_neyman_construction(fitted):
