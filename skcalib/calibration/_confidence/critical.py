@@ -72,7 +72,9 @@ class _Baseline:
         for _ in range(3):
             reach = _WILD * np.median(np.abs(errors - centre), axis=0)
             self.mean = _Curve(
-                *features[:2], np.clip(errors, centre - reach, centre + reach)
+                features[0],
+                features[1],
+                np.clip(errors, centre - reach, centre + reach),
             )
             centre = self.mean(*features)
         residuals = errors - centre
@@ -80,7 +82,7 @@ class _Baseline:
         self.n_draws = n_draws
         residuals /= self._noise(centre)
         sizes = np.minimum(np.abs(residuals) / self.unit, _WILD)
-        self.spread, self.level = _Curve(*features[:2], sizes), level
+        self.spread, self.level = _Curve(features[0], features[1], sizes), level
         self.residuals = (residuals / self._spread(features))[:_MAX_RESIDUALS]
 
     def _noise(self, mean: Array) -> Array:
