@@ -32,6 +32,7 @@ ROOMS = {
     "calibration": [
         "_saving",
         "_support",
+        "_jacobian",
         "_relations",
         "_mean_row",
         "_acceptance",

@@ -28,6 +28,7 @@ from skcalib.calibration._acceptance import (
     Nearby,
     Training,
 )
+from skcalib.calibration._jacobian import Points, check_has_density, unconstrain_points
 from skcalib.calibration._mean_row import constrained_mean
 from skcalib.calibration._relations import Relations, learn_relations
 from skcalib.calibration._saving import (
@@ -304,6 +305,29 @@ class BaseCalibrator(Calibrator):
                 stacklevel=3,
             )
         return corrected
+
+    def _points(self, theta: Array, draws: Array) -> Points:
+        """Return ``theta`` on the unconstrained scale, with the log Jacobian."""
+        constraints, support = self._constraints, self._free_support
+        check_has_density(constraints, support, self.parameter_names_)
+        return unconstrain_points(theta, draws, constraints, support)
+
+    def _log_density(
+        self,
+        theta: Array,
+        draws: Array,
+        data: Any,
+        given_log_prob: Callable[[Array], Array] | None,
+    ) -> Array:
+        """Return the log density (m,) of one corrected posterior, or say why not.
+
+        ``theta`` (m, n_params) and the uncorrected ``draws`` (n_draws, n_params) are
+        on the natural scale, in the fitted order. ``data`` is their one data set, as
+        `transform` takes it. ``given_log_prob`` maps (k, n_params) to the (k,) log
+        densities of the uncorrected posterior, and is None if it has none. Where no
+        density exists, a ``TypeError`` names the cause.
+        """
+        raise TypeError(f"{type(self).__name__} gives draws, but no density.")
 
     def _score(self, X: Any, y: Any, sample_weight: Any, **metadata: Any) -> float:
         check_is_fitted(self)

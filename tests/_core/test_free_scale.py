@@ -31,8 +31,8 @@ def test_the_free_scale_has_an_inverse_and_the_stated_jacobian(kind, bounds):
     assert_allclose(constraints.from_free(free), theta, atol=1e-12)
     steps = 1e-6 * np.eye(theta.shape[1])[places, None]
     slopes = constraints.from_free(free + steps) - constraints.from_free(free - steps)
-    numeric = np.linalg.slogdet(slopes[..., places].swapaxes(0, 1))[1]
-    assert np.ptp(numeric - constraints.log_jacobian(theta)) < 1e-5
+    numeric = np.linalg.slogdet(slopes[..., places].swapaxes(0, 1) / 2e-6)[1]
+    assert np.abs(numeric - constraints.log_jacobian(theta)).max() < 1e-5
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -69,7 +69,7 @@ class Kind:
         return np.all(np.isfinite(values), axis=1)
 
     def log_jacobian(self, values: Array) -> Array:
-        """Return log |d values[places] / d free|, up to a constant."""
+        """Return log |d values[places] / d free|."""
         return np.zeros(len(values))
 
 

@@ -167,4 +167,4 @@ class Covariance(Correlation):
 
     def log_jacobian(self, values: Array) -> Array:
         logs = np.log(self._sd(values)).sum(axis=1)
-        return super().log_jacobian(values) + self.order * logs
+        return super().log_jacobian(values) + self.order * (logs + np.log(2))
