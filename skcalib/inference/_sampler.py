@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 
 from skcalib._core.random import draw_seed, make_rng
+from skcalib._core.signatures import keywords
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import check_finite, check_names, check_rows, given_names
 from skcalib.inference._base import (
@@ -27,24 +28,23 @@ from skcalib.inference._regressors import (
 )
 from skcalib.inference._sources import (
     FunctionSource,
-    SbiSource,
     check_data_sets,
     evaluate_one,
-    is_sbi_posterior,
-    keywords,
     sample_one,
-    sbi_has_density,
 )
 from skcalib.interop import (
     Coordinates,
     Prior,
+    SbiSource,
     agree,
     as_prior,
     check_same_order,
     check_same_rows,
     is_gaussian,
     is_ragged,
+    is_sbi_posterior,
     read_parameters,
+    sbi_has_density,
     stack_fits,
 )
 from skcalib.simulation import map_unordered

@@ -2,8 +2,8 @@
 
 import io
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable
+from contextlib import redirect_stdout
 from math import ceil
 from typing import Any, NamedTuple, Self
 
@@ -22,7 +22,7 @@ from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
 from skcalib.inference._base import likelihood_weights
 from skcalib.inference._simulator import flatten
-from skcalib.interop import Prior, seeded_torch
+from skcalib.interop import Prior, as_tensor, one_thread, seeded_torch
 
 # What a network learns: sbi's trainer, its builder, and the published network.
 _TARGETS: dict[str, tuple[str, str, dict[str, Any]]] = {
@@ -37,25 +37,6 @@ _MIN_ACCEPTANCE = 1e-3
 def import_sbi(module: str) -> Any:
     """Import a module of sbi, or name the extra."""
     return import_extra(f"sbi.{module}", extra="sbi")
-
-
-@contextmanager
-def _one_thread() -> Iterator[Any]:
-    """Lend out PyTorch on one thread.
-
-    Its sums depend on the number of threads, which joblib's backends set differently.
-    """
-    torch = import_extra("torch", extra="sbi")
-    n_threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield torch
-    finally:
-        torch.set_num_threads(n_threads)
-
-
-def _tensor(values: Array) -> Any:
-    return import_extra("torch", extra="sbi").from_numpy(values.astype(np.float32))
 
 
 class _Units(NamedTuple):
@@ -79,7 +60,7 @@ class _Units(NamedTuple):
         )
 
     def to_tensor(self, values: Array) -> Any:
-        tensor = _tensor((values - self.centre) / self.scale)
+        tensor = as_tensor((values - self.centre) / self.scale)
         return tensor if self.shape is None else tensor.reshape(-1, *self.shape)
 
     def from_tensor(self, tensor: Any) -> Array:
@@ -118,7 +99,7 @@ def _torch_prior(prior: Any, units: _Units) -> Any:
 
     def log_prob(self: Any, theta: Any) -> Any:
         inside = np.clip(units.from_tensor(theta), low + margin, high - margin)
-        return _tensor(prior.log_prob(inside))
+        return as_tensor(prior.log_prob(inside))
 
     methods = {"sample": sample, "log_prob": log_prob}
     kind = type("Prior", (torch.distributions.Distribution,), methods)
@@ -150,7 +131,7 @@ class Trainer:
         options = {}
         with (
             seeded_torch(rng),
-            _one_thread(),
+            one_thread(),
             redirect_stdout(io.StringIO()),
             warnings.catch_warnings(),
         ):
@@ -193,7 +174,7 @@ class Trainer:
 def evaluate(network: Network, data: Array, theta: Array) -> Array:
     """Return the learned log density or log ratio of each pair of rows."""
     values = np.empty(len(theta))
-    with _one_thread() as torch, torch.no_grad():
+    with one_thread() as torch, torch.no_grad():
         for rows in row_blocks(len(theta), 1, max_size=10_000):
             x, t = (
                 network.data.to_tensor(data[rows]),
@@ -221,7 +202,7 @@ def sample_flow(
 ) -> Array:
     """Draw from a learned posterior, rejecting what lies outside the prior."""
     kept, n_kept, n_tried = [], 0, 0
-    with seeded_torch(rng), _one_thread() as torch, torch.no_grad():
+    with seeded_torch(rng), one_thread() as torch, torch.no_grad():
         while n_kept < n:
             if n_tried >= 100_000 and n_kept < _MIN_ACCEPTANCE * n_tried:
                 raise RuntimeError(

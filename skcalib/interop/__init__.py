@@ -65,8 +65,9 @@ from skcalib.interop._estimators import (
 )
 from skcalib.interop._observations import DataForm, read_observation
 from skcalib.interop._priors import Prior, as_prior, with_names
+from skcalib.interop._sbi import SbiSource, is_sbi_posterior, sbi_has_density
 from skcalib.interop._scorer import Scorer
-from skcalib.interop._torch import seeded_torch
+from skcalib.interop._torch import as_tensor, one_thread, seeded_torch
 
 __all__ = ["as_draws"]
 
@@ -129,6 +130,11 @@ _INTERNAL = [
     read_stats,
     read_truth,
     seeded_torch,
+    SbiSource,
+    is_sbi_posterior,
+    sbi_has_density,
+    as_tensor,
+    one_thread,
     stack_data,
     stack_fits,
     stack_stats,
