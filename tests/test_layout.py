@@ -36,6 +36,7 @@ ROOMS = {
         "_relations",
         "_mean_row",
         "_acceptance",
+        "_wrap",
         "_base",
         "_score",
         "_coverage",

@@ -2,7 +2,10 @@
 
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
+
+from skcalib._core.typing import Array
 
 
 class DrawsTransformer(TransformerMixin, BaseEstimator):
@@ -40,3 +43,17 @@ class Calibrator(DrawsTransformer):
 
 class PosteriorEstimator(DrawsTransformer):
     """Maps data to draws."""
+
+
+class WrappedPosterior:
+    """A posterior of one observation at a time, which scorers ask about many."""
+
+    calibrator: Any
+
+    def _sample_rows(self, X: Any, n_draws: int, rng: np.random.Generator) -> Array:
+        """Return draws (n_sims, n_draws, n_params) for the data sets X."""
+        raise NotImplementedError
+
+    def _log_prob_rows(self, X: Any, theta: Array) -> Array:
+        """Return the log density (n_sims, m) at theta (n_sims, m, n_params)."""
+        raise NotImplementedError

@@ -8,12 +8,14 @@ from skcalib.calibration._confidence.coverage import ConditionalCoverage
 from skcalib.calibration._confidence.estimator import ConfidenceSets
 from skcalib.calibration._coverage.estimator import CoverageCalibrator
 from skcalib.calibration._score.estimator import ScoringRuleCalibrator
+from skcalib.calibration._wrap.posterior import CorrectedPosterior
 
 __all__ = [
     "CalibrationReport",
     "CalibrationResult",
     "ConditionalCoverage",
     "ConfidenceSets",
+    "CorrectedPosterior",
     "CorrectionReport",
     "CorrectionWarning",
     "CoverageCalibrator",

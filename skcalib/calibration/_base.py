@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from skcalib._core.base import Calibrator
 from skcalib._core.blocks import row_blocks
@@ -16,7 +16,7 @@ from skcalib._core.bounds import check_inside, read_bounds
 from skcalib._core.constraints.scale import Constraints
 from skcalib._core.energy import standard_score
 from skcalib._core.storage import FilePath, read_archive, write_archive
-from skcalib._core.typing import Array
+from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import (
     as_floats,
     check_finite,
@@ -39,6 +39,7 @@ from skcalib.calibration._saving import (
     unpack_constraints,
 )
 from skcalib.calibration._support import Support, learn_support
+from skcalib.calibration._wrap.posterior import CorrectedPosterior
 from skcalib.interop import (
     Layout,
     Paired,
@@ -270,11 +271,15 @@ class BaseCalibrator(Calibrator):
             )
 
     def _correct(
-        self, reading: Reading, correct: Callable[[Array, slice], Array]
+        self,
+        reading: Reading,
+        correct: Callable[[Array, slice], Array],
+        pilots: Array | None = None,
     ) -> Any:
         """Gather ``correct(free, rows)`` over blocks of rows, and watch the support.
 
-        It takes and returns the draws of those rows on the free scale.
+        It takes and returns the draws of those rows on the free scale. Circles are cut
+        by each row's own draws, or by its ``pilots``.
         """
         constraints, support = self._constraints, self._support
         names, held = self.parameter_names_, reading.draws
@@ -283,7 +288,8 @@ class BaseCalibrator(Calibrator):
 
         def fill(rows: slice) -> Array:
             given = reading.block(rows)
-            free = constraints.to_free(given, constraints.centres(given))
+            centres = constraints.centres(given if pilots is None else pilots[rows])
+            free = constraints.to_free(given, centres)
             moved = constraints.restore(correct(free, rows), free, given, support.whole)
             corrected[rows] = moved = moved.astype(given.dtype, copy=False)
             return support.count_escapes(given, moved)
@@ -306,6 +312,52 @@ class BaseCalibrator(Calibrator):
             )
         return corrected
 
+    def wrap(
+        self,
+        sampler: Any,
+        *,
+        log_prob: Callable[[Array, Any], Any] | None = None,
+        n_pilot: int = 1000,
+        random_state: RandomState = None,
+    ) -> CorrectedPosterior:
+        """Join a sampler and its correction into one posterior, for any observation.
+
+        Parameters
+        ----------
+        sampler : callable, sbi posterior or estimator
+            What made the draws in ``fit``: a function ``sampler(data, rng)`` as
+            `skcalib.simulate` takes it, a trained posterior of sbi, or a fitted
+            posterior estimator, which may end a pipeline.
+        log_prob : callable, default=None
+            For a function, the normalised log density of its draws:
+            ``log_prob(theta, observed)`` maps theta (m, n_params), in the order of
+            ``parameter_names_``, and one data set to (m,).
+        n_pilot : int, default=1000
+            The draws, at least 50, from which a posterior's centre and spread are
+            taken. A function without ``log_prob`` has each run corrected on its own.
+        random_state : int, Generator or None, default=None
+            Seeds the draws. The density is repeatable even without it.
+
+        Returns
+        -------
+        posterior : CorrectedPosterior
+            Has ``sample(observed, n_draws)`` and ``log_prob(theta, observed)``.
+        """
+        check_is_fitted(self)
+        return CorrectedPosterior(
+            self, sampler, log_prob=log_prob, n_pilot=n_pilot, random_state=random_state
+        )
+
+    def _correct_about(self, draws: Array, pilots: Array, data: Any) -> Array:
+        """Correct draws (n_sims, n_draws, n_params) as each row's ``pilots`` would be.
+
+        The results follow `_log_density` of those pilots: here up to the noise of a
+        mean of that many draws, and exactly in a subclass that can fix its map.
+        """
+        metadata = {"data": data} if has_fit_parameter(self, "data") else {}
+        together = np.concatenate([pilots, draws], axis=1)
+        return self.transform(together, **metadata)[:, pilots.shape[1] :]
+
     def _points(self, theta: Array, draws: Array) -> Points:
         """Return ``theta`` on the unconstrained scale, with the log Jacobian."""
         constraints, support = self._constraints, self._free_support
@@ -322,8 +374,8 @@ class BaseCalibrator(Calibrator):
         """Return the log density (m,) of one corrected posterior, or say why not.
 
         ``theta`` (m, n_params) and the uncorrected ``draws`` (n_draws, n_params) are
-        on the natural scale, in the fitted order. ``data`` is their one data set, as
-        `transform` takes it. ``given_log_prob`` maps (k, n_params) to the (k,) log
+        on the natural scale, in the fitted order. ``data`` is their one data set, for
+        `DataForm.exactly`. ``given_log_prob`` maps (k, n_params) to the (k,) log
         densities of the uncorrected posterior, and is None if it has none. Where no
         density exists, a ``TypeError`` names the cause.
         """

@@ -7,6 +7,7 @@ covariance matrix. A parameter that the data fix exactly is left out likewise.
 """
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ def check_has_density(
 ) -> None:
     """Refuse parameters whose change of variables has no known Jacobian."""
     if support.whole.any():
-        whole = listing([names[j] for j in np.flatnonzero(support.whole)], 4)
+        whole = listing(list(compress(names, support.whole)), 4)
         raise TypeError(
             f"The corrected posterior has no log_prob, because {whole} takes whole "
             "numbers: they are corrected as continuous values and rounded, and the "
@@ -82,9 +83,6 @@ def unconstrain_points(
     periods = np.zeros(len(active))
     for j, kind in constraints.circles():
         periods[j] = kind.period
-        # So that the density integrates to 1 over the line, like any other.
-        slack = _ROUNDING * kind.period
-        inside &= (theta[:, j] >= kind.low - slack) & (theta[:, j] <= kind.high + slack)
     z = np.where(inside[:, None] & np.isfinite(z), z, 0.0)
     return Points(z, np.where(inside, logs, -np.inf), periods)
 

@@ -294,10 +294,12 @@ class CoverageTest(Validator):
         shares = covered(self.region, levels, members.n_members, *truth)
         return np.average(shares, axis=0, weights=members.rank_weight)
 
-    def _densities(self, estimator: Any, X: Any, draws: Array, y: Any) -> dict:
+    def _densities(
+        self, estimator: Any, X: Any, draws: Array, y: Any, data: Any
+    ) -> dict:
         if self.region != "hpd":
             return {}
         theta = read_simulations(draws, y).theta
         points = side_by_side(theta, draws.swapaxes(1, 2)).swapaxes(1, 2)
-        values = log_prob_from(estimator, X, points)
+        values = log_prob_from(estimator, X, points, data)
         return {"log_prob": values[:, 1:], "log_prob_true": values[:, 0]}

@@ -75,10 +75,12 @@ class Validator(Scorer):
                 sample_weight = softmax(-log_ratio[:, 0])
             at_draws = {}
         if at_draws.get("log_prob") is None:
-            at_draws |= self._densities(estimator, X, draws, y)
+            at_draws |= self._densities(estimator, X, draws, y, data)
         return self.score(draws, y, data=data, sample_weight=sample_weight, **at_draws)
 
-    def _densities(self, estimator: Any, X: Any, draws: Array, y: Any) -> dict:
+    def _densities(
+        self, estimator: Any, X: Any, draws: Array, y: Any, data: Any
+    ) -> dict:
         return {}
 
     def _prepare(self, X: Any, y: Any, **metadata: Any) -> Members:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections import Counter
+from copy import copy
 from hashlib import blake2b
 from typing import Any, Self
 
@@ -242,6 +243,12 @@ class AmortizedAlgorithm(Algorithm, PosteriorEstimator):
         draws, theta = check_draws(self.transform(X), self._in_fitted_order(y))
         weight = check_sample_weight(sample_weight, len(theta))
         return standard_score(draws, theta, weight)
+
+    def _renewed(self, n_draws: int, rng: np.random.Generator) -> Self:
+        """Return a twin that shares the fit, and gives that many other draws."""
+        twin = copy(self)
+        twin.n_draws, twin._seed = n_draws, draw_seed(rng)
+        return twin
 
     def _note_names(self, X: Any, y: Any) -> None:
         self._data_names = read_data_sets(X, "X").structure if is_labelled(X) else None

@@ -14,6 +14,7 @@ from skcalib.inference import _sbi
 from skcalib.inference._base import (
     Algorithm,
     AmortizedAlgorithm,
+    _row_generators,
     count_or,
     likelihood_weights,
     need_continuous,
@@ -25,6 +26,7 @@ from skcalib.interop import Prior, as_prior, check_same_rows
 
 MIN_SIMULATIONS = 20  # A tenth is held out, and a contrastive loss needs two rows.
 _MIN_EFFECTIVE = 10
+_N_LEAKAGE_DRAWS = 2000  # An error of 1% in the density, if a sixth of the mass leaks.
 
 
 class Neural(Algorithm):
@@ -238,6 +240,16 @@ class NPE(_AmortizedNeural):
         data, theta = self._check_pairs(data, theta)
         values = _sbi.evaluate(self._trained, data, theta)
         return np.where(_sbi.in_support(theta, self._prior), values, -np.inf)
+
+    def _log_mass(self, data: Any) -> float:
+        """Estimate the log of what `log_prob` integrates to, for one data set."""
+        if self._prior is None or not self._prior.has_density:
+            return 0.0
+        data = self._check_data(data)
+        (rng,) = _row_generators(data, self._seed)
+        theta = _sbi.sample_flow(self._trained, data[0], None, _N_LEAKAGE_DRAWS, rng)
+        inside = _sbi.in_support(theta, self._prior)
+        return float(np.log(max(inside.sum(), 1) / len(inside)))
 
 
 class _AmortizedMCMC(NeuralMCMC, _AmortizedNeural):

@@ -335,6 +335,12 @@ class PosteriorSampler(AmortizedAlgorithm):
             settings.setdefault("n_draws", n_draws)
         return FunctionSource(self.sampler, settings, self.log_density)
 
+    def _renewed(self, n_draws: int, rng: np.random.Generator) -> Self:
+        twin = super()._renewed(n_draws, rng)
+        if not (is_regressor(self.sampler) or is_sbi_posterior(self.sampler)):
+            twin.n_draws = self.n_draws  # The length of a run may be part of its fault.
+        return twin
+
     def _refuse(self, kind: str, *names: str) -> None:
         for name in names:
             if getattr(self, name) not in (None, {}):

@@ -12,7 +12,12 @@ from skcalib.interop._containers.coordinates import (
     stored_coordinates,
     take_coordinates,
 )
-from skcalib.interop._containers.data.many import DataSets, join_data, read_data_sets
+from skcalib.interop._containers.data.many import (
+    DataSets,
+    join_data,
+    read_data_sets,
+    split_data_sets,
+)
 from skcalib.interop._containers.data.one import read_data_set
 from skcalib.interop._containers.data.structure import Structure, arrange
 from skcalib.interop._containers.data.values import is_ragged, numbers_in, stack_data
@@ -39,7 +44,11 @@ from skcalib.interop._containers.posterior import (
     Posterior,
     read_posterior,
 )
-from skcalib.interop._containers.sampler_output import as_posterior, read_fit
+from skcalib.interop._containers.sampler_output import (
+    as_posterior,
+    in_form_of_fit,
+    read_fit,
+)
 from skcalib.interop._containers.sampler_stats import read_stats, stack_stats
 from skcalib.interop._containers.tables import (
     empty_like,
@@ -56,12 +65,12 @@ from skcalib.interop._containers.variables import (
     layout_of,
     to_floats,
 )
+from skcalib.interop._densities import FittedSampler, log_prob_from
 from skcalib.interop._estimators import (
     draws_from,
     gaussian_from,
     in_fitted_order,
     is_gaussian,
-    log_prob_from,
 )
 from skcalib.interop._observations import DataForm, read_observation
 from skcalib.interop._priors import Prior, as_prior, with_names
@@ -135,6 +144,9 @@ _INTERNAL = [
     sbi_has_density,
     as_tensor,
     one_thread,
+    FittedSampler,
+    in_form_of_fit,
+    split_data_sets,
     stack_data,
     stack_fits,
     stack_stats,

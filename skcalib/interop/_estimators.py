@@ -1,14 +1,13 @@
-"""Get posterior draws and densities from a fitted estimator."""
+"""Get posterior draws from a fitted estimator."""
 
 from typing import Any
 
 import numpy as np
-from scipy.stats import norm
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
-from skcalib._core.base import Calibrator, PosteriorEstimator
+from skcalib._core.base import Calibrator, PosteriorEstimator, WrappedPosterior
 from skcalib._core.draws.sampler_stats import with_stats
 from skcalib._core.random import draw_seed
 from skcalib._core.signatures import signature
@@ -31,6 +30,8 @@ def draws_from(
     else X unless X holds draws.
     """
     steps = _steps(estimator)
+    if isinstance(estimator, WrappedPosterior):
+        return estimator._sample_rows(X, n_draws, rng), X if data is None else data
     if data is None and not _takes_draws(steps, X):
         data = X
     last, inputs = steps[-1], _transform(steps[:-1], X, data)
@@ -108,37 +109,13 @@ def _pair(
 
 def _fitted_names(steps: list[Any]) -> list[str] | None:
     for step in steps:
+        step = step.calibrator if isinstance(step, WrappedPosterior) else step
         if isinstance(step, Calibrator) and getattr(step, "_named", False):
             return step.parameter_names_
         if isinstance(step, PosteriorEstimator):
             names = given_names(None, getattr(step, "parameter_names", None))
             return names or getattr(step, "_theta_names", None)
     return None
-
-
-def log_prob_from(estimator: Any, X: Any, theta: Array) -> Array:
-    """Return the log density (n_sims, m) at theta (n_sims, m, n_params) given X."""
-    steps = _steps(estimator)
-    last = steps[-1]
-    if hasattr(last, "log_prob"):
-        inputs = _transform(steps[:-1], X, X)
-        if getattr(last, "_takes_many_theta", False):
-            return last.log_prob(inputs, theta)
-        columns = [last.log_prob(inputs, points) for points in theta.swapaxes(0, 1)]
-        return np.column_stack([as_floats(c, "log_prob") for c in columns])
-    if _predicts_std(last):
-        mean, std = gaussian_from(estimator, X)
-        return norm.logpdf(theta, mean[:, None], std[:, None]).sum(axis=2)
-    if any(hasattr(step, "log_prob") for step in steps):
-        raise TypeError(
-            f"{type(last).__name__} has moved the draws, so the log_prob of an earlier "
-            "step is no longer their density. Use a score of draws, such as "
-            "EnergyScorer."
-        )
-    raise TypeError(
-        f"{type(last).__name__} gives no density. It needs log_prob(data, theta) or "
-        "predict(X, return_std=True)."
-    )
 
 
 def is_gaussian(estimator: Any) -> bool:

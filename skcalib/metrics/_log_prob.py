@@ -100,8 +100,9 @@ class LogProbScorer(Scorer):
     """Score an estimator by the mean log density that it gives the true parameters.
 
     The density comes from ``log_prob(data, theta)`` or, as a normal one, from
-    ``predict(return_std=True)``. It must be normalised. A pipeline that has moved the
-    draws since, with a calibrator, is refused. Fewer than 30 pairs give a warning.
+    ``predict(return_std=True)``. It must be normalised. After a calibrator, in a
+    pipeline or from its ``wrap``, it is the corrected density, and is refused where
+    none exists. Fewer than 30 pairs give a warning.
 
     See Also
     --------
@@ -133,13 +134,14 @@ class LogProbScorer(Scorer):
         Parameters
         ----------
         estimator : estimator
-            Has ``log_prob(data, theta)`` or ``predict(X, return_std=True)``.
+            Has ``log_prob(data, theta)`` or ``predict(X, return_std=True)``, perhaps
+            before a calibrator; or a calibrator's ``wrap``.
         X : array-like of shape (n_sims, ...)
             The simulated data.
         y : array-like of shape (n_sims, n_params)
             The true parameters.
         data : array-like of shape (n_sims, ...), default=None
-            Ignored.
+            The simulated data, if X holds draws.
         sample_weight : array-like of shape (n_sims,), default=None
             Importance weights.
 
@@ -148,35 +150,48 @@ class LogProbScorer(Scorer):
         score : float
             The mean log density; greater is better.
         """
-        return -self.evaluate(estimator, X, y, sample_weight=sample_weight).mean
+        return -self.evaluate(
+            estimator, X, y, data=data, sample_weight=sample_weight
+        ).mean
 
     def evaluate(
-        self, estimator: Any, X: Any, y: Any, *, sample_weight: Any = None
+        self,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        data: Any = None,
     ) -> LogProbResult:
         """Return an estimator's negative log probability with its standard error.
 
         Parameters
         ----------
         estimator : estimator
-            Has ``log_prob(data, theta)`` or ``predict(X, return_std=True)``.
+            Has ``log_prob(data, theta)`` or ``predict(X, return_std=True)``, perhaps
+            before a calibrator; or a calibrator's ``wrap``.
         X : array-like of shape (n_sims, ...)
             The simulated data.
         y : array-like of shape (n_sims, n_params)
             The true parameters.
         sample_weight : array-like of shape (n_sims,), default=None
             Importance weights.
+        data : array-like of shape (n_sims, ...), default=None
+            The simulated data, if X holds draws.
 
         Returns
         -------
         result : LogProbResult
             Has ``mean``, which is minus the score, and ``stderr``.
         """
-        X, y, _ = in_fitted_order(estimator, X, y, sample_weight=sample_weight)
+        X, y, rows = in_fitted_order(
+            estimator, X, y, data=data, sample_weight=sample_weight
+        )
         theta = check_sample(read_parameters(y, "y")[0], "y")
         if not is_labelled(X):
             check_consistent_length(X, theta)
-        values = log_prob_from(estimator, X, theta[:, None])[:, 0]
-        return negative_log_prob(values, sample_weight=sample_weight)
+        values = log_prob_from(estimator, X, theta[:, None], rows["data"])[:, 0]
+        return negative_log_prob(values, sample_weight=rows["sample_weight"])
 
     def score(
         self,

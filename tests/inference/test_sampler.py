@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skcalib import EnergyScorer, PosteriorSampler, ScoringRuleCalibrator
-from skcalib.interop._estimators import log_prob_from
+from skcalib.interop import log_prob_from
 from tests.posteriors import gaussian
 
 _, THETA, DATA = gaussian(0, n_sims=150, n_draws=1)

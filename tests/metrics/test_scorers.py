@@ -22,7 +22,7 @@ from sklearn.model_selection import (
 )
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from skcalib.calibration import ScoringRuleCalibrator
@@ -233,7 +233,7 @@ def test_log_probability_of_an_impossible_truth_is_infinite():
 
 def test_log_probability_refuses_draws_that_were_moved():
     _, theta, data = gaussian(0)
-    pipeline = make_pipeline(Normal(), ScoringRuleCalibrator(family="shift"))
+    pipeline = make_pipeline(Normal(), FunctionTransformer(np.exp))
 
     with pytest.raises(TypeError, match="moved the draws"):
         LogProbScorer()(pipeline.fit(data, theta), data, theta)

@@ -355,6 +355,15 @@ class CoverageCalibrator(BaseCalibrator):
         """
         return self._score(X, y, sample_weight)
 
+    def _log_density(
+        self, theta: Array, draws: Array, data: Any, given_log_prob: Any
+    ) -> Array:
+        raise TypeError(
+            "CoverageCalibrator gives no log_prob: it moves each draw by its rank, so "
+            "its Jacobian needs every marginal's density, which neither draws nor a "
+            "joint density give. Use ScoringRuleCalibrator, or a score of draws."
+        )
+
     def _pack(self) -> dict[str, Any]:
         truths = self._positions, self._weights, self._fallback
         content = _LEVELS.pack(self._level_map) | _TRUTHS.pack(truths)

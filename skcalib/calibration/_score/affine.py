@@ -37,8 +37,13 @@ class AffineCorrection(NamedTuple):
 
     def apply(self, z: Array, data: Array | None) -> tuple[Array, bool]:
         """Correct unconstrained draws."""
+        map_, mean, far = self.map_of(z, data)
+        return map_.apply(z, mean), far
+
+    def map_of(self, z: Array, data: Array | None) -> tuple[Map, Array, bool]:
+        """Return the map of each row of draws, and the means about which it acts."""
         mean = moments(z)[0]
-        return Map(self.shift, np.ones_like(mean), self.matrix).apply(z, mean), False
+        return Map(self.shift, np.ones_like(mean), self.matrix), mean, False
 
     def attributes(self) -> dict[str, Array]:
         """Return the shift and the matrix of all parameters."""

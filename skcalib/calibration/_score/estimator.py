@@ -1,6 +1,7 @@
 """Bayesian score calibration as a scikit-learn transformer."""
 
 import warnings
+from collections.abc import Callable
 from itertools import compress
 from typing import Any, Self
 
@@ -9,13 +10,21 @@ import numpy as np
 from skcalib._core.random import make_rng
 from skcalib._core.typing import Array, RandomState
 from skcalib.calibration._acceptance import CorrectionReport, take_trial
-from skcalib.calibration._base import BaseCalibrator
+from skcalib.calibration._base import BaseCalibrator, Reading
+from skcalib.calibration._jacobian import check_has_density
 from skcalib.calibration._saving import Reader
 from skcalib.calibration._score.affine import AffineCorrection
 from skcalib.calibration._score.conditional.correction import ConditionalCorrection
 from skcalib.calibration._score.correction import Correction, Problem
-from skcalib.calibration._score.custom import cannot_save, check_criterion
+from skcalib.calibration._score.custom import (
+    CustomCorrection,
+    cannot_save,
+    check_criterion,
+    name_of,
+)
+from skcalib.calibration._score.density import check_one_turn, moved_log_density
 from skcalib.calibration._score.families import FAMILIES, find_family
+from skcalib.calibration._score.maps import Map
 from skcalib.interop import DataForm, check_same_fits, is_labelled
 
 
@@ -215,18 +224,16 @@ class ScoringRuleCalibrator(BaseCalibrator):
             If ``X`` holds other variables. They are kept, so derived ones are stale.
         """
         reading = self._read(X)
+        uses_data = self._data_form is not None and data is not None
+        if uses_data and not reading.single and is_labelled(X):
+            check_same_fits(X, data, ("X", "data"))
+        return reading.restore(self._move(reading, data), self._constraints)
+
+    def _move(self, reading: Reading, data: Any, pilots: Array | None = None) -> Any:
+        """Apply to each row the map of its own draws, or that of its ``pilots``."""
         n_sims, support = len(reading.draws), self._free_support
         active = ~support.known
-        form = self._data_form
-        if form is not None and data is None:
-            raise ValueError(
-                "This calibrator was fitted with data=, so it needs the data of these "
-                "draws too: pass data=. In a pipeline or a search, call "
-                "sklearn.set_config(enable_metadata_routing=True) first."
-            )
-        if form is not None and not reading.single and is_labelled(X):
-            check_same_fits(X, data, ("X", "data"))
-        data = None if form is None else form.exactly(n_sims, data, "data")
+        data = self._features(data, n_sims)
         far = np.zeros(n_sims, dtype=bool)
 
         def correct(free: Array, rows: slice) -> Array:
@@ -236,20 +243,67 @@ class ScoringRuleCalibrator(BaseCalibrator):
             )
             given = None if data is None else data[rows]
             moved = z.copy()
-            moved[..., active], far[rows] = self._correction.apply(
-                z[..., active], given
-            )
+            if pilots is None:
+                moved[..., active], far[rows] = self._correction.apply(
+                    z[..., active], given
+                )
+            else:
+                map_, mean, far[rows] = self._map_of(pilots[rows], given)
+                moved[..., active] = map_.apply(z[..., active], mean)
             return np.where(moved == z, free, support.constrain(moved, free))
 
-        corrected = self._correct(reading, correct)
-        if far.mean() > 0.1:
-            warnings.warn(
-                f"{far.sum()} of {len(far)} posteriors, or their data, lie far outside "
-                "the range seen in fit, where the conditional map is only a guess. "
-                "Check the units of data, or fit on simulations more like these.",
-                stacklevel=2,
+        corrected = self._correct(reading, correct, pilots)
+        _warn_if_far(far)
+        return corrected
+
+    def _features(self, data: Any, n_sims: int) -> Array | None:
+        if self._data_form is None:
+            return None
+        if data is None:
+            raise ValueError(
+                "This calibrator was fitted with data=, so it needs the data of these "
+                "draws too: pass data=. In a pipeline or a search, call "
+                "sklearn.set_config(enable_metadata_routing=True) first."
             )
-        return reading.restore(corrected, self._constraints)
+        return self._data_form.exactly(n_sims, data, "data")
+
+    def _map_of(self, draws: Array, features: Array | None) -> tuple[Map, Array, Any]:
+        constraints, support = self._constraints, self._free_support
+        z = support.unconstrain(constraints.to_free(draws, constraints.centres(draws)))
+        assert isinstance(self._correction, AffineCorrection | ConditionalCorrection)
+        return self._correction.map_of(z[..., ~support.known], features)
+
+    def _correct_about(self, draws: Array, pilots: Array, data: Any) -> Array:
+        return self._move(self._read(draws), data, self._read(pilots).draws)
+
+    def _log_density(
+        self,
+        theta: Array,
+        draws: Array,
+        data: Any,
+        given_log_prob: Callable[[Array], Array] | None,
+    ) -> Array:
+        constraints, support = self._constraints, self._free_support
+        if isinstance(self._correction, CustomCorrection):
+            raise TypeError(
+                "The corrected posterior has no log_prob, because the family "
+                f"{name_of(self._correction.family)} is your own, and its inverse and "
+                "Jacobian are unknown. Use a built-in family, or a score of draws."
+            )
+        check_has_density(constraints, support, self.parameter_names_)
+        if given_log_prob is None:
+            raise TypeError(
+                "The corrected posterior has no log_prob, because the uncorrected one "
+                "has no normalised density for the map to move. Give a sampling "
+                "function's as wrap(sampler, log_prob=) or PosteriorSampler(sampler, "
+                "log_density=), or use a score of draws, such as EnergyScorer."
+            )
+        check_one_turn(draws, constraints, self.parameter_names_)
+        map_, mean, far = self._map_of(draws[None], self._features(data, 1))
+        _warn_if_far(np.atleast_1d(far))
+        return moved_log_density(
+            theta, draws, given_log_prob, map_, mean, constraints, support
+        )
 
     def fit_transform(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, data: Any = None
@@ -330,3 +384,13 @@ class ScoringRuleCalibrator(BaseCalibrator):
                 ConditionalCorrection(correction, local) if local else correction
             )
         super().__setstate__(state)
+
+
+def _warn_if_far(far: Array) -> None:
+    if far.mean() > 0.1:
+        warnings.warn(
+            f"{far.sum()} of {len(far)} posteriors, or their data, lie far outside "
+            "the range seen in fit, where the conditional map is only a guess. "
+            "Check the units of data, or fit on simulations more like these.",
+            stacklevel=4,
+        )

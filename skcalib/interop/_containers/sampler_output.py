@@ -1,6 +1,6 @@
 """Read what a user's sampler returns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from math import prod
 from typing import Any
@@ -9,11 +9,27 @@ import numpy as np
 
 from skcalib._core.typing import Array
 from skcalib.interop._containers.coordinates import Coordinates
-from skcalib.interop._containers.kinds import as_dicts
-from skcalib.interop._containers.libraries import read_variables, simplified
+from skcalib.interop._containers.datasets import is_xarray, to_dataset
+from skcalib.interop._containers.kinds import as_dicts, is_mcmc
+from skcalib.interop._containers.libraries import (
+    is_labelled,
+    read_variables,
+    simplified,
+)
 from skcalib.interop._containers.posterior import ONE_FIT, weighted
-from skcalib.interop._containers.tables import ROW_MARKS
-from skcalib.interop._containers.variables import Layout, layout_of, to_floats
+from skcalib.interop._containers.tables import (
+    ROW_MARKS,
+    Table,
+    frame_like,
+    is_frame,
+    is_series,
+)
+from skcalib.interop._containers.variables import (
+    Layout,
+    group_columns,
+    layout_of,
+    to_floats,
+)
 from skcalib.interop._containers.weights import is_weight_name
 
 _HINT = (
@@ -44,6 +60,49 @@ def read_fit(
     found = read_variables(output, ONE_FIT, layout.wanted)
     values = weighted(output, layout.gather(found, hint=_HINT), layout.wanted)
     return values.copy(), layout.coordinates_in(found)
+
+
+def in_form_of_fit(
+    draws: Array, fit: Any, names: Sequence[str], known: Coordinates = ()
+) -> Any:
+    """Undo `read_fit` for any number of draws: label them as the sampler's ``fit``.
+
+    Chains and other variables are not kept.
+    """
+    if not is_labelled(fit) or is_series(fit):
+        return draws[:, 0] if np.ndim(fit) == 1 else draws
+    if is_xarray(fit):
+        return to_dataset(draws, list(names), read_fit(fit, names, known)[1] or known)
+    held = simplified(fit.get_samples() if is_mcmc(fit) else fit, ONE_FIT)
+    held = held.columns if isinstance(held, Table) else held
+    new = dict(zip(names, draws.T, strict=True))
+    if isinstance(held, Mapping) and not any(map(is_labelled, held.values())):
+        wanted = layout_of(tuple(names)).wanted
+        shapes = {
+            key: np.shape(values)[1:]
+            for key, values in held.items()
+            if wanted is None or {*group_columns([str(key)])} <= {*wanted}
+        }
+        new = _spread(draws, shapes, names, known) or new
+    return frame_like(fit, new) if is_frame(fit) else new
+
+
+def _spread(
+    draws: Array,
+    shapes: dict[Any, tuple[int, ...]],
+    names: Sequence[str],
+    known: Coordinates,
+) -> dict[Any, Array] | None:
+    """Return draws as variables of these shapes, if they fill them all."""
+    sizes = [prod(shape) for shape in shapes.values()]
+    if sum(sizes) != len(names):
+        return None
+    parts = np.split(np.arange(len(names)), np.cumsum(sizes)[:-1])
+    places = {k: p.reshape(shapes[k]) for k, p in zip(shapes, parts, strict=True)}
+    # One draw in which each number is its own position shows where the reader puts it.
+    numbered = {key: place[None] + 0.5 for key, place in places.items()}
+    columns = np.argsort(read_fit(numbered, names, known)[0][0])
+    return {key: draws[:, columns[place]] for key, place in places.items()}
 
 
 def _read(output: Any, layout: Layout) -> Array:

@@ -56,11 +56,16 @@ class ConditionalCorrection(NamedTuple):
 
     def apply(self, z: Array, data: Array | None) -> tuple[Array, Array]:
         """Correct unconstrained draws; also tell which rows are unlike the fitted."""
+        map_, mean, far = self.map_of(z, data)
+        return map_.apply(z, mean), far
+
+    def map_of(self, z: Array, data: Array | None) -> tuple[Map, Array, Array]:
+        """Return each row's map, its mean, and whether it is unlike the fitted."""
         mean, sd = moments(z)
         table = describe(mean, sd, data, self.local.pooling)
         departure, stretch = self.local.evaluate(table, sd)
         map_ = Map(self.shared.shift + departure, stretch, self.shared.matrix)
-        return map_.apply(z, mean), self.local.features.far_outside(table)
+        return map_, mean, self.local.features.far_outside(table)
 
     def attributes(self) -> dict[str, Array]:
         """Return the shift and the matrix that all rows share."""

@@ -122,6 +122,32 @@ def read_data_sets(
     return sets
 
 
+def split_data_sets(data: Any, name: str = "X") -> list[Any]:
+    """Return each data set on its own, with its labels, for a user's function."""
+    sets = read_data_sets(data, name)
+    if not sets.values.ndim or not len(sets.values):
+        raise ValueError(f"{name} must hold at least one data set, one a row.")
+    rows = range(len(sets.values))
+    if sets.structure is None:
+        return list(sets.values)
+    if is_list(data):
+        return list(data)
+    if hasattr(data, "iloc"):
+        return [data.iloc[i] for i in rows]
+    if is_xarray(data):
+        dataset = as_dataset(data, "prior_predictive", split=False)
+        dim = find_sim_dim(dataset, "prior_predictive", None, None, None)
+        dims = [dim] if dim else draw_dims(dataset, of_prior=True)
+        places = np.ndindex(*(dataset.sizes[d] for d in dims))
+        return [
+            dataset.isel(dict(zip(dims, at, strict=True)), drop=True) for at in places
+        ]
+    if isinstance(data, Mapping):
+        return [sets.structure.split(values) for values in sets.values]
+    names = sets.structure.entry_names()
+    return [dict(zip(names, row.ravel(), strict=True)) for row in sets.values]
+
+
 def _read_rows(data: Any, name: str, n_sims: int | None) -> DataSets:
     if is_xarray(data):
         return _read_xarray(data, name, n_sims)

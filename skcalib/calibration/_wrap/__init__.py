@@ -1,0 +1,1 @@
+"""A sampler and its correction as one posterior."""

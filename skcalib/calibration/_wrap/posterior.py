@@ -1,0 +1,248 @@
+"""The corrected posterior that a calibrator's ``wrap`` returns."""
+
+from collections.abc import Mapping
+from copy import copy, deepcopy
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import has_fit_parameter
+
+from skcalib._core.base import WrappedPosterior
+from skcalib._core.blocks import row_blocks
+from skcalib._core.random import draw_seed, make_rng
+from skcalib._core.settings import check_count
+from skcalib._core.typing import Array, RandomState
+from skcalib._core.validation import as_floats, check_finite, text_labels
+from skcalib.calibration._wrap.sources import as_source
+from skcalib.calibration._wrap.uncorrected import MIN_RUN, Uncorrected
+from skcalib.interop import (
+    in_form_of_fit,
+    is_labelled,
+    is_series,
+    join_data,
+    read_posterior,
+    read_truth,
+    split_data_sets,
+)
+
+
+class CorrectedPosterior(WrappedPosterior):
+    """A sampler and its correction, as one posterior at any observation.
+
+    Get one from a fitted calibrator's ``wrap``. Every scorer takes it in place of an
+    estimator, as in ``LogProbScorer()(posterior, data, theta)``.
+
+    Attributes
+    ----------
+    calibrator : estimator
+        The calibrator as it was when it wrapped; a later ``fit`` has no effect here.
+    sampler : callable, sbi posterior or estimator
+        The uncorrected posterior.
+    parameter_names : list of str
+        The parameters, in the order of the columns of any plain array.
+    """
+
+    def __init__(
+        self,
+        calibrator: Any,
+        sampler: Any,
+        *,
+        log_prob: Any = None,
+        n_pilot: int = 1000,
+        random_state: RandomState = None,
+    ) -> None:
+        self.calibrator, self.sampler = copy(calibrator), sampler
+        self.parameter_names = list(calibrator.parameter_names_)
+        self._source = as_source(sampler, log_prob, self.parameter_names)
+        self._n_pilot = check_count(n_pilot, "n_pilot", minimum=MIN_RUN)
+        rng = make_rng(0 if random_state is None else random_state, "wrap")
+        self._seed = draw_seed(rng)
+        # Without a seed there is no stream, which copies on workers would all replay.
+        self._stream = None if random_state is None else rng
+        self._last: Uncorrected | None = None
+
+    def __repr__(self) -> str:
+        name = getattr(self.sampler, "__name__", type(self.sampler).__name__)
+        return f"<CorrectedPosterior: {type(self.calibrator).__name__} after {name}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last": None}
+
+    def sample(
+        self, observed: Any, n_draws: int = 1000, *, random_state: RandomState = None
+    ) -> Any:
+        """Draw from the corrected posterior.
+
+        Parameters
+        ----------
+        observed : array-like or any container of one data set
+            The data, as the sampler takes them.
+        n_draws : int, default=1000
+            Any number from 1. The sampler is run as often as that takes.
+        random_state : int, Generator or None, default=None
+            Seeds this call. By default every call gives new draws.
+
+        Returns
+        -------
+        draws : ndarray of shape (n_draws, n_params), dict, DataFrame or Dataset
+            A dict or a DataFrame if the sampler returns one, and a Dataset of one
+            chain for xarray and ArviZ. Only the corrected parameters are kept.
+        """
+        n_draws = check_count(n_draws, "n_draws")
+        seed = self._stream if random_state is None else random_state
+        given = self._at(observed)
+        draws = self._sample([given], n_draws, make_rng(seed, "corrected draws"))[0]
+        return in_form_of_fit(draws, given.last_fit, given.names, given.coordinates)
+
+    def log_prob(self, theta: Any, observed: Any) -> Any:
+        """Return the normalised log density of the draws that `sample` gives.
+
+        Parameters
+        ----------
+        theta : array-like of shape (m, n_params) or (n_params,)
+            Points, or one point. A dict, a table or a Dataset is matched by name.
+            With one parameter, (m,) is m points.
+        observed : array-like or any container of one data set
+            The data, as the sampler takes them.
+
+        Returns
+        -------
+        log_prob : ndarray of shape (m,), or float for one point
+            The same at every call, and -inf outside the support. Under a constraint
+            it is the density of the elements that settle the rest, as for the
+            Dirichlet, LKJ and Wishart laws.
+
+        Raises
+        ------
+        TypeError
+            If there is no density; the message names the cause.
+        """
+        points, is_one = self._read_points(theta)
+        values = self._log_prob(self._at(observed), points)
+        return float(values[0]) if is_one else values
+
+    def _read_points(self, theta: Any) -> tuple[Array, bool]:
+        layout, n_params = self.calibrator._fitted_layout(), len(self.parameter_names)
+        if (is_series(theta) and text_labels(theta)) or (
+            isinstance(theta, Mapping) and any(np.ndim(v) == 0 for v in theta.values())
+        ):
+            points, is_one = read_truth([theta], like=layout).theta, True
+        elif is_labelled(theta) and not is_series(theta):
+            found = read_posterior(theta, "theta", like=layout)
+            points, is_one = found.by_position("theta"), False
+        else:
+            points = as_floats(theta, "theta") if np.ndim(theta) else np.array(theta)
+            is_one = points.ndim == (n_params > 1)
+            if points.ndim < 2:
+                points = points.reshape((1, -1) if is_one else (-1, 1))
+        if points.shape[1:] != (n_params,) or not len(points):
+            raise ValueError(
+                f"theta must be (m, {n_params}), or one point; got shape "
+                f"{np.shape(theta) or points.shape}. The order of the arguments is "
+                "log_prob(theta, observed)."
+            )
+        points = points.astype(np.float64)
+        check_finite(points, "theta", row="point")
+        return points, is_one
+
+    def _at(self, observed: Any) -> Uncorrected:
+        """Keep the last observation's pilot, as a loop at one observation needs it."""
+        given, last = self._uncorrected(observed), self._last
+        if last is not None and last.key == given.key:
+            return last
+        self._last = given
+        return given
+
+    def _uncorrected(self, observed: Any) -> Uncorrected:
+        coordinates = self.calibrator._fitted_layout().coordinates
+        return Uncorrected(
+            self._source,
+            deepcopy(observed),
+            self.parameter_names,
+            coordinates,
+            self._n_pilot,
+            self._seed,
+        )
+
+    def _log_prob(self, given: Uncorrected, theta: Array) -> Array:
+        density = given.log_prob if self._source.has_density else None
+        pilot = self.calibrator._read(given.pilot[None]).draws[0]
+        return self.calibrator._log_density(theta, pilot, given.data, density)
+
+    def _sample(
+        self, rows: list[Uncorrected], n_draws: int, rng: np.random.Generator
+    ) -> Array:
+        """Return (n_rows, n_draws, n_params); where there is a density, from that."""
+        if self._kind(rows[0]) == "moved":
+            # The pilot fixes the map, so the draws are independent of each other.
+            size = max(n_draws, MIN_RUN)
+            fresh = [_pick(np.concatenate(r.runs(size, rng)), size, rng) for r in rows]
+            pilots = np.array([row.pilot for row in rows])
+            moved = self.calibrator._correct_about(np.array(fresh), pilots, _data(rows))
+            return np.array([_pick(draws, n_draws, rng) for draws in moved])
+        runs = [self._runs(row, n_draws, rng) for row in rows]
+        owners = [row for row, own in zip(rows, runs, strict=True) for _ in own]
+        transform = self.calibrator.transform
+        if has_fit_parameter(self.calibrator, "data"):
+            transform = partial(transform, data=_data(owners))
+        corrected = iter(transform([run for own in runs for run in own]))
+        joined = [np.concatenate([next(corrected) for _ in own]) for own in runs]
+        return np.array([_pick(draws, n_draws, rng) for draws in joined])
+
+    def _runs(
+        self, given: Uncorrected, n_draws: int, rng: np.random.Generator
+    ) -> list[Array]:
+        """Return fits for ``transform``, which corrects each on its own."""
+        if self._kind(given) == "none":
+            return given.runs(n_draws, rng, wish=self._n_pilot)
+        # A learned density gives new draws for each new order of the same ones.
+        n_runs = -(-n_draws // len(given.pilot))
+        return [rng.permutation(given.pilot) for _ in range(n_runs)]
+
+    def _kind(self, given: Uncorrected) -> str:
+        """Tell whether the density is "learned", the sampler's "moved", or "none"."""
+        if not hasattr(self, "_found_kind"):
+            pilot = self.calibrator._read(given.pilot[None]).draws[0]
+            tried: dict[str, Any] = {"learned": None}
+            if self._source.has_density:
+                tried["moved"] = lambda theta: np.zeros(len(theta))
+            found = "none"
+            for kind, density in tried.items():
+                try:
+                    self.calibrator._log_density(pilot[:1], pilot, given.data, density)
+                except TypeError:
+                    continue
+                found = kind
+                break
+            self._found_kind = found
+        return self._found_kind
+
+    def _sample_rows(self, X: Any, n_draws: int, rng: np.random.Generator) -> Array:
+        observed = split_data_sets(X)
+        size = max(n_draws, self._n_pilot) * len(self.parameter_names)
+        blocks = row_blocks(len(observed), size, max_size=2**22)
+        return np.concatenate(
+            [
+                self._sample([*map(self._uncorrected, observed[rows])], n_draws, rng)
+                for rows in blocks
+            ]
+        )
+
+    def _log_prob_rows(self, X: Any, theta: Array) -> Array:
+        if theta.shape[2] != len(self.parameter_names):
+            raise ValueError(
+                f"y has {theta.shape[2]} parameter(s), but the calibrator was fitted "
+                f"on {len(self.parameter_names)}."
+            )
+        pairs = zip(split_data_sets(X), theta, strict=True)
+        return np.array([self._log_prob(self._uncorrected(x), t) for x, t in pairs])
+
+
+def _data(rows: list[Uncorrected]) -> Any:
+    return join_data([(r.data.values[0, ...], r.data.structure) for r in rows], "data")
+
+
+def _pick(draws: Array, n_draws: int, rng: np.random.Generator) -> Array:
+    """Return a random subset in the order given, which is fair to sorted draws."""
+    return draws[np.sort(rng.choice(len(draws), n_draws, replace=False))]
