@@ -23,6 +23,7 @@ from skcalib.diagnostics import (
     PredictiveCheck,
     SBCValidator,
     diagnose,
+    plot_corner,
 )
 from skcalib.inference import PosteriorSampler
 from skcalib.interop import as_draws
@@ -64,6 +65,7 @@ __all__ = [
     "inference",
     "metrics",
     "plot",
+    "plot_corner",
     "simulate",
     "smallest_budget",
     "surrogates",

@@ -5,6 +5,7 @@
 """
 
 from skcalib._core.result import CheckResult
+from skcalib.diagnostics._corner import plot_corner
 from skcalib.diagnostics._coverage import CoverageTest
 from skcalib.diagnostics._diagnose import diagnose
 from skcalib.diagnostics._explain.findings import Finding
@@ -37,6 +38,7 @@ __all__ = [
     "Report",
     "SBCValidator",
     "diagnose",
+    "plot_corner",
 ]
 
 # Offered to the folders below this one, and not public.

@@ -9,6 +9,7 @@ from skcalib.plot._checks import (
     quantile_grid,
 )
 from skcalib.plot._conditional import ConditionalCoverageDisplay
+from skcalib.plot._corner import CornerDisplay
 from skcalib.plot._correction import CorrectionDisplay, PosteriorDisplay
 from skcalib.plot._coverage import CoverageDisplay
 from skcalib.plot._errors import ErrorDisplay, RecoveryDisplay
@@ -20,6 +21,7 @@ __all__ = [
     "BenchmarkDisplay",
     "CheckDisplay",
     "ConditionalCoverageDisplay",
+    "CornerDisplay",
     "CorrectionDisplay",
     "CoverageDisplay",
     "ECDFDifferenceDisplay",

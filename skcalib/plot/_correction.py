@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-from scipy.stats import gaussian_kde
 
+from skcalib._core.kde import marginal_density
 from skcalib._core.typing import Array
 from skcalib.plot._axes import label, panels, plain
 
@@ -68,12 +68,10 @@ class PosteriorDisplay:
 
 
 def _density(ax: Any, values: Array, **style: Any) -> None:
-    if np.ptp(values) == 0:
-        ax.axvline(values[0], **style)
+    grid, density = marginal_density(values)
+    if len(grid) == 1:
+        ax.axvline(grid[0], **style)
         return
-    low, high = np.quantile(values, [0.001, 0.999])
-    grid = np.linspace(low, high, 200)
-    density = gaussian_kde(values.astype(np.float64))(grid)
     ax.plot(grid, density, **style)
     ax.fill_between(grid, density, color=style["color"], alpha=0.2, linewidth=0)
 

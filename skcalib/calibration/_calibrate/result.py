@@ -17,6 +17,7 @@ from skcalib.calibration._calibrate.report import CalibrationReport
 from skcalib.calibration._calibrate.rounds import data_for
 from skcalib.calibration._calibrate.space import Space
 from skcalib.calibration._mean_row import constrained_mean
+from skcalib.diagnostics import plot_corner
 from skcalib.interop import (
     Coordinates,
     Layout,
@@ -29,7 +30,7 @@ from skcalib.interop import (
     take_coordinates,
     to_dataset,
 )
-from skcalib.plot import PosteriorDisplay
+from skcalib.plot import CornerDisplay, PosteriorDisplay
 
 
 class CalibrationResult:
@@ -192,14 +193,46 @@ class CalibrationResult:
             Holds ``figure_`` and ``ax_``.
         """
         names, chosen = self.parameter_names, self._chosen
+        reference, truth = self._beside(reference, truth)
         samples = {"approximate": self.observed_draws, "corrected": self.draws}
         if reference is not None:
-            samples["reference"] = read_fit(reference, names, self._coordinates)[0]
-        if truth is not None:
-            truth = _read_point(truth, names, self._layout)[chosen]
+            samples["reference"] = reference
         samples = {label: draws[:, chosen] for label, draws in samples.items()}
+        truth = None if truth is None else truth[chosen]
         names = [names[j] for j in chosen]
         return PosteriorDisplay(samples, names=names, truth=truth).plot(ax=ax)
+
+    def plot_corner(
+        self, *, reference: Any = None, truth: Any = None, **options: Any
+    ) -> CornerDisplay:
+        """Draw each corrected parameter and each pair, before and after.
+
+        Parameters
+        ----------
+        reference, truth
+            As for `plot`.
+        **options : dict
+            ``parameters``, ``levels``, ``labels`` or ``ax`` of `skcalib.plot_corner`.
+
+        Returns
+        -------
+        display : CornerDisplay
+            Holds ``figure_`` and ``ax_``.
+        """
+        names = self.parameter_names
+        reference, truth = self._beside(reference, truth)
+        options = {"parameters": [names[j] for j in self._chosen]} | options
+        samples = self.observed_draws, self.draws, reference
+        return plot_corner(*samples, truth=truth, parameter_names=names, **options)
+
+    def _beside(self, reference: Any, truth: Any) -> tuple[Any, Any]:
+        """Return a reference sample and a truth, if given, in the order of `draws`."""
+        names = self.parameter_names
+        if reference is not None:
+            reference = read_fit(reference, names, self._coordinates)[0]
+        if truth is not None:
+            truth = _read_point(truth, names, self._layout)
+        return reference, truth
 
 
 def _read_point(truth: Any, names: list[str], layout: Layout) -> Array:

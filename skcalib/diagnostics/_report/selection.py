@@ -16,7 +16,7 @@ def choose(
     Named ``parameters`` keep their order. Axes that already show variables get the
     same ones, so that an overlay never draws one variable over another.
     """
-    wanted = _drawn(names, ax) if parameters is None else _named(names, parameters)
+    wanted = _drawn(names, ax) if parameters is None else find_named(names, parameters)
     if wanted and len(wanted) <= limit:
         return np.array(wanted), None
     order = worst_first[np.isin(worst_first, wanted)] if wanted else worst_first
@@ -25,7 +25,7 @@ def choose(
     return order[:limit], f"The worst {limit:,} of {len(order):,}"
 
 
-def _named(names: list[str], parameters: Any) -> list[int]:
+def find_named(names: list[str], parameters: Any) -> list[int]:
     """Find names; that of a vector, such as "beta", stands for all of its entries."""
     found = []
     for given in [parameters] if isinstance(parameters, str) else parameters:
