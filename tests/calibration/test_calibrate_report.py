@@ -71,6 +71,8 @@ def test_table_plots_and_pickling(result):
         result.draws[:, 1].mean(), abs=0.1
     )
     assert_allclose(panel.lines[-1].get_xdata(), 7)
+    corner = result.plot_corner(truth={"b": 7, "a": 0}, parameters="b")
+    assert corner.truth == [7] and list(corner.marginals) == ["before", "after"]
 
     copy = pickle.loads(pickle.dumps(result))
     assert str(copy.report) == str(result.report)

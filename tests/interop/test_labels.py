@@ -11,6 +11,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import xarray as xr
+from matplotlib import pyplot
 from numpy.testing import assert_allclose
 from scipy.stats import norm
 from sklearn.frozen import FrozenEstimator
@@ -444,6 +445,29 @@ def estimator(data, y):
     ]
 
 
+def wrapped(sample, one, data, y):
+    posterior = clean_calibrator(skcalib.ScoringRuleCalibrator).wrap(
+        lambda data, rng: sample(DRAWS[3] + rng.normal(size=5)),
+        log_prob=lambda theta, observed: -np.abs(theta) @ np.arange(5) / 99,
+        n_pilot=50,
+    )
+    draws = posterior.sample(0.0, 60, **SEED)
+    if isinstance(draws, np.ndarray):
+        draws = pd.DataFrame(draws, columns=NAMES)
+    return [
+        posterior.log_prob(draws, 0.0).mean(),
+        posterior.log_prob(one, 0.0).mean(),
+        skcalib.LogProbScorer()(posterior, data, y),
+    ]
+
+
+def corner(one):
+    shown = {"parameters": ["w[1,0]", "mu"], "parameter_names": NAMES}
+    display = skcalib.plot_corner(one, REFERENCE, **shown)
+    pyplot.close(display.figure_)
+    return [curve.x[[0, -1]] for curve in display.marginals["before"]]
+
+
 ENTRY_POINTS = {
     function.__name__: function
     for function in (
@@ -455,6 +479,7 @@ ENTRY_POINTS = {
     kind.__name__: calibrator(kind)
     for kind in (skcalib.CoverageCalibrator, skcalib.ScoringRuleCalibrator)
 }
+ENTRY_POINTS |= {"wrapped": wrapped, "corner": corner}
 
 
 def arguments(entry):
