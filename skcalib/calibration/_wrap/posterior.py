@@ -1,6 +1,5 @@
 """The corrected posterior that a calibrator's ``wrap`` returns."""
 
-from collections.abc import Mapping
 from copy import copy, deepcopy
 from functools import partial
 from typing import Any
@@ -125,7 +124,7 @@ class CorrectedPosterior(WrappedPosterior):
     def _read_points(self, theta: Any) -> tuple[Array, bool]:
         layout, n_params = self.calibrator._fitted_layout(), len(self.parameter_names)
         if (is_series(theta) and text_labels(theta)) or (
-            isinstance(theta, Mapping) and any(np.ndim(v) == 0 for v in theta.values())
+            isinstance(theta, dict) and any(np.ndim(v) == 0 for v in theta.values())
         ):
             points, is_one = read_truth([theta], like=layout).theta, True
         elif is_labelled(theta) and not is_series(theta):

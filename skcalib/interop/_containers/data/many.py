@@ -127,13 +127,17 @@ def split_data_sets(data: Any, name: str = "X") -> list[Any]:
     sets = read_data_sets(data, name)
     if not sets.values.ndim or not len(sets.values):
         raise ValueError(f"{name} must hold at least one data set, one a row.")
-    rows = range(len(sets.values))
     if sets.structure is None:
         return list(sets.values)
     if is_list(data):
-        return list(data)
+        return [without_sim_label(x) if isinstance(x, Mapping) else x for x in data]
     if hasattr(data, "iloc"):
-        return [data.iloc[i] for i in rows]
+        if sets.labels is not None and data.ndim == 2:  # Labels are not data.
+            data = data.drop(
+                columns=[*{*SIM_NAMES} - {*sets.structure.entry_names()}],
+                errors="ignore",
+            )
+        return [data.iloc[i] for i in range(len(data))]
     if is_xarray(data):
         dataset = as_dataset(data, "prior_predictive", split=False)
         dim = find_sim_dim(dataset, "prior_predictive", None, None, None)
