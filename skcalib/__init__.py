@@ -13,7 +13,9 @@ from skcalib.calibration import (
     ConfidenceSets,
     CoverageCalibrator,
     ScoringRuleCalibrator,
+    StackingCalibrator,
     calibrate,
+    compare,
 )
 from skcalib.diagnostics import (
     CoverageTest,
@@ -57,9 +59,11 @@ __all__ = [
     "SBCValidator",
     "ScoringRuleCalibrator",
     "Simulations",
+    "StackingCalibrator",
     "as_draws",
     "benchmark",
     "calibrate",
+    "compare",
     "diagnose",
     "inference",
     "metrics",

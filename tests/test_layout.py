@@ -38,6 +38,7 @@ ROOMS = {
         "_base",
         "_score",
         "_coverage",
+        "_stacking",
         "_calibrate",
     ],
     "interop": ["_containers"],

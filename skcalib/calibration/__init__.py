@@ -8,15 +8,22 @@ from skcalib.calibration._confidence.coverage import ConditionalCoverage
 from skcalib.calibration._confidence.estimator import ConfidenceSets
 from skcalib.calibration._coverage.estimator import CoverageCalibrator
 from skcalib.calibration._score.estimator import ScoringRuleCalibrator
+from skcalib.calibration._stacking.comparison import Comparison, compare
+from skcalib.calibration._stacking.estimator import StackingCalibrator
+from skcalib.calibration._stacking.report import StackingReport
 
 __all__ = [
     "CalibrationReport",
     "CalibrationResult",
+    "Comparison",
     "ConditionalCoverage",
     "ConfidenceSets",
     "CorrectionReport",
     "CorrectionWarning",
     "CoverageCalibrator",
     "ScoringRuleCalibrator",
+    "StackingCalibrator",
+    "StackingReport",
     "calibrate",
+    "compare",
 ]

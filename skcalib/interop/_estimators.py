@@ -16,7 +16,7 @@ from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats, given_names
 from skcalib.interop._containers.labels import check_same_rows
 from skcalib.interop._containers.libraries import is_labelled
-from skcalib.interop._containers.paired import read_simulations
+from skcalib.interop._containers.paired import Paired, read_simulations
 from skcalib.interop._containers.truth import read_parameters
 from skcalib.interop._containers.variables import group_columns, layout_of
 
@@ -77,33 +77,41 @@ def in_fitted_order(
 def _pair(
     steps: list[Any], X: Any, y: Any, names: list[str] | None, rows: dict[str, Any]
 ) -> tuple[Any, Any, dict[str, Any]]:
+    if hasattr(steps[0], "_pair_methods"):  # X holds the draws of several methods.
+        X, paired = steps[0]._pair_methods(X, y)
+        return X, *_beside(paired, rows)
     if isinstance(steps[0], Calibrator) and is_labelled(X):
         like = layout_of(None if names is None else tuple(names))
         if (fitted := getattr(steps[0], "_layout", None)) is not None:
             is_same = fitted.names == like.names
             like = fitted if is_same else like.following(fitted.coordinates)
         paired = read_simulations(X, y, like=like)
-        readers: dict[str, Any] = {
-            "data": lambda values, _: paired.data(values),
-            "log_prob": paired.at_draws,
-            "log_ratio": paired.at_draws,
-            "references": paired.parameters,
-        }
-        rows = {
-            key: None if values is None else readers.get(key, paired.rows)(values, key)
-            for key, values in rows.items()
-        }
         draws = (
             paired.draws[..., 0]
             if paired.is_flat
             else with_stats(paired.draws, paired.stats)
         )
-        return draws, dict(zip(paired.names, paired.theta.T, strict=True)), rows
+        return draws, *_beside(paired, rows)
     for key, values in {"X": X, **rows}.items():
         check_same_rows(values, y, (key, "y"))
     if names is not None:
         y = dict(zip(names, read_parameters(y, "y", names)[0].T, strict=True))
     return X, y, rows
+
+
+def _beside(paired: Paired, rows: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Return the truth, and other arguments in its order."""
+    readers: dict[str, Any] = {
+        "data": lambda values, _: paired.data(values),
+        "log_prob": paired.at_draws,
+        "log_ratio": paired.at_draws,
+        "references": paired.parameters,
+    }
+    rows = {
+        key: None if values is None else readers.get(key, paired.rows)(values, key)
+        for key, values in rows.items()
+    }
+    return dict(zip(paired.names, paired.theta.T, strict=True)), rows
 
 
 def _fitted_names(steps: list[Any]) -> list[str] | None:

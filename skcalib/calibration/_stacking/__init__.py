@@ -1,0 +1,1 @@
+"""Rank several approximations of the same posteriors, and mix them."""
