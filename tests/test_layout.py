@@ -39,6 +39,7 @@ ROOMS = {
         "_base",
         "_score",
         "_coverage",
+        "_stacking",
         "_calibrate",
     ],
     "interop": ["_containers"],
