@@ -11,6 +11,7 @@ from skcalib.calibration._score.estimator import ScoringRuleCalibrator
 from skcalib.calibration._stacking.comparison import Comparison, compare
 from skcalib.calibration._stacking.estimator import StackingCalibrator
 from skcalib.calibration._stacking.report import StackingReport
+from skcalib.calibration._wrap.posterior import CorrectedPosterior
 
 __all__ = [
     "CalibrationReport",
@@ -18,6 +19,7 @@ __all__ = [
     "Comparison",
     "ConditionalCoverage",
     "ConfidenceSets",
+    "CorrectedPosterior",
     "CorrectionReport",
     "CorrectionWarning",
     "CoverageCalibrator",
