@@ -10,8 +10,10 @@ from skcalib import (
     tasks,
 )
 from skcalib.calibration import (
+    AutoCalibrator,
     ConfidenceSets,
     CoverageCalibrator,
+    DensityCalibrator,
     ScoringRuleCalibrator,
     StackingCalibrator,
     calibrate,
@@ -43,10 +45,12 @@ _renamed.install()
 __version__ = "0.1.0"
 
 __all__ = [
+    "AutoCalibrator",
     "C2STScorer",
     "ConfidenceSets",
     "CoverageCalibrator",
     "CoverageTest",
+    "DensityCalibrator",
     "EnergyScorer",
     "JointCalibrationTest",
     "LocalC2ST",

@@ -41,6 +41,8 @@ ROOMS = {
         "_score",
         "_coverage",
         "_stacking",
+        "_density",
+        "_auto",
         "_calibrate",
     ],
     "interop": ["_containers"],

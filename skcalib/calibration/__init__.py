@@ -1,12 +1,15 @@
 """Correct approximate posteriors."""
 
 from skcalib.calibration._acceptance import CorrectionReport, CorrectionWarning
+from skcalib.calibration._auto.estimator import AutoCalibrator
+from skcalib.calibration._auto.report import AutoReport
 from skcalib.calibration._calibrate.report import CalibrationReport
 from skcalib.calibration._calibrate.result import CalibrationResult
 from skcalib.calibration._calibrate.run import calibrate
 from skcalib.calibration._confidence.coverage import ConditionalCoverage
 from skcalib.calibration._confidence.estimator import ConfidenceSets
 from skcalib.calibration._coverage.estimator import CoverageCalibrator
+from skcalib.calibration._density.estimator import DensityCalibrator
 from skcalib.calibration._score.estimator import ScoringRuleCalibrator
 from skcalib.calibration._stacking.comparison import Comparison, compare
 from skcalib.calibration._stacking.estimator import StackingCalibrator
@@ -14,6 +17,8 @@ from skcalib.calibration._stacking.report import StackingReport
 from skcalib.calibration._wrap.posterior import CorrectedPosterior
 
 __all__ = [
+    "AutoCalibrator",
+    "AutoReport",
     "CalibrationReport",
     "CalibrationResult",
     "Comparison",
@@ -23,6 +28,7 @@ __all__ = [
     "CorrectionReport",
     "CorrectionWarning",
     "CoverageCalibrator",
+    "DensityCalibrator",
     "ScoringRuleCalibrator",
     "StackingCalibrator",
     "StackingReport",

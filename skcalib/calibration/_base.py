@@ -114,6 +114,7 @@ class BaseCalibrator(Calibrator):
     parameter_names: Any
     n_jobs: int | None
     report_: CorrectionReport
+    _report_class = CorrectionReport
     _nearby: Nearby | None = None
     # The defaults serve pickles of the first release.
     constraints: Any = None
@@ -415,6 +416,12 @@ class BaseCalibrator(Calibrator):
             The file, which is replaced only once the new one is complete.
         """
         check_is_fitted(self)
+        # The first release would apply a map of the free scale to the natural one.
+        version = 2 if self._constraints else 1
+        write_archive(path, type(self).__name__, self._content(), version=version)
+
+    def _content(self) -> dict[str, Any]:
+        """Return all that a file holds."""
         settings = self.get_params(deep=False)
         del settings["constraints"]  # The first release knows no such argument.
         content = {
@@ -438,9 +445,7 @@ class BaseCalibrator(Calibrator):
             stated = stated_constraints(self.constraints, names)
             content["constraints"] = pack_constraints(self._constraints, stated, names)
             content |= _FREE_SUPPORT.pack(self._free_support)
-        # The first release would apply a map of the free scale to the natural one.
-        version = 2 if self._constraints else 1
-        write_archive(path, type(self).__name__, content, version=version)
+        return content
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
@@ -457,26 +462,31 @@ class BaseCalibrator(Calibrator):
             The fitted calibrator.
         """
         with read_archive(path, cls.__name__) as content:
-            self, read = cls(**content["settings"]), Reader(content)
-            self.parameter_names_ = content["parameter_names"]
-            self._named, self._flat = content["named"], content["flat"]
-            self.n_features_in_ = content["n_draws"]
-            names = self.parameter_names_
-            known = stored_coordinates(content.get("coordinates"), len(names))
-            layout = self._fitted_layout().unpack(content.get("variables"))
-            self._layout = layout.following(known)
-            self._keeps_rows = True
-            self._support = Support(*read(_SUPPORT))
-            self._constraints, self._relations = Constraints(), Relations()
-            if "relations" in content:
-                self._relations = Relations.unpack(content["relations"], names)
-            if "constraints" in content:
-                held = unpack_constraints(content["constraints"], len(names))
-                self._constraints, self.constraints = held
-                self._support_if_free = Support(*read(_FREE_SUPPORT))
-            self._unpack(read)
-            if "report" in content:
-                self.report_ = CorrectionReport(**content["report"])
+            return cls._from_content(content)
+
+    @classmethod
+    def _from_content(cls, content: dict[str, Any]) -> Self:
+        """Undo `_content`."""
+        self, read = cls(**content["settings"]), Reader(content)
+        self.parameter_names_ = content["parameter_names"]
+        self._named, self._flat = content["named"], content["flat"]
+        self.n_features_in_ = content["n_draws"]
+        names = self.parameter_names_
+        known = stored_coordinates(content.get("coordinates"), len(names))
+        layout = self._fitted_layout().unpack(content.get("variables"))
+        self._layout = layout.following(known)
+        self._keeps_rows = True
+        self._support = Support(*read(_SUPPORT))
+        self._constraints, self._relations = Constraints(), Relations()
+        if "relations" in content:
+            self._relations = Relations.unpack(content["relations"], names)
+        if "constraints" in content:
+            held = unpack_constraints(content["constraints"], len(names))
+            self._constraints, self.constraints = held
+            self._support_if_free = Support(*read(_FREE_SUPPORT))
+        self._unpack(read)
+        if "report" in content:
+            self.report_ = self._report_class(**content["report"])
         return self
 
     def _pack(self) -> dict[str, Any]:

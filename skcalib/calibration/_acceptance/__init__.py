@@ -1,7 +1,7 @@
 """Judge a correction on rows that its fit did not see, and keep what helps."""
 
 from skcalib.calibration._acceptance.choice import Step, accept
-from skcalib.calibration._acceptance.criteria import estimate, failed_fits
+from skcalib.calibration._acceptance.criteria import coverage_of, estimate, failed_fits
 from skcalib.calibration._acceptance.report import CorrectionReport, CorrectionWarning
 from skcalib.calibration._acceptance.trial import (
     N_FOLDS,
@@ -21,6 +21,7 @@ __all__ = [
     "Training",
     "Trial",
     "accept",
+    "coverage_of",
     "estimate",
     "failed_fits",
     "take_trial",

@@ -43,9 +43,8 @@ class Step(NamedTuple):
     changes: Array  # (n_params,): where the fit on all rows adds to the step before.
     proven: bool = False  # Its fit has shown a gain out of fold, which margins miss.
     last_resort: bool = False  # It stands alone, for parameters that got no other.
-    flexible: bool = (
-        False  # It was picked from so many maps that its gain must be clear.
-    )
+    flexible: bool = False  # One of so many maps that its gain must be clear.
+    whole: bool = False  # For all parameters or none, and only if it is proven.
 
 
 def accept(
@@ -84,19 +83,25 @@ def accept(
             reasons[reasons == WORSE_SHAPE] = ""
         if enforce:
             reasons[_fails_nearby(judge, step, draws)] = NO_GAIN_NEARBY
+        if step.whole:
+            reasons[:] = max(reasons) or ("" if step.proven else NO_GAIN)
         if enforce and not trade_shape:
-            reasons[_bends(judge, step.draws, draws, tried & (reasons == ""))] = (
-                WORSE_SHAPE
-            )
+            bent = _bends(judge, step.draws, draws, tried & (reasons == ""))
+            reasons[bent | (step.whole and bent.any())] = WORSE_SHAPE
         if enforce and trial.constraints:
-            wanted = tried & (reasons == "")
-            reasons[_harms_a_block(judge, step.draws, draws, wanted)] = WORSE_SCORE
+            harms = _harms_a_block(judge, step.draws, draws, tried & (reasons == ""))
+            reasons[harms | (step.whole and harms.any())] = WORSE_SCORE
         good = tried & (reasons == "")
         gain = _score_gain(new_marks, marks, weight)[:, good].sum(axis=1)
         # One row with a wild draw must not decide for the rest.
         gain = np.clip(gain, *np.sort(np.sort(gain)[[1, -2]]))
         needed = (_SCORE_LOSS, -_CLEAR_Z) if step.flexible else (1e-300, 0)
-        if enforce and not step.proven and estimate(gain, weight).is_below(*needed):
+        if (
+            enforce
+            and not step.proven
+            and good.any()
+            and estimate(gain, weight).is_below(*needed)
+        ):
             reasons[good], good[:] = NO_GAIN, False
         if step.last_resort:
             halves[good] = step.name

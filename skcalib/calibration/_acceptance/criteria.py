@@ -189,6 +189,11 @@ class Judge:
         return _overlap(*squares, self._joint_bandwidths)
 
 
+def coverage_of(trial: Trial, draws: Array) -> Array:
+    """Return how often each parameter's central interval holds the trial's truths."""
+    return trial.weight @ _covered(draws - trial.theta[:, None])
+
+
 def _covered(errors: Array) -> Array:
     """Return the chance that each truth, at 0, lies in its central interval."""
     n_draws, tail = errors.shape[1], (1 - LEVEL) / 2

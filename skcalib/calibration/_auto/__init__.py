@@ -1,0 +1,1 @@
+"""Try the calibrators on held-out rows, and keep what is best."""

@@ -1,0 +1,284 @@
+"""The calibrator that chooses among the others."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
+
+from skcalib._core.random import draw_seed
+from skcalib._core.typing import Array
+from skcalib._core.weights import effective_size
+from skcalib.calibration._acceptance import (
+    CorrectionWarning,
+    Training,
+    Trial,
+    accept,
+    take_trial,
+)
+from skcalib.calibration._auto.contest import IDENTITY, figures, pick, scored
+from skcalib.calibration._auto.report import AutoReport
+from skcalib.calibration._coverage.estimator import CoverageCalibrator
+from skcalib.calibration._density.base import LearningCalibrator
+from skcalib.calibration._density.fit import (
+    MAX_PARAMS,
+    Rows,
+    fit_density,
+    point_mass,
+    spaced_draws,
+    too_few,
+)
+from skcalib.calibration._saving import Reader
+from skcalib.calibration._score.estimator import ScoringRuleCalibrator
+from skcalib.interop import Paired
+
+_MIN_CONDITIONAL = 100  # Effective rows.
+_NO_FIGURES = (np.nan,) * 4
+
+
+def _with_data(calibrator: Any, data: Array | None) -> dict[str, Any]:
+    return {"data": data} if has_fit_parameter(calibrator, "data") else {}
+
+
+class AutoCalibrator(LearningCalibrator):
+    """Try the calibrators on held-out simulations, and keep what is best.
+
+    It starts from the draws as they are. The affine, the conditional and the coverage
+    correction are cross-validated in turn, and one takes the place of the best so far
+    only if it scores clearly better and does no harm. A learned density is then mixed
+    with the winner, if it clearly brings the draws nearer to the truths. That last
+    step needs PyTorch, which is the ``torch`` extra. ``report_`` shows the comparison,
+    and names what was not tried.
+
+    Parameters
+    ----------
+    bounds : list or dict of (low, high), default=None
+        The prior's support, in order or by name; ``None`` is no limit. No corrected
+        draw leaves it.
+    constraints : dict, default=None
+        What ties parameters together, as for `ScoringRuleCalibrator`.
+    parameter_names : list of str, default=None
+        By default the columns of a DataFrame ``y``.
+    n_jobs : int, default=None
+        The number of parallel jobs.
+    random_state : int, Generator or None, default=None
+        Seeds the folds, each calibrator, and the draws of a learned density.
+
+    Attributes
+    ----------
+    report_ : AutoReport
+        The comparison, what was applied, and what is still wrong.
+    parameter_names_ : list of str
+        The names of the parameters.
+    n_features_in_ : int
+        The number of draws in ``fit``.
+
+    See Also
+    --------
+    ScoringRuleCalibrator : The affine and the conditional correction.
+    CoverageCalibrator : Repairs each marginal, and gives intervals with a guarantee.
+    DensityCalibrator : Learns the shape, and gives a density.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> centre = rng.normal(size=(400, 1, 2))
+    >>> theta = centre[:, 0] + rng.normal(size=(400, 2))
+    >>> draws = centre + 3 + 0.5 * rng.normal(size=(400, 50, 2))
+    >>> calibrator = AutoCalibrator(random_state=0).fit(draws, theta)
+    >>> calibrator.report_.chosen
+    ('affine',)
+    >>> calibrator.transform(draws[0]).shape
+    (50, 2)
+    """
+
+    report_: AutoReport
+    _report_class = AutoReport
+    _first: Any  # The fitted calibrator that comes before any density, or None.
+
+    def _candidates(self, rng: np.random.Generator) -> dict[str, Any]:
+        settings = self.get_params(deep=False) | {
+            "parameter_names": self.parameter_names_,
+            "random_state": draw_seed(rng),
+        }
+        return {
+            "affine": ScoringRuleCalibrator(**settings),
+            "conditional": ScoringRuleCalibrator(family="conditional", **settings),
+            "coverage": CoverageCalibrator(**settings),
+        }
+
+    def _learn(
+        self,
+        paired: Paired,
+        training: Training,
+        data: Array | None,
+        rng: np.random.Generator,
+    ) -> None:
+        self._first, self.report_ = None, AutoReport()
+        names, kept = self._active_names, training.kept
+        if not names:
+            return
+        # The contest sees a sample of each row's draws, and the winner is fitted to all.
+        picked = spaced_draws(training.draws.shape[1], len(names), rng)
+        few = training._replace(draws=training.draws[:, picked])
+        trial = take_trial(few, self._free_support, rng)
+        held = {IDENTITY: self._unconstrained(few.draws[kept])}
+        fitted, outcomes = {}, {IDENTITY: ""}
+        for name, candidate in self._candidates(rng).items():
+            if name == "conditional" and effective_size(few.weight) < _MIN_CONDITIONAL:
+                outcomes[name] = f"not tried: it needs {_MIN_CONDITIONAL} simulations"
+                continue
+            fitted[name] = self._fit_on(candidate, paired, training, data, slice(None))
+            outcomes[name] = "it found nothing to correct"
+            if fitted[name].report_.applied:
+                held[name] = self._out_of_fold(
+                    candidate, paired, few, data, picked, trial
+                )
+        tried = {name: draws[trial.rows] for name, draws in held.items()}
+        best, reasons = pick(trial, tried, names, rng)
+        outcomes |= reasons | {best: "chosen"}
+        self._first, chosen = fitted.get(best), (best,) * (best != IDENTITY)
+
+        first = accept(trial, [], names)[1]
+        trial = trial._replace(draws=scored(trial, tried[best]))
+        if reason := self._why_no_density(paired, few):
+            outcomes["density"] = f"not tried: {reason}"
+            last = accept(trial, [], names)[1]
+        else:
+            theta = self._unconstrained(training.theta)
+            rows = Rows(held[IDENTITY], held[best], theta, training.weight, data)
+            density, last, tried["density"] = fit_density(
+                rows, trial, names, rng, self.n_jobs
+            )
+            if density.learned:
+                self._density, share = density, density.shares[0]
+                chosen = (*chosen, "density") if share else ("density",)
+                outcomes["density"] = f"chosen, for {1 - share:.0%} of the draws"
+                outcomes[best] = (
+                    f"chosen, for {share:.0%}" if share else "density did better"
+                )
+                self._first = self._first if share else None
+            else:
+                outcomes["density"] = f"beside {best}, {last.held_back[names[0]][1]}"
+
+        table = figures(trial, tried, rng)
+        own = (
+            replace(last, applied={}, held_back={})
+            if self._first is None
+            else self._first.report_
+        )
+        applied = {n: own.applied.get(n, ()) + last.applied.get(n, ()) for n in names}
+        self.report_ = AutoReport(
+            applied={name: steps for name, steps in applied.items() if steps},
+            held_back={} if last.applied else own.held_back,
+            coverage={n: (first.coverage[n][0], last.coverage[n][1]) for n in names},
+            remaining=last.remaining,
+            worse_shape=own.worse_shape,
+            heavy_weights=own.heavy_weights or last.heavy_weights,
+            chosen=chosen,
+            comparison={
+                n: (*table.get(n, _NO_FIGURES), o) for n, o in outcomes.items()
+            },
+        )
+
+    def _fit_on(
+        self,
+        candidate: Any,
+        paired: Paired,
+        training: Training,
+        data: Array | None,
+        part: Any,
+    ) -> Any:
+        """Fit a copy of a candidate to a ``part`` of the kept rows."""
+        rows, candidate = training.kept[part], clone(candidate)
+        rows = slice(None) if len(rows) == len(paired.theta) else rows  # No copy.
+        nearby = None if self._nearby is None else self._nearby.take(rows)
+        metadata = _with_data(candidate, None if data is None else data[part])
+        with warnings.catch_warnings(), candidate._judged_on(nearby):
+            warnings.simplefilter("ignore", CorrectionWarning)  # Ours is the report.
+            return candidate.fit(
+                paired.draws[rows],
+                paired.theta[rows],
+                training.weight[part],
+                **metadata,
+            )
+
+    def _out_of_fold(
+        self,
+        candidate: Any,
+        paired: Paired,
+        training: Training,
+        data: Array | None,
+        picked: Array,
+        trial: Trial,
+    ) -> Array:
+        """Return the ``picked`` draws of each row, corrected by a fit without it."""
+        draws = paired.draws[training.kept[:, None], picked]
+        moved = draws.copy()
+        for k in np.unique(trial.fold):
+            inside = trial.fold == k
+            if np.sum(~inside) < 2:  # Nothing to learn from.
+                continue
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # The fit to all rows gives its own.
+                fitted = self._fit_on(candidate, paired, training, data, ~inside)
+                metadata = _with_data(fitted, None if data is None else data[inside])
+                moved[inside] = fitted.transform(draws[inside], **metadata)
+        centres = self._constraints.centres(paired.draws, paired.theta)[training.kept]
+        return self._unconstrained(self._constraints.to_free(moved, centres))
+
+    def _why_no_density(self, paired: Paired, training: Training) -> str | None:
+        if len(self._active_names) > MAX_PARAMS:
+            return f"it takes at most {MAX_PARAMS} parameters"
+        theta = paired.theta[training.kept]
+        if reason := too_few(training.weight, training.draws.shape[1]):
+            return reason
+        if find_spec("torch") is None:
+            return "it needs PyTorch; install skcalib[torch]"
+        return point_mass(theta, self._support, self.parameter_names_)
+
+    def _given(self, draws: Any, data: Array | None, pilots: Array | None) -> Any:
+        if self._first is None:
+            return draws
+        if pilots is not None:
+            return self._first._correct_about(draws, pilots, data)
+        return self._first.transform(draws, **_with_data(self._first, data))
+
+    def _log_given(
+        self,
+        theta: Array,
+        draws: Array,
+        data: Array | None,
+        given_log_prob: Callable[[Array], Array] | None,
+    ) -> Array:
+        if self._first is None:
+            return super()._log_given(theta, draws, data, given_log_prob)
+        return self._first._log_density(theta, draws, data, given_log_prob)
+
+    def _log_mixed(
+        self,
+        theta: Array,
+        draws: Array,
+        data: Array | None,
+        given_log_prob: Callable[[Array], Array] | None,
+    ) -> Array:
+        if self._density is None:
+            return self._log_given(theta, draws, data, given_log_prob)
+        return super()._log_mixed(theta, draws, data, given_log_prob)
+
+    def _pack(self) -> dict[str, Any]:
+        if self._first is None:
+            return super()._pack()
+        return super()._pack() | {"first": self._first._content()}
+
+    def _unpack(self, read: Reader) -> None:
+        super()._unpack(read)
+        self._first = None
+        if content := read.content.get("first"):
+            is_coverage = read.content["report"]["chosen"][0] == "coverage"
+            kind = CoverageCalibrator if is_coverage else ScoringRuleCalibrator
+            self._first = kind._from_content(content)

@@ -1,0 +1,1 @@
+"""A density of the true posterior, given the approximate one and the data."""
