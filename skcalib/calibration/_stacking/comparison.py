@@ -227,7 +227,7 @@ def _paired_differences(
     """Return all differences, their errors, and which methods trail the first."""
     n_methods = scores.shape[1]
     pairs = [[mean_difference(a, b, share) for b in scores.T] for a in scores.T]
-    differences, stderr = np.moveaxis(pairs, 2, 0)
+    differences, stderr = np.array(pairs).transpose(2, 0, 1)
     # Any ordered pair could have come out as the first and another.
     n_pairs = n_methods * (n_methods - 1)
     z = -stdtrit(max(effective_size(share) - 1, 1), alpha / n_pairs)

@@ -110,7 +110,7 @@ def _principal_axes(aside: list[Array]) -> Array | None:
     usable = [v for v in aside if v.shape[1] >= 2 * n_params]
     if not usable or not 1 < n_params <= _MAX_ROTATED:
         return None
-    precision = 0
+    precision = np.zeros((len(aside[0]), n_params, n_params))
     for values in usable:
         residuals = values - values.mean(axis=1, keepdims=True)
         scatter = residuals.swapaxes(1, 2) @ residuals
@@ -149,18 +149,25 @@ def _marginal_losses(scored: list[Array], truth: Array) -> Array:
 def _joint_losses(scored: list[Array], truth: Array) -> Array:
     """Return the losses by Gaussian kernels, down to a small part of the posterior."""
     n_params, n_each = truth.shape[2], max(16, _MAX_JOINT_DRAWS // len(scored))
-    groups = [truth, *(v[:, :n_each] for v in scored)]
+    to_truth = np.column_stack(
+        [_kernel(np.sum((v - truth) ** 2, 2), n_params).mean(axis=1) for v in scored]
+    )
+    groups = [values[:, :n_each] for values in scored]
     points = np.concatenate(groups, axis=1)
     lengths = np.sum(points**2, axis=2)
-    products = points @ points.swapaxes(1, 2)
-    squares = (lengths[:, None] + lengths[..., None] - 2 * products).astype(np.float32)
-    kernel = np.zeros_like(squares)
-    for mean in _JOINT_KERNELS:
-        rate = (mean ** (-2 / n_params) - 1) / 4
-        kernel += np.exp(-np.clip(rate * squares, 0, 50)) / mean
+    squares = lengths[:, None] + lengths[..., None] - 2 * points @ points.swapaxes(1, 2)
+    kernel = _kernel(squares, n_params)
     kernel[:, *np.diag_indices(points.shape[1])] = 0
     sizes = np.array([group.shape[1] for group in groups])
     member = np.repeat(np.eye(len(groups)), sizes, axis=0)
-    n_pairs = np.maximum(np.outer(sizes, sizes) - np.diag(sizes), 1)
-    means = member.T @ kernel @ member / n_pairs
-    return means[:, 1:, 1:] - means[:, :1, 1:] - means[:, 1:, :1]
+    between = member.T @ kernel @ member / (np.outer(sizes, sizes) - np.diag(sizes))
+    return between - to_truth[:, None] - to_truth[..., None]
+
+
+def _kernel(squares: Array, n_params: int) -> Array:
+    squares = squares.astype(np.float32)
+    total = np.zeros_like(squares)
+    for mean in _JOINT_KERNELS:
+        rate = (mean ** (-2 / n_params) - 1) / 4
+        total += np.exp(-np.clip(rate * squares, 0, 50)) / mean
+    return total

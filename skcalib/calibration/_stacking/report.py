@@ -116,7 +116,7 @@ def doubts(
     row_weight: Array,
     methods: Sequence[Any],
 ) -> list[str]:
-    """Name what makes a choice unsafe; ``weights`` are those that log densities chose."""
+    """Name what makes a choice unsafe; ``weights`` are any that densities chose."""
     notes = []
     if weights is not None:
         singles = by_draws.of_methods()
