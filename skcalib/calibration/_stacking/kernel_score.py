@@ -77,12 +77,22 @@ def _bounded(values: Array) -> Array:
 
 
 def _centre_and_width(aside: list[Array]) -> tuple[Array, Array]:
-    """Return medians over the methods, which a useless one cannot carry away."""
+    """Return coordinates that neither wide methods nor a collapsed one carry away.
+
+    The width is the second smallest, or the smaller of two. The centre is a median
+    over the methods, in which wider ones count for less.
+    """
     centres = np.array([np.median(v, axis=1) for v in aside])
     # Subtracting a draw gives equal draws a width of exactly 0.
     widths = np.array([(v - v[:, :1]).std(axis=1, ddof=1) for v in aside])
-    widths = np.where(widths > 0, widths, widths.max(axis=0))
-    return np.median(centres, axis=0), np.quantile(widths, 0.5, axis=0, method="lower")
+    positive = np.sort(np.where(widths > 0, widths, np.inf), axis=0)
+    has_three = np.count_nonzero(widths, axis=0) > 2
+    width = np.nan_to_num(np.where(has_three, positive[1], positive[0]), posinf=0)
+    weight = np.divide(width, widths, np.ones_like(widths), where=widths > width)
+    order = np.argsort(centres, axis=0)
+    below = np.cumsum(np.take_along_axis(weight, order, 0), axis=0)
+    middle = np.argmax(below >= below[-1] / 2, axis=0)[None]
+    return np.take_along_axis(np.sort(centres, axis=0), middle, 0)[0], width
 
 
 def _row_losses(aside: list[Array], scored: list[Array], truth: Array) -> Array:
@@ -157,7 +167,7 @@ def _joint_losses(scored: list[Array], truth: Array) -> Array:
     lengths = np.sum(points**2, axis=2)
     squares = lengths[:, None] + lengths[..., None] - 2 * points @ points.swapaxes(1, 2)
     kernel = _kernel(squares, n_params)
-    kernel[:, *np.diag_indices(points.shape[1])] = 0
+    kernel[:, np.eye(points.shape[1], dtype=bool)] = 0
     sizes = np.array([group.shape[1] for group in groups])
     member = np.repeat(np.eye(len(groups)), sizes, axis=0)
     between = member.T @ kernel @ member / (np.outer(sizes, sizes) - np.diag(sizes))
