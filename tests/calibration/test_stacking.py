@@ -217,6 +217,8 @@ def test_methods_must_agree_where_the_truth_has_no_labels(stack):
     }
     with pytest.warns(UserWarning, match="y has no names"):
         assert_array_equal(fit(frames, Y).weights_, stack.weights_)
+    with pytest.raises(ValueError, match="in one order"):
+        fit(X, Y).transform({key: fits[0] for key, fits in frames.items()})
     crossed = {key: dataset(v) for key, v in X.items()}
     crossed["wide"] = dataset(X["wide"], slice(None, None, -1))
     with pytest.raises(ValueError, match="another order"):
@@ -344,3 +346,16 @@ def test_compare_seldom_separates_equal_methods():
         X = {n: rng.normal(size=(100, n, 2)) for n in (8, 30, 200)}
         separated += rank(X, rng.normal(size=(100, 2)), alpha=0.1).worse.any()
     assert separated <= binom(150, 0.1).isf(1e-3)
+
+
+def test_parameter_names_rename_every_method():
+    labelled = {key: dataset(v) for key, v in X.items()}
+    reports = rank(labelled, table(Y), parameter_names=["u", "v"]).reports
+    assert all(report.parameter_names == ["u", "v"] for report in reports.values())
+    stack = StackingCalibrator(parameter_names=["u", "v"], random_state=0)
+    assert stack.fit(X, table(Y)).score(X, table(Y)) == stack.score(X, Y)
+
+
+def test_heavy_importance_weights_are_reported():
+    weight = np.arange(1, 61) ** -1.5
+    assert "heavy tail" in str(rank(X, Y, sample_weight=weight))

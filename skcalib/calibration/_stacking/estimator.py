@@ -40,7 +40,8 @@ class StackingCalibrator(Calibrator):
 
     One weight for each method serves every data set. The weights maximise the log
     score if log densities are given, and else the kernel score of `compare`. If the
-    mixture does not beat the best single method on held-out rows, that is used alone.
+    mixture does not beat the best single method on held-out rows by a standard error,
+    that method is used alone.
 
     Parameters
     ----------

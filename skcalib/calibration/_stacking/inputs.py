@@ -26,6 +26,7 @@ from skcalib.interop import (
     is_frame,
     is_labelled,
     is_list,
+    read_posterior,
     read_simulations,
 )
 
@@ -172,12 +173,10 @@ def read_candidates(
             like = layout.following(known or fits.coordinates)
         found.append(paired)
     check_magnitude(found[0].theta, "y")
-    layout = max(
-        (p.layout for p in found), key=lambda x: (bool(x.coordinates), bool(x.names))
-    )
-    names = max(found, key=lambda p: bool(p.layout.names)).names
+    named = max(found, key=lambda p: p.layout.names is not None)
+    layout = named.layout.following(max((p.layout.coordinates for p in found), key=len))
+    found = [replace(p, layout=layout, names=named.names) for p in found]
     lead = max(found, key=lambda p: p.source.fits.labels is not None)
-    lead = replace(lead, layout=layout, names=names)
     return Candidates(list(held), found, lead)
 
 
@@ -204,14 +203,16 @@ def read_given(
 
     A method has a width if it was fitted as (n_sims, n_draws) of one parameter.
     """
+    held = {k: list(X) if isinstance(X, Iterator) else X for k, X in held.items()}
     pairing, found = Pairing(None), []
     for (method, X), width in zip(held.items(), widths, strict=True):
         with naming(method):
-            X = list(X) if isinstance(X, Iterator) else X
             found.append(given := _read_one(X, layout, names, width))
         if given.places is not None and not given.is_single:
             labels = Fits.of(X, layout.wanted, None).labels
             pairing.check(labels, f"X[{method!r}]")
+    if layout.names is None and not layout.coordinates:
+        _check_same_names(held, found)
     counts = ["one posterior" if g.is_single else len(g.fits) for g in found]
     if len({*counts}) > 1:
         raise ValueError(
@@ -219,6 +220,24 @@ def read_given(
             f"{dict(zip(held, counts, strict=True))}."
         )
     return found
+
+
+def _check_same_names(held: dict[Method, Any], found: list[Given]) -> None:
+    """Refuse labels that disagree, where parameters are read by position."""
+    seen = {}
+    for (method, X), given in zip(held.items(), found, strict=True):
+        if given.places is None or given.places.is_array:
+            continue
+        if given.is_single:
+            layout = read_posterior(X, "X").layout
+        else:
+            layout = Fits.of(X, None, None).own_layout()
+        seen[method] = layout.names or [e.labels for e in layout.variables.values()]
+    if len({str(names) for names in seen.values()}) > 1:
+        raise ValueError(
+            "The methods must hold the parameters in one order, since fit saw no names "
+            f"to match them with; got {seen}. Pass parameter_names=."
+        )
 
 
 def _read_one(X: Any, layout: Layout, names: list[str], width: int | None) -> Given:

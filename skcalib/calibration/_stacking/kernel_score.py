@@ -179,5 +179,7 @@ def _kernel(squares: Array, n_params: int) -> Array:
     total = np.zeros_like(squares)
     for mean in _JOINT_KERNELS:
         rate = (mean ** (-2 / n_params) - 1) / 4
-        total += np.exp(-np.clip(rate * squares, 0, 50)) / mean
+        # On a line the kernels are far narrower, and at full height mostly noise.
+        height = mean ** (-0.5 if n_params == 1 else -1)
+        total += height * np.exp(-np.clip(rate * squares, 0, 50))
     return total

@@ -45,7 +45,8 @@ class StackingReport:
         The mixture's gain in score over ``best`` on held-out rows, and its paired
         standard error.
     mixed : bool
-        Whether the mixture is in use. If it gained nothing, ``best`` is used alone.
+        Whether the mixture is in use. Unless ``gain`` exceeds ``stderr``, ``best`` is
+        used alone.
     coverage : dict of str to (float, float)
         How often each parameter's central 90% interval held the truth: that of
         ``best``, and that of the result on held-out rows.
@@ -71,7 +72,7 @@ class StackingReport:
             f"Weights: {', '.join(f'{key!r} {w:.3f}' for key, w in pairs)}.",
             f"On held-out rows the mixture gained {self.gain:.3g}{error} in "
             f"{self.scoring} score over {self.best!r}, the best single method"
-            + ("." if self.mixed else ", so that is used alone."),
+            + ("." if self.mixed else ". That is no clear gain, so it is used alone."),
         ]
         if self.coverage:
             before, after = (

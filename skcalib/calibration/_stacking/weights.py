@@ -118,10 +118,10 @@ class Choice(NamedTuple):
 def choose(
     score: KernelScore | LogScore, row_weight: Array, rng: np.random.Generator
 ) -> Choice:
-    """Keep the mixture if it beats the best single method out of fold.
+    """Keep the mixture if it beats the best single method by a standard error.
 
-    ``row_weight`` is positive and sums to 1. The best method is picked on all rows,
-    which favours it.
+    ``row_weight`` is positive and sums to 1. The mixture is scored out of fold; the
+    best method is picked on all rows, which favours it.
     """
     singles = score.of_methods()
     best = int(np.argmax(row_weight @ singles))
@@ -129,7 +129,7 @@ def choose(
     for k in np.unique(fold):
         held_out[fold == k] = score.best_weights(row_weight * (fold != k))
     gain = mean_difference(score.of_mixtures(held_out), singles[:, best], row_weight)
-    if gain[0] > 0:
+    if gain[0] > np.nan_to_num(gain[1]):
         return Choice(score.best_weights(row_weight), best, True, gain, held_out)
     weights = np.eye(singles.shape[1])[best]
     return Choice(weights, best, False, gain, np.broadcast_to(weights, singles.shape))
