@@ -77,12 +77,22 @@ def _bounded(values: Array) -> Array:
 
 
 def _centre_and_width(aside: list[Array]) -> tuple[Array, Array]:
-    """Return medians over the methods, which a useless one cannot carry away."""
+    """Return coordinates that neither wide methods nor a collapsed one carry away.
+
+    The width is the second smallest, or the smaller of two. The centre is a median
+    over the methods, in which wider ones count for less.
+    """
     centres = np.array([np.median(v, axis=1) for v in aside])
     # Subtracting a draw gives equal draws a width of exactly 0.
     widths = np.array([(v - v[:, :1]).std(axis=1, ddof=1) for v in aside])
-    widths = np.where(widths > 0, widths, widths.max(axis=0))
-    return np.median(centres, axis=0), np.quantile(widths, 0.5, axis=0, method="lower")
+    positive = np.sort(np.where(widths > 0, widths, np.inf), axis=0)
+    has_three = np.count_nonzero(widths, axis=0) > 2
+    width = np.nan_to_num(np.where(has_three, positive[1], positive[0]), posinf=0)
+    weight = np.divide(width, widths, np.ones_like(widths), where=widths > width)
+    order = np.argsort(centres, axis=0)
+    below = np.cumsum(np.take_along_axis(weight, order, 0), axis=0)
+    middle = np.argmax(below >= below[-1] / 2, axis=0)[None]
+    return np.take_along_axis(np.sort(centres, axis=0), middle, 0)[0], width
 
 
 def _row_losses(aside: list[Array], scored: list[Array], truth: Array) -> Array:
@@ -110,7 +120,7 @@ def _principal_axes(aside: list[Array]) -> Array | None:
     usable = [v for v in aside if v.shape[1] >= 2 * n_params]
     if not usable or not 1 < n_params <= _MAX_ROTATED:
         return None
-    precision = 0
+    precision = np.zeros((len(aside[0]), n_params, n_params))
     for values in usable:
         residuals = values - values.mean(axis=1, keepdims=True)
         scatter = residuals.swapaxes(1, 2) @ residuals
@@ -149,18 +159,27 @@ def _marginal_losses(scored: list[Array], truth: Array) -> Array:
 def _joint_losses(scored: list[Array], truth: Array) -> Array:
     """Return the losses by Gaussian kernels, down to a small part of the posterior."""
     n_params, n_each = truth.shape[2], max(16, _MAX_JOINT_DRAWS // len(scored))
-    groups = [truth, *(v[:, :n_each] for v in scored)]
+    to_truth = np.column_stack(
+        [_kernel(np.sum((v - truth) ** 2, 2), n_params).mean(axis=1) for v in scored]
+    )
+    groups = [values[:, :n_each] for values in scored]
     points = np.concatenate(groups, axis=1)
     lengths = np.sum(points**2, axis=2)
-    products = points @ points.swapaxes(1, 2)
-    squares = (lengths[:, None] + lengths[..., None] - 2 * products).astype(np.float32)
-    kernel = np.zeros_like(squares)
-    for mean in _JOINT_KERNELS:
-        rate = (mean ** (-2 / n_params) - 1) / 4
-        kernel += np.exp(-np.clip(rate * squares, 0, 50)) / mean
-    kernel[:, *np.diag_indices(points.shape[1])] = 0
+    squares = lengths[:, None] + lengths[..., None] - 2 * points @ points.swapaxes(1, 2)
+    kernel = _kernel(squares, n_params)
+    kernel[:, np.eye(points.shape[1], dtype=bool)] = 0
     sizes = np.array([group.shape[1] for group in groups])
     member = np.repeat(np.eye(len(groups)), sizes, axis=0)
-    n_pairs = np.maximum(np.outer(sizes, sizes) - np.diag(sizes), 1)
-    means = member.T @ kernel @ member / n_pairs
-    return means[:, 1:, 1:] - means[:, :1, 1:] - means[:, 1:, :1]
+    between = member.T @ kernel @ member / (np.outer(sizes, sizes) - np.diag(sizes))
+    return between - to_truth[:, None] - to_truth[..., None]
+
+
+def _kernel(squares: Array, n_params: int) -> Array:
+    squares = squares.astype(np.float32)
+    total = np.zeros_like(squares)
+    for mean in _JOINT_KERNELS:
+        rate = (mean ** (-2 / n_params) - 1) / 4
+        # On a line the kernels are far narrower, and at full height mostly noise.
+        height = mean ** (-0.5 if n_params == 1 else -1)
+        total += height * np.exp(-np.clip(rate * squares, 0, 50))
+    return total
