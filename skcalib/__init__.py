@@ -10,10 +10,14 @@ from skcalib import (
     tasks,
 )
 from skcalib.calibration import (
+    AutoCalibrator,
     ConfidenceSets,
     CoverageCalibrator,
+    DensityCalibrator,
     ScoringRuleCalibrator,
+    StackingCalibrator,
     calibrate,
+    compare,
 )
 from skcalib.diagnostics import (
     CoverageTest,
@@ -42,10 +46,12 @@ _renamed.install()
 __version__ = "0.1.0"
 
 __all__ = [
+    "AutoCalibrator",
     "C2STScorer",
     "ConfidenceSets",
     "CoverageCalibrator",
     "CoverageTest",
+    "DensityCalibrator",
     "EnergyScorer",
     "JointCalibrationTest",
     "LocalC2ST",
@@ -58,9 +64,11 @@ __all__ = [
     "SBCValidator",
     "ScoringRuleCalibrator",
     "Simulations",
+    "StackingCalibrator",
     "as_draws",
     "benchmark",
     "calibrate",
+    "compare",
     "diagnose",
     "inference",
     "metrics",
