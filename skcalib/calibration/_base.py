@@ -276,6 +276,8 @@ class BaseCalibrator(Calibrator):
         reading: Reading,
         correct: Callable[[Array, slice], Array],
         pilots: Array | None = None,
+        *,
+        stacklevel: int = 3,
     ) -> Any:
         """Gather ``correct(free, rows)`` over blocks of rows, and watch the support.
 
@@ -302,14 +304,15 @@ class BaseCalibrator(Calibrator):
         if not constraints.are_known:
             source = "The result of your own constraints"
             check_inside(after, support.bounds, source, names)
-        support.warn_of_escapes(np.sum(escapes, axis=0) / before[..., 0].size, names)
+        shares = np.sum(escapes, axis=0) / before[..., 0].size
+        support.warn_of_escapes(shares, names, stacklevel + 1)
         if broken := self._relations.describe_break(before, after, names):
             warnings.warn(
                 f"The correction broke {broken}, which held in every draw and truth in "
                 "fit. If the model requires it, state it in constraints=. Leave a "
                 "derived parameter out, and compute it from the corrected draws.",
                 CorrectionWarning,
-                stacklevel=3,
+                stacklevel=stacklevel,
             )
         return corrected
 

@@ -88,7 +88,9 @@ class Support(NamedTuple):
         above = (corrected > high) & (draws <= high)
         return np.column_stack([below.sum(axis=(0, 1)), above.sum(axis=(0, 1))])
 
-    def warn_of_escapes(self, shares: Array, names: Sequence[str]) -> None:
+    def warn_of_escapes(
+        self, shares: Array, names: Sequence[str], stacklevel: int
+    ) -> None:
         """Warn if draws crossed what looks like a limit, or many left the range."""
         # Widening an unbounded parameter always sends a few draws past the range.
         escaped = np.flatnonzero(np.any(shares > 0.01 * ~self.walls, axis=1))
@@ -103,7 +105,7 @@ class Support(NamedTuple):
             "prior's support is limited, pass it as bounds=, and first clip any "
             "uncorrected draws that lie outside it. If it is not, pass (None, None) "
             "for this parameter.",
-            stacklevel=4,
+            stacklevel=stacklevel,
         )
 
 

@@ -411,6 +411,12 @@ def test_without_a_density_there_are_draws_and_a_reason(calibrator, cause):
         posterior.log_prob([0, 0], -OBSERVED)
 
 
+def test_a_warning_of_transform_points_at_its_caller(calibrator):
+    with pytest.warns(UserWarning, match="outside") as caught:
+        calibrator.transform(np.array([[-2.5, 0], [2.5, 1]]))
+    assert caught[0].filename == __file__
+
+
 def test_bad_input_is_named(calibrator):
     with pytest.raises(NotFittedError):
         ScoringRuleCalibrator().wrap(sampler)

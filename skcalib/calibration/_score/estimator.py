@@ -252,7 +252,7 @@ class ScoringRuleCalibrator(BaseCalibrator):
                 moved[..., active] = map_.apply(z[..., active], mean)
             return np.where(moved == z, free, support.constrain(moved, free))
 
-        corrected = self._correct(reading, correct, pilots)
+        corrected = self._correct(reading, correct, pilots, stacklevel=4)
         _warn_if_far(far)
         return corrected
 
