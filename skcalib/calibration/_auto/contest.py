@@ -30,7 +30,8 @@ def row_scores(
     draws = list(candidates.values())
     if len(draws) == 1 or min(d.shape[1] for d in draws) < MIN_DRAWS:
         return dict.fromkeys(candidates, np.zeros(len(trial.rows)))
-    losses = np.diagonal(kernel_losses(draws, trial.theta, rng), axis1=1, axis2=2)
+    losses = kernel_losses(draws, trial.theta, rng, paired=True)
+    losses = np.diagonal(losses, axis1=1, axis2=2)
     return dict(zip(candidates, -losses.T, strict=True))
 
 
@@ -71,6 +72,7 @@ def figures(
     scores, table = row_scores(trial, candidates, rng), {}
     for name, draws in candidates.items():
         gain = estimate(scores[name] - scores[IDENTITY], trial.weight)
-        covered = coverage_of(trial, draws)
+        is_all = draws.shape[1] > trial.draws.shape[1]
+        covered = coverage_of(trial, scored(trial, draws) if is_all else draws)
         table[name] = *map(float, gain), float(covered.min()), float(covered.max())
     return table

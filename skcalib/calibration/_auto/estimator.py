@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -14,14 +13,16 @@ from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
 from skcalib.calibration._acceptance import (
+    N_FOLDS,
+    CorrectionReport,
     CorrectionWarning,
     Training,
-    Trial,
     accept,
+    coverage_of,
     take_trial,
 )
 from skcalib.calibration._auto.contest import IDENTITY, figures, pick, scored
-from skcalib.calibration._auto.report import AutoReport
+from skcalib.calibration._auto.report import AutoReport, joined
 from skcalib.calibration._coverage.estimator import CoverageCalibrator
 from skcalib.calibration._density.base import LearningCalibrator
 from skcalib.calibration._density.fit import (
@@ -37,11 +38,26 @@ from skcalib.calibration._score.estimator import ScoringRuleCalibrator
 from skcalib.interop import Paired
 
 _MIN_CONDITIONAL = 100  # Effective rows.
-_NO_FIGURES = (np.nan,) * 4
+_MANY_ROWS = 1000  # From here on, half of the rows show what a candidate can do.
 
 
 def _with_data(calibrator: Any, data: Array | None) -> dict[str, Any]:
     return {"data": data} if has_fit_parameter(calibrator, "data") else {}
+
+
+def _density_outcomes(
+    best: str, share: float, report: CorrectionReport
+) -> dict[str, str]:
+    """Say what became of the density and of the best before it, which keeps a share."""
+    if share == 1:
+        (_, reason), *_ = report.held_back.values()
+        return {"density": f"beside {best}, {reason}"}
+    if share == 0:
+        return {best: "density did better", "density": "chosen"}
+    return {
+        best: f"chosen, for {share:.0%} of the draws",
+        "density": f"chosen, for {1 - share:.0%} of the draws",
+    }
 
 
 class AutoCalibrator(LearningCalibrator):
@@ -119,71 +135,52 @@ class AutoCalibrator(LearningCalibrator):
         rng: np.random.Generator,
     ) -> None:
         self._first, self.report_ = None, AutoReport()
-        names, kept = self._active_names, training.kept
+        names, candidates = self._active_names, self._candidates(rng)
         if not names:
             return
-        # The contest sees a sample of each row's draws, and the winner is fitted to all.
+        # The contest sees a sample of each row's draws; the winner is fitted to all.
         picked = spaced_draws(training.draws.shape[1], len(names), rng)
         few = training._replace(draws=training.draws[:, picked])
         trial = take_trial(few, self._free_support, rng)
-        held = {IDENTITY: self._unconstrained(few.draws[kept])}
-        fitted, outcomes = {}, {IDENTITY: ""}
-        for name, candidate in self._candidates(rng).items():
-            if name == "conditional" and effective_size(few.weight) < _MIN_CONDITIONAL:
-                outcomes[name] = f"not tried: it needs {_MIN_CONDITIONAL} simulations"
-                continue
-            fitted[name] = self._fit_on(candidate, paired, training, data, slice(None))
-            outcomes[name] = "it found nothing to correct"
-            if fitted[name].report_.applied:
-                held[name] = self._out_of_fold(
-                    candidate, paired, few, data, picked, trial
-                )
+        held = {IDENTITY: self._unconstrained(few.draws[few.kept])}
+        outcomes = dict.fromkeys([IDENTITY, *candidates], "it found nothing to correct")
+        if round(effective_size(few.weight)) < _MIN_CONDITIONAL:
+            del candidates["conditional"]
+            outcomes["conditional"] = (
+                f"not tried: it needs {_MIN_CONDITIONAL} effective simulations"
+            )
+        order = rng.permutation(len(few.kept))
+        fold = order % (N_FOLDS if effective_size(few.weight) < _MANY_ROWS else 2)
+        for name, candidate in candidates.items():
+            moved = self._out_of_fold(candidate, paired, few, data, picked, fold)
+            if moved is not None:
+                held[name] = moved
         tried = {name: draws[trial.rows] for name, draws in held.items()}
         best, reasons = pick(trial, tried, names, rng)
         outcomes |= reasons | {best: "chosen"}
-        self._first, chosen = fitted.get(best), (best,) * (best != IDENTITY)
 
-        first = accept(trial, [], names)[1]
-        trial = trial._replace(draws=scored(trial, tried[best]))
+        corrected, share = trial._replace(draws=scored(trial, tried[best])), 1.0
         if reason := self._why_no_density(paired, few):
             outcomes["density"] = f"not tried: {reason}"
-            last = accept(trial, [], names)[1]
+            last = accept(corrected, [], names)[1]
         else:
-            theta = self._unconstrained(training.theta)
-            rows = Rows(held[IDENTITY], held[best], theta, training.weight, data)
-            density, last, tried["density"] = fit_density(
-                rows, trial, names, rng, self.n_jobs
+            theta = self._unconstrained(few.theta)
+            rows = Rows(held[IDENTITY], held[best], theta, few.weight, data)
+            fit = fit_density(rows, corrected, names, rng, self.n_jobs)
+            last, tried["density"], share = fit.report, fit.draws, fit.density.shares[0]
+            self._density = fit.density if share < 1 else None
+            outcomes |= _density_outcomes(best, share, last)
+        chosen = (best,) * bool(share and best != IDENTITY) + ("density",) * bool(
+            share < 1
+        )
+        if best in chosen:
+            self._first = self._fit_on(
+                candidates[best], paired, training, data, order >= 0
             )
-            if density.learned:
-                self._density, share = density, density.shares[0]
-                chosen = (*chosen, "density") if share else ("density",)
-                outcomes["density"] = f"chosen, for {1 - share:.0%} of the draws"
-                outcomes[best] = (
-                    f"chosen, for {share:.0%}" if share else "density did better"
-                )
-                self._first = self._first if share else None
-            else:
-                outcomes["density"] = f"beside {best}, {last.held_back[names[0]][1]}"
-
+        own = CorrectionReport() if self._first is None else self._first.report_
+        before = dict(zip(names, coverage_of(trial, trial.draws).tolist(), strict=True))
         table = figures(trial, tried, rng)
-        own = (
-            replace(last, applied={}, held_back={})
-            if self._first is None
-            else self._first.report_
-        )
-        applied = {n: own.applied.get(n, ()) + last.applied.get(n, ()) for n in names}
-        self.report_ = AutoReport(
-            applied={name: steps for name, steps in applied.items() if steps},
-            held_back={} if last.applied else own.held_back,
-            coverage={n: (first.coverage[n][0], last.coverage[n][1]) for n in names},
-            remaining=last.remaining,
-            worse_shape=own.worse_shape,
-            heavy_weights=own.heavy_weights or last.heavy_weights,
-            chosen=chosen,
-            comparison={
-                n: (*table.get(n, _NO_FIGURES), o) for n, o in outcomes.items()
-            },
-        )
+        self.report_ = joined(chosen, own, last, before, table, outcomes)
 
     def _fit_on(
         self,
@@ -191,7 +188,7 @@ class AutoCalibrator(LearningCalibrator):
         paired: Paired,
         training: Training,
         data: Array | None,
-        part: Any,
+        part: Array,
     ) -> Any:
         """Fit a copy of a candidate to a ``part`` of the kept rows."""
         rows, candidate = training.kept[part], clone(candidate)
@@ -214,20 +211,21 @@ class AutoCalibrator(LearningCalibrator):
         training: Training,
         data: Array | None,
         picked: Array,
-        trial: Trial,
-    ) -> Array:
-        """Return the ``picked`` draws of each row, corrected by a fit without it."""
+        fold: Array,
+    ) -> Array | None:
+        """Correct the ``picked`` draws out of fold; None if none of them move."""
         draws = paired.draws[training.kept[:, None], picked]
         moved = draws.copy()
-        for k in np.unique(trial.fold):
-            inside = trial.fold == k
+        for inside in fold == np.unique(fold)[:, None]:
             if np.sum(~inside) < 2:  # Nothing to learn from.
                 continue
             with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # The fit to all rows gives its own.
+                warnings.simplefilter("ignore")  # The winner's own fit gives them.
                 fitted = self._fit_on(candidate, paired, training, data, ~inside)
                 metadata = _with_data(fitted, None if data is None else data[inside])
                 moved[inside] = fitted.transform(draws[inside], **metadata)
+        if np.array_equal(moved, draws):
+            return None
         centres = self._constraints.centres(paired.draws, paired.theta)[training.kept]
         return self._unconstrained(self._constraints.to_free(moved, centres))
 

@@ -1,6 +1,7 @@
 """The account of a choice among calibrators."""
 
 from dataclasses import dataclass, field
+from math import nan
 from typing import Any
 
 from skcalib._core.extras import import_extra
@@ -51,3 +52,31 @@ class AutoReport(CorrectionReport):
         """
         table = import_extra("pandas", extra="pandas").DataFrame
         return table.from_dict(self.comparison, orient="index", columns=_COLUMNS)
+
+
+def joined(
+    chosen: tuple[str, ...],
+    first: CorrectionReport,
+    last: CorrectionReport,
+    coverage_before: dict[str, float],
+    figures: dict[str, Any],
+    outcomes: dict[str, str],
+) -> AutoReport:
+    """Join the reports of the first calibrator and of the draws as they end."""
+    applied = {
+        name: first.applied.get(name, ()) + last.applied.get(name, ())
+        for name in coverage_before
+    }
+    return AutoReport(
+        applied={name: steps for name, steps in applied.items() if steps},
+        held_back={} if last.applied else first.held_back,
+        coverage={n: (c, last.coverage[n][1]) for n, c in coverage_before.items()},
+        remaining=last.remaining,
+        worse_shape=first.worse_shape,
+        heavy_weights=first.heavy_weights or last.heavy_weights,
+        chosen=chosen,
+        comparison={
+            name: (*figures.get(name, (nan,) * 4), outcome)
+            for name, outcome in outcomes.items()
+        },
+    )

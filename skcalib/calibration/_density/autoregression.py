@@ -48,7 +48,7 @@ def table_of(moments: Moments, data: Array | None, pooling: Array | None) -> Arr
 def _walk(
     moments: Moments, row: Array, points: Array, usual_log_widths: Array
 ) -> Iterator[Anchored]:
-    """Yield each coordinate; ``points[:, j]`` is read only after the j-th is yielded."""
+    """Yield each coordinate; ``points[:, j]`` is read only after its turn."""
     log_widths, zeros = moments.log_widths, np.zeros(len(row))
     white, earlier = np.empty_like(points), np.empty((len(row), 2 * points.shape[1]))
     for j in range(points.shape[1]):

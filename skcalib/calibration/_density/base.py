@@ -153,8 +153,8 @@ class LearningCalibrator(BaseCalibrator):
     def transform(self, X: Any, *, data: Any = None) -> Any:
         """Correct draws.
 
-        Draws that a learned density supplies are new, so they do not correspond to
-        those whose places they take. The same input always gives the same result.
+        Draws that a learned density supplies are new, and unrelated to those whose
+        places they take. The same input always gives the same result.
 
         Parameters
         ----------
@@ -324,8 +324,8 @@ def _turns(periods: Array) -> Array:
     n_circles = np.count_nonzero(periods)
     if 3**n_circles > _MAX_TURNS:
         raise TypeError(
-            f"The corrected posterior has no log_prob, because its {n_circles} periodic "
-            "parameters wrap in too many ways to add up; the limit is 7."
+            f"The corrected posterior has no log_prob, because its {n_circles} "
+            "periodic parameters wrap in too many ways to add up; the limit is 7."
         )
     reach = 3 if 7**n_circles <= 49 else 1
     counts = [range(-reach, reach + 1) if period else [0] for period in periods]
@@ -335,9 +335,9 @@ def _turns(periods: Array) -> Array:
 def warn_if_unlike_fit(density: Density, is_far: Array, n_draws: int) -> None:
     if np.mean(is_far) > 0.1:
         warnings.warn(
-            f"{is_far.sum()} of {len(is_far)} posteriors, or their data, lie far outside "
-            "the range seen in fit, where the learned density is only a guess. Check "
-            "the units of data, or fit on simulations more like these.",
+            f"{is_far.sum()} of {len(is_far)} posteriors, or their data, lie far "
+            "outside the range seen in fit, where the learned density is only a guess. "
+            "Check the units of data, or fit on simulations more like these.",
             stacklevel=4,
         )
     needed = min(density.n_fitted // 2, 10 * (len(density.frame.centre) + 1))

@@ -33,6 +33,7 @@ STEP = "a learned density"
 MAX_PARAMS, _MIN_ROWS, _MIN_DRAWS = 100, 50, 8
 _N_CONTROLS = 4  # Draws of each row that are set aside, to stand where the truth does.
 _MIN_SHARE = 0.02
+_MIN_KEPT = 0.1  # A smaller share of given draws is not worth an inexact density.
 _CLEAR_Z = 2.0
 _ATOM_SHARE = 0.05  # Of the truths, on one value.
 
@@ -52,7 +53,7 @@ class Fit(NamedTuple):
 
     density: Density  # With no networks if they were held back.
     report: CorrectionReport
-    trial_draws: Array  # The trial's draws under the density, held back or not.
+    draws: Array  # The trial's draws under the density, held back or not.
 
 
 def spaced_draws(n_draws: int, n_params: int, rng: np.random.Generator) -> Array:
@@ -69,10 +70,10 @@ def too_few(weight: Array, n_draws: int) -> str | None:
 
 
 def point_mass(theta: Array, support: Support, names: Sequence[str]) -> str | None:
-    """Name a continuous parameter whose truths often take one value, if there is one."""
+    """Name a continuous parameter whose truths often take one value, if any does."""
     value, count = mode(theta, axis=0)
     is_atom = count >= max(_ATOM_SHARE * len(theta), _MIN_ROWS / 10)
-    for j in np.flatnonzero(is_atom & ~support.whole & ~support.known):
+    for j in np.flatnonzero(is_atom & ~support.whole & ~support.known).tolist():
         return f"{names[j]} is {value[j]:g} in {count[j]} of {len(theta)} simulations"
     return None
 
@@ -111,6 +112,8 @@ def fit_density(
     )
 
     shares = _shares(logs[:, 0, 0], rows.weight)
+    if shares[0] < _MIN_KEPT:
+        shares = np.r_[0, shares[1:] / shares[1:].sum()]
     ratios = log_mixture(logs, shares) - logs[..., 0]
     contexts = [
         (Moments(*(field[trial.rows] for field in moments)), table[trial.rows])
@@ -173,11 +176,13 @@ def _log_densities(
             for b in row_blocks(n_rows, n_draws**2, max_size=2**20)
         ]
     ).reshape(*groups.shape[:3], -1)
-    smoothing = _shares(np.vstack(parts[:, 1]), np.repeat(rows.weight, groups.shape[2]))
+    smoothing = _shares(
+        np.concatenate(parts[:, 1]), np.repeat(rows.weight, groups.shape[2])
+    )
     logs = [log_mixture(parts, smoothing)]
     row = np.repeat(np.arange(n_rows), points.shape[1])
     for part, context in zip(density.learned, contexts, strict=True):
-        values = part.log_density(*context, row, np.vstack(points), fold)
+        values = part.log_density(*context, row, np.concatenate(points), fold)
         logs.append(values.reshape(groups.shape[:3]))
     return density._replace(smoothing=smoothing), np.stack(logs, axis=-1)
 

@@ -65,10 +65,8 @@ class Density(NamedTuple):
     def generators(self, draws: Array, seed: int) -> list[np.random.Generator]:
         """Seed each row by its draws, so that no two share noise, in any units."""
         points = self.frame.enter(draws)
-        moments = points.mean(axis=1), points.std(axis=1) + 1e-300
-        keys = np.c_[
-            moments[0], np.log(moments[1]), (points[:, 0] - moments[0]) / moments[1]
-        ]
+        mean, sd = points.mean(axis=1), points.std(axis=1) + 1e-300
+        keys = np.c_[mean, np.log(sd), (points[:, 0] - mean) / sd]
         # Adding zero makes one number of -0.0 and 0.0.
         keys = np.round(keys, 3) + 0.0
         return [np.random.default_rng([seed, crc32(key.tobytes())]) for key in keys]
@@ -76,11 +74,11 @@ class Density(NamedTuple):
     def smoothed_parts(self, given: Array, z: Array, with_kernels: bool) -> Array:
         """Return (n_rows, n_points, n_parts) log densities of the smoothed draws."""
         moments = self.moments(given, self.frame)
-        white = (
+        draws, points = (
             moments.whiten(self.frame.enter(v)).clip(-1e99, 1e99) for v in (given, z)
         )
         jacobian = self.frame.log_jacobian - moments.log_widths.sum(axis=1)
-        return part_log_densities(*white, with_kernels) + jacobian[:, None, None]
+        return part_log_densities(draws, points, with_kernels) + jacobian[:, None, None]
 
     def log_given(self, given: Array, z: Array) -> Array:
         """Return the log density (n_rows, n_points) of the smoothed draws."""
@@ -88,7 +86,7 @@ class Density(NamedTuple):
         return log_mixture(parts, self.smoothing)
 
     def log_learned(self, contexts: Sequence[Context], z: Array) -> Array:
-        """Return the log density (n_rows, n_points) of the networks, times their share."""
+        """Return the networks' log density (n_rows, n_points), times their share."""
         row, total = np.indices(z.shape[:2])[0], np.full(z.shape[:2], -np.inf)
         for share, part, context in zip(
             self.shares[1:], self.learned, contexts, strict=True

@@ -25,7 +25,7 @@ class Kernels(NamedTuple):
 
     def log_densities(self, points: Array) -> Array:
         """Return (n_rows, n_points, n_bandwidths) for (n_rows, n_points, n_params)."""
-        n_rows, n_kernels, n_params = self.centres.shape
+        _, n_kernels, n_params = self.centres.shape
         inverse = np.linalg.inv(self.roots)
         heights = np.log(np.diagonal(inverse, axis1=2, axis2=3)).sum(axis=2)[..., None]
         logs = np.empty((*points.shape[:2], len(BANDWIDTHS)))

@@ -19,7 +19,7 @@ from skcalib.calibration._density.network import (
 
 _BATCH, _RATE, _DECAY, _AVERAGING = 128, 0.015, 0.02, 0.025
 _LASSO = 0.25  # Over the root of the number of rows; it removes useless inputs.
-_MAX_CHECKS, _PATIENCE = 60, 5
+_MAX_CHECKS, _PATIENCE, _SMALL_GAIN = 60, 4, 0.005
 _MAX_RESIDUAL = 1e6  # Its square must stay finite in single precision.
 
 
@@ -101,15 +101,17 @@ def train(
     held_weight = np.take_along_axis(is_held * weight, held, axis=1)
     chances = [p / p.sum() for p in ~is_held * weight]
     n_steps = int(np.clip(n_rows // 100, 25, 100))  # Between checks.
-    record, last_gain = np.full(N_FOLDS, -np.inf), 0
+    record, level, last_gain = np.full(N_FOLDS, -np.inf), -np.inf, 0
     with _one_thread(torch):
         for check in range(_MAX_CHECKS):
             sums = np.sum(scores(average, held).numpy() * held_weight, axis=1)
             of_others = sums.sum() - sums
             if (gains := of_others > record).any():
-                record, last_gain = np.where(gains, of_others, record), check
+                record = np.where(gains, of_others, record)
                 for kept, w in zip(best, average, strict=True):
                     kept.numpy()[gains] = w.numpy()[gains]
+            if sums.sum() > level + _SMALL_GAIN:
+                level, last_gain = sums.sum(), check
             if check >= 1.3 * last_gain + _PATIENCE:
                 break
             batches = [rng.choice(n_rows, (n_steps, _BATCH), p=p) for p in chances]

@@ -30,15 +30,23 @@ _THINNEST, _FARTHEST = 1e-3, 1e5
 
 
 def kernel_losses(
-    draws: Sequence[Array], theta: Array, rng: np.random.Generator
+    draws: Sequence[Array],
+    theta: Array,
+    rng: np.random.Generator,
+    *,
+    paired: bool = False,
 ) -> Array:
     """Return (n_rows, n_methods, n_methods) matrices G; ``w @ G @ w`` is a row's loss.
 
     Each of ``draws`` is (n_rows, n_draws, n_params), with its own ``n_draws`` of at
-    least 4. The diagonal holds each method's own loss.
+    least 4. The diagonal holds each method's own loss. ``paired`` methods are maps of
+    the first's draws, so the same picks cancel their noise; only the diagonal is valid.
     """
     n_rows, n_params = theta.shape
     splits = [_split(values, rng) for values in draws]
+    if paired:
+        pairs = zip(draws, splits, strict=True)
+        splits = [splits[0] if v.shape == draws[0].shape else own for v, own in pairs]
     size = sum(len(aside) + len(scored) for aside, scored in splits) * n_params
     blocks = row_blocks(n_rows, max(size, _MAX_JOINT_DRAWS**2), max_size=2**19)
 
