@@ -1,7 +1,6 @@
 """A wrapped sampler: its draws, its density, and the scorers that use them."""
 
 import pickle
-from hashlib import blake2b
 
 import numpy as np
 import pandas as pd
@@ -18,12 +17,12 @@ from sklearn.preprocessing import StandardScaler
 from skcalib import (
     CoverageCalibrator,
     CoverageTest,
+    DensityCalibrator,
     EnergyScorer,
     LogProbScorer,
     PosteriorSampler,
     ScoringRuleCalibrator,
 )
-from skcalib.calibration._base import BaseCalibrator
 from skcalib.inference import NPE, RejectionABC
 from tests.constrained import CIRCLE, names_of, sample
 from tests.posteriors import gaussian
@@ -349,32 +348,17 @@ def test_a_fitted_pipeline_is_a_sampler():
         assert_array_equal(np.sign(abc.sample(observed, 300).mean(axis=0)), [1, -1])
 
 
-class Learned(BaseCalibrator):
-    """Has a density of its own, and draws anew from it."""
+@pytest.mark.peers
+@pytest.mark.parametrize("log_prob", [None, density])
+def test_a_learned_density_is_that_of_its_draws(sims, log_prob):
+    X, y, _ = sims
+    calibrator = DensityCalibrator(random_state=0).fit(X[200:], y[200:])
+    posterior = calibrator.wrap(sampler, log_prob=log_prob)
 
-    bounds = parameter_names = n_jobs = None
-
-    def fit(self, X, y):
-        with self._fitting(X, y, None):
-            return self
-
-    def transform(self, X):
-        return [self._draw(draws) for draws in X]
-
-    def _draw(self, draws):
-        rng = np.random.default_rng(int.from_bytes(blake2b(draws.tobytes()).digest()))
-        return rng.normal(draws.mean(axis=0) - SD, SD, draws.shape)
-
-    def _log_density(self, theta, draws, data, given_log_prob):
-        return stats.norm.logpdf(theta, draws.mean(axis=0) - SD, SD).sum(axis=1)
-
-
-def test_a_learned_density_needs_none_from_the_sampler(sims):
-    X, y, _ = (values[:100] for values in sims)
-    calibrator = Learned().fit(X, y)
-    posterior = calibrator.wrap(lambda x, rng: sampler(x, rng) + rng.normal(size=2))
-    assert_agree(posterior, OBSERVED, [np.linspace(-8, 8, 100)] * 2)
-    assert LogProbScorer()(calibrator, X, y) == pytest.approx(EXACT, abs=0.4)
+    assert_agree(posterior, OBSERVED, [np.linspace(-8, 8, 200)] * 2)
+    assert len(np.unique(posterior.sample(OBSERVED, 5000), axis=0)) == 5000
+    score = LogProbScorer()(calibrator, X[:200], y[:200])
+    assert score == pytest.approx(EXACT, abs=0.4)
 
 
 class Shift:

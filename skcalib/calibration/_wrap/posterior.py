@@ -60,6 +60,7 @@ class CorrectedPosterior(WrappedPosterior):
         # Without a seed there is no stream, which copies on workers would all replay.
         self._stream = None if random_state is None else rng
         self._last: Uncorrected | None = None
+        self._is_dense: bool | None = None
 
     def __repr__(self) -> str:
         name = getattr(self.sampler, "__name__", type(self.sampler).__name__)
@@ -173,14 +174,31 @@ class CorrectedPosterior(WrappedPosterior):
         self, rows: list[Uncorrected], n_draws: int, rng: np.random.Generator
     ) -> Array:
         """Return (n_rows, n_draws, n_params); where there is a density, from that."""
-        if self._kind(rows[0]) == "moved":
-            # The pilot fixes the map, so the draws are independent of each other.
-            size = max(n_draws, MIN_RUN)
-            fresh = [_pick(np.concatenate(r.runs(size, rng)), size, rng) for r in rows]
-            pilots = np.array([row.pilot for row in rows])
-            moved = self.calibrator._correct_about(np.array(fresh), pilots, _data(rows))
-            return np.array([_pick(draws, n_draws, rng) for draws in moved])
-        runs = [self._runs(row, n_draws, rng) for row in rows]
+        if not self._has_density(rows[0]):
+            return self._run_by_run(rows, n_draws, rng)
+        if self._source.has_density:
+            return self._about_pilots(rows, n_draws, rng)
+        # Each pilot is then one run, and runs may differ in length.
+        if hasattr(self.calibrator, "sample"):
+            sample = partial(self.calibrator.sample, n_draws=n_draws, random_state=rng)
+            return np.concatenate([sample(r.pilot[None], data=r.data) for r in rows])
+        return np.concatenate([self._about_pilots([r], n_draws, rng) for r in rows])
+
+    def _about_pilots(
+        self, rows: list[Uncorrected], n_draws: int, rng: np.random.Generator
+    ) -> Array:
+        """Correct new draws as the pilots fix it, so that they are independent."""
+        size = max(n_draws, MIN_RUN)
+        fresh = [_pick(np.concatenate(r.runs(size, rng)), size, rng) for r in rows]
+        pilots = np.array([row.pilot for row in rows])
+        moved = self.calibrator._correct_about(np.array(fresh), pilots, _data(rows))
+        return np.array([_pick(draws, n_draws, rng) for draws in moved])
+
+    def _run_by_run(
+        self, rows: list[Uncorrected], n_draws: int, rng: np.random.Generator
+    ) -> Array:
+        """Correct each run of the sampler on its own, as in ``fit``."""
+        runs = [row.runs(n_draws, rng, wish=self._n_pilot) for row in rows]
         owners = [row for row, own in zip(rows, runs, strict=True) for _ in own]
         transform = self.calibrator.transform
         if has_fit_parameter(self.calibrator, "data"):
@@ -189,33 +207,17 @@ class CorrectedPosterior(WrappedPosterior):
         joined = [np.concatenate([next(corrected) for _ in own]) for own in runs]
         return np.array([_pick(draws, n_draws, rng) for draws in joined])
 
-    def _runs(
-        self, given: Uncorrected, n_draws: int, rng: np.random.Generator
-    ) -> list[Array]:
-        """Return fits for ``transform``, which corrects each on its own."""
-        if self._kind(given) == "none":
-            return given.runs(n_draws, rng, wish=self._n_pilot)
-        # A learned density gives new draws for each new order of the same ones.
-        n_runs = -(-n_draws // len(given.pilot))
-        return [rng.permutation(given.pilot) for _ in range(n_runs)]
-
-    def _kind(self, given: Uncorrected) -> str:
-        """Tell whether the density is "learned", the sampler's "moved", or "none"."""
-        if not hasattr(self, "_found_kind"):
+    def _has_density(self, given: Uncorrected) -> bool:
+        """Ask the calibrator once, without the cost of the sampler's own density."""
+        if self._is_dense is None:
             pilot = self.calibrator._read(given.pilot[None]).draws[0]
-            tried: dict[str, Any] = {"learned": None}
-            if self._source.has_density:
-                tried["moved"] = lambda theta: np.zeros(len(theta))
-            found = "none"
-            for kind, density in tried.items():
-                try:
-                    self.calibrator._log_density(pilot[:1], pilot, given.data, density)
-                except TypeError:
-                    continue
-                found = kind
-                break
-            self._found_kind = found
-        return self._found_kind
+            flat = (lambda t: np.zeros(len(t))) if self._source.has_density else None
+            try:
+                self.calibrator._log_density(pilot[:1], pilot, given.data, flat)
+                self._is_dense = True
+            except TypeError:
+                self._is_dense = False
+        return self._is_dense
 
     def _sample_rows(self, X: Any, n_draws: int, rng: np.random.Generator) -> Array:
         observed = split_data_sets(X)
