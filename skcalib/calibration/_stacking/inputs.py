@@ -224,7 +224,7 @@ def read_given(
 
 def _check_same_names(held: dict[Method, Any], found: list[Given]) -> None:
     """Refuse labels that disagree, where parameters are read by position."""
-    seen = {}
+    seen: dict[Method, Any] = {}
     for (method, X), given in zip(held.items(), found, strict=True):
         if given.places is None or given.places.is_array:
             continue
@@ -232,7 +232,8 @@ def _check_same_names(held: dict[Method, Any], found: list[Given]) -> None:
             layout = read_posterior(X, "X").layout
         else:
             layout = Fits.of(X, None, None).own_layout()
-        seen[method] = layout.names or [e.labels for e in layout.variables.values()]
+        labels = [elements.labels for elements in layout.variables.values()]
+        seen[method] = layout.names or labels
     if len({str(names) for names in seen.values()}) > 1:
         raise ValueError(
             "The methods must hold the parameters in one order, since fit saw no names "
