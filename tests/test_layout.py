@@ -43,6 +43,7 @@ ROOMS = {
         "_stacking",
         "_density",
         "_auto",
+        "_confidence",
         "_calibrate",
     ],
     "interop": ["_containers"],

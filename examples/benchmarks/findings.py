@@ -191,7 +191,8 @@ def advice(name, seed):
     for kind, family in calls:
         settings = {"family": family} if family else {}
         calibrator = getattr(skcalib, kind)(random_state=seed, **settings)
-        seen, new = ({"data": v} if family == "conditional" else {} for v in (x, x_new))
+        uses_data = family == "conditional" or kind == "AutoCalibrator"
+        seen, new = ({"data": v} if uses_data else {} for v in (x, x_new))
         corrected = calibrator.fit(X, y, **seen).transform(X_new, **new)
         ratios.append(nearness(corrected, y_new) / nearness(X_new, y_new))
     return [bool(calls), max(ratios, default=np.nan)]

@@ -6,7 +6,7 @@
 
 FOLDER holds shapes.py, whose Laplace approximations and whose C2ST are used, and
 posteriors/npe_two_moons_5000.npz and npe_slcp_3000.npz. Each figure is the mean C2ST
-against the exact posterior at fresh observations; 0.5 is perfect. Times are of one core.
+against the exact posterior at fresh observations; 0.5 is perfect. Times are CPU times.
 """
 
 import argparse
@@ -64,7 +64,7 @@ def run_cases(cases, options, c2st, kinds):
 
 
 def run_neural(folder, c2st, kinds):
-    """Fit to all but the last rows of each file, and judge there and at its own data."""
+    """Hold out the last rows of each file; judge there and at its observation."""
     files = {"two_moons": ("5000", 1, 20), "slcp": ("3000", 3, 8)}
     for name, (budget, limit, n_new) in files.items():
         file, task = (
@@ -97,7 +97,16 @@ def main():
     shapes = runpy.run_path(str(options.folder / "shapes.py"))
     kinds = {"auto": AutoCalibrator, "density": DensityCalibrator}
     print("case, rows, uncorrected,", ", ".join(options.kinds))
-    settings = shapes["c2st"], [kinds[name] for name in options.kinds]
+
+    def c2st(*samples):
+        # It needs two columns, so a single parameter gets one of noise beside it.
+        rng = np.random.default_rng(0)
+        n_more = max(0, 2 - samples[0].shape[1])
+        return shapes["c2st"](
+            *(np.c_[s, rng.normal(size=(len(s), n_more))] for s in samples)
+        )
+
+    settings = c2st, [kinds[name] for name in options.kinds]
     if options.part == "neural":
         run_neural(options.folder, *settings)
     elif options.part == "others":

@@ -13,6 +13,7 @@ from skcalib.diagnostics._explain.advice import (
     _BUGS,
     _CORRECTIONS,
     _NO_CORRECTION,
+    _SHAPES,
     Adviser,
 )
 from skcalib.diagnostics._explain.distortion import confirmed
@@ -113,7 +114,8 @@ def test_a_lost_mode_is_named_and_never_widened(exact):
     assert (first.kind, first.parameters) == ("missing_mode", ["theta[0]"])
     assert first.estimate == pytest.approx(0.5, abs=0.1)
     assert report.findings[1].parameters == ["theta[1]"]
-    assert "Calibrator" not in advice(report)
+    named = set(re.findall(r"\w+Calibrator", advice(report)))
+    assert named == (set() if exact else {"AutoCalibrator"})
 
 
 @pytest.mark.parametrize("law", ["normal", "exponential", "standard_cauchy", "uniform"])
@@ -134,10 +136,12 @@ def test_a_shift_or_a_wrong_width_is_no_missing_mode(law, shift, scale):
         ("two modes, shifted", True),
     ],
 )
-def test_no_correction_is_advised_that_would_move_modes_or_a_ridge(name, corrects):
+def test_no_map_is_advised_that_would_move_modes_or_a_ridge(name, corrects):
     report = report_on(CASES["ADVICE"][name], 2)
     assert report.findings
-    assert ("Calibrator" in advice(report)) == corrects
+    named = re.findall(r"\w+Calibrator", advice(report))
+    assert named[0] == "AutoCalibrator"
+    assert (len(set(named)) > 1) == corrects
 
 
 @pytest.mark.parametrize("law", ["normal", "uniform", "lognormal", "standard_cauchy"])
@@ -180,7 +184,7 @@ def test_an_exact_sampler_gets_the_same_findings_and_advice_on_bugs():
 
 def test_no_advice_for_an_exact_sampler_names_a_calibrator():
     adviser = Adviser(True, n_draws=100, data_size=3, weighted=True, n_unconverged=2)
-    for topic in _BUGS | _CORRECTIONS | _NO_CORRECTION:
+    for topic in _BUGS | _CORRECTIONS | _SHAPES | _NO_CORRECTION:
         assert "calibrat" not in adviser(topic).lower()
     assert adviser("too_narrow").startswith("First mend the 2 ")
 

@@ -1,25 +1,108 @@
 """Compare corrections of the same held-out rows."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from skcalib._core.typing import Array
 from skcalib.calibration._acceptance import (
+    CorrectionReport,
     Step,
     Trial,
     accept,
     coverage_of,
     estimate,
 )
+from skcalib.calibration._density.fit import Rows, fit_density
+from skcalib.calibration._density.model import Density
 from skcalib.calibration._stacking.kernel_score import MIN_DRAWS, kernel_losses
 
 IDENTITY = "identity"
 _CLEAR_Z = 2.0
 
 
+class Result(NamedTuple):
+    """Who won, and how each candidate fared."""
+
+    first: str | None  # The map of the draws, if any draws are kept and moved.
+    density: Density | None
+    report: CorrectionReport  # Of the draws as they end, and of the density.
+    figures: dict[str, tuple[float, float, float, float]]
+    outcomes: dict[str, str]
+
+    @property
+    def chosen(self) -> tuple[str, ...]:
+        """The names of what is applied."""
+        first = () if self.first is None else (self.first,)
+        return first if self.density is None else (*first, "density")
+
+
+def hold_contest(
+    held: Mapping[str, Array],
+    rows: Rows,
+    trial: Trial,
+    names: Sequence[str],
+    no_density: str | None,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+) -> Result:
+    """Choose among ``held``, each candidate's out-of-fold draws, and a density.
+
+    The coverage correction comes last. It moves draws by rank, which spoils any shape
+    that the density would keep, and leaves no ``log_prob``.
+    """
+    tried = {name: draws[trial.rows] for name, draws in held.items()}
+    maps = {name: draws for name, draws in tried.items() if name != "coverage"}
+    best, outcomes = pick(trial, maps, names, rng)
+    first, density, outcomes[best] = best, None, "chosen"
+    if no_density:
+        outcomes["density"] = f"not tried: {no_density}"
+    else:
+        given = rows._replace(given=held[best])
+        fit = fit_density(given, _of(trial, tried[best]), names, rng, n_jobs)
+        tried["density"], share = fit.draws, fit.density.shares[0]
+        outcomes |= _density_outcomes(best, share, fit.report)
+        if share < 1:
+            best, first, density = "density", first if share else IDENTITY, fit.density
+    if "coverage" in tried:
+        last = {name: tried[name] for name in (best, "coverage")}
+        winner, reasons = pick(trial, last, names, rng)
+        outcomes |= reasons
+        if winner == "coverage":
+            outcomes |= {first: "coverage did better", winner: "chosen"}
+            best, first, density = winner, winner, None
+    report = fit.report if density else accept(_of(trial, tried[best]), [], names)[1]
+    table = figures(trial, tried, rng)
+    return Result(
+        None if first == IDENTITY else first, density, report, table, outcomes
+    )
+
+
+def _density_outcomes(
+    best: str, share: float, report: CorrectionReport
+) -> dict[str, str]:
+    """Say what became of the density and of the best before it, which keeps a share."""
+    if share == 1:
+        (_, reason), *_ = report.held_back.values()
+        return {"density": f"beside {best}, {reason}"}
+    if share == 0:
+        return {best: "density did better", "density": "chosen"}
+    return {
+        best: f"chosen, for {share:.0%} of the draws",
+        "density": f"chosen, for {1 - share:.0%} of the draws",
+    }
+
+
+def _of(trial: Trial, draws: Array) -> Trial:
+    """Return the trial of a candidate's draws."""
+    return trial._replace(draws=scored(trial, draws))
+
+
 def scored(trial: Trial, draws: Array) -> Array:
-    """Return those of each row's draws that the trial scores."""
+    """Return those of each row's draws that the trial scores, if it has more."""
+    if draws.shape[1] == trial.draws.shape[1]:
+        return draws
     return np.take_along_axis(draws, trial.picked[..., None], axis=1)
 
 
@@ -46,8 +129,9 @@ def pick(
     One takes the place of the best so far if its score is clearly better and the
     acceptance step finds no harm in the change.
     """
-    scores, best, reasons = row_scores(trial, candidates, rng), IDENTITY, {}
-    for name in list(candidates)[1:]:
+    (best, *others), reasons = candidates, {}
+    scores = row_scores(trial, candidates, rng)
+    for name in others:
         loss = estimate(scores[best] - scores[name], trial.weight)
         step = Step(
             name,
@@ -56,8 +140,7 @@ def pick(
             proven=bool(loss.is_below(0, _CLEAR_Z)),
             whole=True,
         )
-        so_far = trial._replace(draws=scored(trial, candidates[best]))
-        held_back = accept(so_far, [step], names)[1].held_back
+        held_back = accept(_of(trial, candidates[best]), [step], names)[1].held_back
         if held_back:
             reasons[name] = f"beside {best}, {held_back[names[0]][1]}"
         else:
@@ -72,7 +155,7 @@ def figures(
     scores, table = row_scores(trial, candidates, rng), {}
     for name, draws in candidates.items():
         gain = estimate(scores[name] - scores[IDENTITY], trial.weight)
-        is_all = draws.shape[1] > trial.draws.shape[1]
-        covered = coverage_of(trial, scored(trial, draws) if is_all else draws)
-        table[name] = *map(float, gain), float(covered.min()), float(covered.max())
+        covered = coverage_of(trial, scored(trial, draws))
+        low, high = float(covered.min()), float(covered.max())
+        table[name] = float(gain.value), float(gain.error), low, high
     return table

@@ -17,18 +17,16 @@ from skcalib.calibration._acceptance import (
     CorrectionReport,
     CorrectionWarning,
     Training,
-    accept,
     coverage_of,
     take_trial,
 )
-from skcalib.calibration._auto.contest import IDENTITY, figures, pick, scored
+from skcalib.calibration._auto.contest import IDENTITY, hold_contest
 from skcalib.calibration._auto.report import AutoReport, joined
 from skcalib.calibration._coverage.estimator import CoverageCalibrator
 from skcalib.calibration._density.base import LearningCalibrator
 from skcalib.calibration._density.fit import (
     MAX_PARAMS,
     Rows,
-    fit_density,
     point_mass,
     spaced_draws,
     too_few,
@@ -45,30 +43,14 @@ def _with_data(calibrator: Any, data: Array | None) -> dict[str, Any]:
     return {"data": data} if has_fit_parameter(calibrator, "data") else {}
 
 
-def _density_outcomes(
-    best: str, share: float, report: CorrectionReport
-) -> dict[str, str]:
-    """Say what became of the density and of the best before it, which keeps a share."""
-    if share == 1:
-        (_, reason), *_ = report.held_back.values()
-        return {"density": f"beside {best}, {reason}"}
-    if share == 0:
-        return {best: "density did better", "density": "chosen"}
-    return {
-        best: f"chosen, for {share:.0%} of the draws",
-        "density": f"chosen, for {1 - share:.0%} of the draws",
-    }
-
-
 class AutoCalibrator(LearningCalibrator):
     """Try the calibrators on held-out simulations, and keep what is best.
 
-    It starts from the draws as they are. The affine, the conditional and the coverage
-    correction are cross-validated in turn, and one takes the place of the best so far
-    only if it scores clearly better and does no harm. A learned density is then mixed
-    with the winner, if it clearly brings the draws nearer to the truths. That last
-    step needs PyTorch, which is the ``torch`` extra. ``report_`` shows the comparison,
-    and names what was not tried.
+    It starts from the draws as they are. The affine and the conditional correction are
+    cross-validated, a learned density is mixed with the best so far, and the coverage
+    correction comes last. Each is taken only if it is clearly better and does no harm.
+    The density needs PyTorch, which is the ``torch`` extra. ``report_`` shows the
+    comparison, and names what was not tried.
 
     Parameters
     ----------
@@ -155,32 +137,21 @@ class AutoCalibrator(LearningCalibrator):
             moved = self._out_of_fold(candidate, paired, few, data, picked, fold)
             if moved is not None:
                 held[name] = moved
-        tried = {name: draws[trial.rows] for name, draws in held.items()}
-        best, reasons = pick(trial, tried, names, rng)
-        outcomes |= reasons | {best: "chosen"}
+        theta = self._unconstrained(few.theta)
+        rows = Rows(held[IDENTITY], held[IDENTITY], theta, few.weight, data)
+        no_density = self._why_no_density(paired, few)
+        result = hold_contest(held, rows, trial, names, no_density, rng, self.n_jobs)
 
-        corrected, share = trial._replace(draws=scored(trial, tried[best])), 1.0
-        if reason := self._why_no_density(paired, few):
-            outcomes["density"] = f"not tried: {reason}"
-            last = accept(corrected, [], names)[1]
-        else:
-            theta = self._unconstrained(few.theta)
-            rows = Rows(held[IDENTITY], held[best], theta, few.weight, data)
-            fit = fit_density(rows, corrected, names, rng, self.n_jobs)
-            last, tried["density"], share = fit.report, fit.draws, fit.density.shares[0]
-            self._density = fit.density if share < 1 else None
-            outcomes |= _density_outcomes(best, share, last)
-        chosen = (best,) * bool(share and best != IDENTITY) + ("density",) * bool(
-            share < 1
-        )
-        if best in chosen:
-            self._first = self._fit_on(
-                candidates[best], paired, training, data, order >= 0
-            )
-        own = CorrectionReport() if self._first is None else self._first.report_
+        self._density, own = result.density, CorrectionReport()
+        if result.first is not None:
+            winner = candidates[result.first]
+            self._first = self._fit_on(winner, paired, training, data, order >= 0)
+            own = self._first.report_
         before = dict(zip(names, coverage_of(trial, trial.draws).tolist(), strict=True))
-        table = figures(trial, tried, rng)
-        self.report_ = joined(chosen, own, last, before, table, outcomes)
+        outcomes |= result.outcomes
+        self.report_ = joined(
+            result.chosen, own, result.report, before, result.figures, outcomes
+        )
 
     def _fit_on(
         self,
@@ -191,8 +162,8 @@ class AutoCalibrator(LearningCalibrator):
         part: Array,
     ) -> Any:
         """Fit a copy of a candidate to a ``part`` of the kept rows."""
-        rows, candidate = training.kept[part], clone(candidate)
-        rows = slice(None) if len(rows) == len(paired.theta) else rows  # No copy.
+        is_all, candidate = part.sum() == len(paired.theta), clone(candidate)
+        rows = slice(None) if is_all else training.kept[part]  # A slice copies nothing.
         nearby = None if self._nearby is None else self._nearby.take(rows)
         metadata = _with_data(candidate, None if data is None else data[part])
         with warnings.catch_warnings(), candidate._judged_on(nearby):

@@ -59,7 +59,7 @@ def joined(
     first: CorrectionReport,
     last: CorrectionReport,
     coverage_before: dict[str, float],
-    figures: dict[str, Any],
+    figures: dict[str, tuple[float, float, float, float]],
     outcomes: dict[str, str],
 ) -> AutoReport:
     """Join the reports of the first calibrator and of the draws as they end."""
@@ -76,7 +76,7 @@ def joined(
         heavy_weights=first.heavy_weights or last.heavy_weights,
         chosen=chosen,
         comparison={
-            name: (*figures.get(name, (nan,) * 4), outcome)
+            name: (*figures.get(name, (nan, nan, nan, nan)), outcome)
             for name, outcome in outcomes.items()
         },
     )

@@ -17,11 +17,12 @@ from skcalib.calibration._calibrate.space import Space
 from skcalib.calibration._calibrate.steering import Steering
 from skcalib.calibration._calibrate.weights import Weighting, Weights
 from skcalib.calibration._coverage.estimator import CoverageCalibrator
+from skcalib.calibration._density.base import LearningCalibrator
 from skcalib.calibration._score.custom import UserFamily, name_of, responds_to_data
 from skcalib.calibration._score.estimator import ScoringRuleCalibrator
 from skcalib.calibration._score.families import find_family
 
-BUILT_IN = (ScoringRuleCalibrator, CoverageCalibrator)
+BUILT_IN = (ScoringRuleCalibrator, CoverageCalibrator, LearningCalibrator)
 
 
 class Outcome(NamedTuple):
@@ -59,28 +60,30 @@ def check_calibrator(
     family, numbers = getattr(calibrator, "family", None), as_numbers(observed)
     row = None if numbers is None or hides_data else np.atleast_1d(numbers)
     if isinstance(family, UserFamily) and not isinstance(family, type):
-        name = name_of(family)
+        name = f"family={name_of(family)}"
         uses_data = row is not None and responds_to_data(family, len(space.chosen), row)
+    elif isinstance(calibrator, LearningCalibrator):
+        name, uses_data = type(calibrator).__name__, True
     else:
-        name = f'"{family}"'
+        name = f'family="{family}"'
         uses_data = (
             isinstance(calibrator, ScoringRuleCalibrator)
             and find_family(family).uses_data
         )
     if uses_data and weighting.biased:
         raise ValueError(
-            f"family={name} sees the data, so without importance weights it "
+            f"{name} sees the data, so without importance weights it "
             "would learn the proposal's posterior and not the prior's. Keep "
             'weights="auto" and a proposal with a density, or use the "prior".'
         )
     if uses_data and hides_data:
         raise ValueError(
-            f"With nuisance parameters, family={name} would learn the "
+            f"With nuisance parameters, {name} would learn the "
             "proposal's posterior. Correct all parameters, or pass a distribution "
             'or "prior" as the proposal.'
         )
     if uses_data:
-        refuse_labels(observed, f"family={name}")
+        refuse_labels(observed, name)
     members = space.pool[: 20 * 21, space.chosen].reshape(20, 21, -1)
     data = data_for(calibrator, None if row is None else np.stack([row] * 20))
     with warnings.catch_warnings():

@@ -11,7 +11,6 @@ import numpy as np
 from scipy.special import chdtri
 from sklearn.base import clone
 from sklearn.dummy import DummyRegressor
-from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
@@ -175,6 +174,8 @@ def _best_regressor(
     theta: Array, ratios: Array, level: float, folds: KFold, seed: int
 ) -> Any:
     """Return a constant, unless another has a clearly lower held-out pinball loss."""
+    from sklearn.ensemble import HistGradientBoostingRegressor  # Slow to import.
+
     # The conformal level, at which a new row is covered with the stated chance.
     exact = min(level * (1 + 1 / len(theta)), 1)
     candidates = [

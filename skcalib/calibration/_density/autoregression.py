@@ -19,6 +19,7 @@ from skcalib.calibration._density.network import (
     log_density,
     mixture,
 )
+from skcalib.calibration._density.tails import Tails
 from skcalib.calibration._density.training import Examples
 from skcalib.calibration._score.conditional.features import Features, describe
 
@@ -36,6 +37,20 @@ class Anchored(NamedTuple):
     def residuals(self, values: Array) -> Array:
         """Return the coordinate's values in the units of each anchor."""
         return (values[:, None] - self.centres) * np.exp(-self.log_widths)
+
+
+class Context(NamedTuple):
+    """What an autoregression knows of each row."""
+
+    moments: Moments
+    table: Array
+    tails: Tails
+
+    def take(self, rows: Array) -> "Context":
+        """Return some of the rows."""
+        moments = Moments(*(field[rows] for field in self.moments))
+        tails = self.tails._replace(ends=self.tails.ends[rows])
+        return Context(moments, self.table[rows], tails)
 
 
 def table_of(moments: Moments, data: Array | None, pooling: Array | None) -> Array:
@@ -71,7 +86,7 @@ class Autoregression(NamedTuple):
     """For each coordinate of a frame, the even mixture of its folds' networks.
 
     Methods take points (n_points, n_params) outside the frame, each with its ``row``
-    in ``moments`` and ``table``. With ``fold`` (n_rows,), a row gets only the networks
+    in the ``context``. With ``fold`` (n_rows,), a row gets only the networks
     that did not see it.
     """
 
@@ -80,10 +95,9 @@ class Autoregression(NamedTuple):
     usual_log_widths: Array
     networks: list[Weights]
 
-    def examples(
-        self, moments: Moments, table: Array, theta: Array
-    ) -> Iterator[Examples]:
+    def examples(self, context: Context, theta: Array) -> Iterator[Examples]:
         """Yield what the networks of each coordinate learn from."""
+        moments, table, _ = context  # No truth lies in the tails.
         points, shared = self.frame.enter(theta), self._shared(table)
         row = np.arange(len(theta))
         for j, at in enumerate(_walk(moments, row, points, self.usual_log_widths)):
@@ -92,14 +106,15 @@ class Autoregression(NamedTuple):
 
     def log_density(
         self,
-        moments: Moments,
-        table: Array,
+        context: Context,
         row: Array,
         z: Array,
         fold: Array | None = None,
     ) -> Array:
         """Return the log density of each point."""
-        total, shared = np.full(len(z), self.frame.log_jacobian), self._shared(table)
+        moments, table, tails = context
+        z, total = tails.let_out(z, row)
+        total, shared = total + self.frame.log_jacobian, self._shared(table)
         for part in row_blocks(len(z), N_HIDDEN):
             rows, points = row[part], self.frame.enter(z[part])
             members = np.arange(N_FOLDS)[:, None] + 0 * rows
@@ -116,13 +131,13 @@ class Autoregression(NamedTuple):
 
     def sample(
         self,
-        moments: Moments,
-        table: Array,
+        context: Context,
         row: Array,
         noise: tuple[Array, Array],
         fold: Array | None = None,
     ) -> Array:
         """Turn uniform and normal ``noise``, each (n_points, n_params), into draws."""
+        moments, table, tails = context
         points, shared = np.empty(noise[0].shape), self._shared(table)
         for part in row_blocks(len(row), N_HIDDEN):
             rows, each = row[part], np.arange(len(row[part]))
@@ -135,7 +150,7 @@ class Autoregression(NamedTuple):
                 k = each, np.sum(edges < level[:, None], axis=1)
                 step = law.shifts[k] + np.exp(law.log_scales[k]) * noise[1][part, j]
                 points[part, j] = at.centres[k] + np.exp(at.log_widths[k]) * step
-        return self.frame.leave(points)
+        return tails.draw_in(self.frame.leave(points), row)
 
     def _shared(self, table: Array) -> Array:
         return self.features.evaluate(table)[:, 1:].astype(np.float32)

@@ -144,9 +144,10 @@ class LearningCalibrator(BaseCalibrator):
         """Return the exact log density of the `_given` draws, or say why not."""
         if given_log_prob is None:
             raise TypeError(
-                "The corrected posterior has no log_prob, because it is the uncorrected "
-                "one, which has none. Give a sampling function's as wrap(sampler, "
-                "log_prob=), or use DensityCalibrator, which smooths the draws."
+                "The corrected posterior has no log_prob, because it is the "
+                "uncorrected one, which has none. Give a sampling function's as "
+                "wrap(sampler, log_prob=), or use DensityCalibrator, which smooths the "
+                "draws."
             )
         return given_log_prob(theta)
 

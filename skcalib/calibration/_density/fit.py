@@ -17,10 +17,11 @@ from skcalib.calibration._acceptance import (
     accept,
     estimate,
 )
-from skcalib.calibration._density.autoregression import Autoregression
-from skcalib.calibration._density.model import Context, Density, log_mixture
-from skcalib.calibration._density.moments import Moments, error_axes, own_axes
+from skcalib.calibration._density.autoregression import Autoregression, Context
+from skcalib.calibration._density.model import Density, log_mixture
+from skcalib.calibration._density.moments import error_axes, own_axes
 from skcalib.calibration._density.smoothing import BANDWIDTHS, MAX_SMOOTHED
+from skcalib.calibration._density.tails import learn_tails
 from skcalib.calibration._density.training import train
 from skcalib.calibration._score.conditional.features import (
     learn_features,
@@ -82,7 +83,8 @@ def normal_law(rows: Rows) -> Density:
     """Return the density that takes each row's draws to be normal."""
     normal = np.eye(1 + len(BANDWIDTHS))[0]
     frame, pooling = own_axes(rows.theta), learn_pooling(rows.data)
-    return Density(frame, rows.draws.shape[1], normal, np.ones(1), [], pooling)
+    tails = learn_tails(rows.theta)
+    return Density(frame, rows.draws.shape[1], normal, np.ones(1), [], pooling, tails)
 
 
 def fit_density(
@@ -105,7 +107,7 @@ def fit_density(
         shape = len(row), controls.shape[2]
         noise = rng.random(shape), rng.normal(size=shape)
         groups.append(
-            part.sample(*context, row, noise, trial.fold).reshape(controls.shape)
+            part.sample(context, row, noise, trial.fold).reshape(controls.shape)
         )
     density, logs = _log_densities(
         density, rows, contexts, np.stack(groups, 1), trial.fold
@@ -116,8 +118,8 @@ def fit_density(
         shares = np.r_[0, shares[1:] / shares[1:].sum()]
     ratios = log_mixture(logs, shares) - logs[..., 0]
     contexts = [
-        (Moments(*(field[trial.rows] for field in moments)), table[trial.rows])
-        for (moments, table), share in zip(contexts, shares[1:], strict=True)
+        context.take(trial.rows)
+        for context, share in zip(contexts, shares[1:], strict=True)
         if share
     ]
     density, draws = density.keeping(shares), trial.draws.copy()
@@ -143,16 +145,16 @@ def _train_networks(
         frames.append(error_axes(rows.theta, rows.draws.mean(axis=1)))
     learned, contexts = [], []
     for frame in frames:
-        moments, table = density.context(frame, rows.draws, rows.data)
-        usual = np.median(moments.log_widths, axis=0)
-        part = Autoregression(frame, learn_features(table), usual, [])
-        examples = part.examples(moments, table, rows.theta)
+        context = density.context(frame, rows.draws, rows.data)
+        usual = np.median(context.moments.log_widths, axis=0)
+        part = Autoregression(frame, learn_features(context.table), usual, [])
+        examples = part.examples(context, rows.theta)
         networks = Parallel(n_jobs=n_jobs)(
             delayed(train)(one, rows.weight, fold, child)
             for one, child in zip(examples, rng.spawn(n_params), strict=True)
         )
         learned.append(part._replace(networks=networks))
-        contexts.append((moments, table))
+        contexts.append(context)
     return density._replace(learned=learned), contexts
 
 
@@ -182,7 +184,7 @@ def _log_densities(
     logs = [log_mixture(parts, smoothing)]
     row = np.repeat(np.arange(n_rows), points.shape[1])
     for part, context in zip(density.learned, contexts, strict=True):
-        values = part.log_density(*context, row, np.concatenate(points), fold)
+        values = part.log_density(context, row, np.concatenate(points), fold)
         logs.append(values.reshape(groups.shape[:3]))
     return density._replace(smoothing=smoothing), np.stack(logs, axis=-1)
 

@@ -14,7 +14,11 @@ from scipy.special import logsumexp
 
 from skcalib._core.typing import Array
 from skcalib.calibration._acceptance import N_FOLDS
-from skcalib.calibration._density.autoregression import Autoregression, table_of
+from skcalib.calibration._density.autoregression import (
+    Autoregression,
+    Context,
+    table_of,
+)
 from skcalib.calibration._density.moments import Frame, Moments, moments_of
 from skcalib.calibration._density.network import ANCHORS, N_HIDDEN, Weights
 from skcalib.calibration._density.smoothing import (
@@ -22,10 +26,9 @@ from skcalib.calibration._density.smoothing import (
     part_log_densities,
     sample_smoothed,
 )
+from skcalib.calibration._density.tails import Tails
 from skcalib.calibration._saving import Group, Reader
 from skcalib.calibration._score.conditional.features import Features
-
-Context = tuple[Moments, Array]
 
 
 def log_mixture(logs: Array, shares: Array) -> Array:
@@ -42,6 +45,7 @@ class Density(NamedTuple):
     shares: Array  # Those of the given draws and of each autoregression.
     learned: list[Autoregression]
     pooling: Array | None
+    tails: Tails
 
     def moments(self, draws: Array, frame: Frame) -> Moments:
         """Describe draws (n_rows, n_draws, n_params) in a frame."""
@@ -50,7 +54,8 @@ class Density(NamedTuple):
     def context(self, frame: Frame, draws: Array, data: Array | None) -> Context:
         """Return what an autoregression in this frame knows of each row."""
         moments = self.moments(draws, frame)
-        return moments, table_of(moments, data, self.pooling)
+        table = table_of(moments, data, self.pooling)
+        return Context(moments, table, self.tails.around(draws))
 
     def contexts(self, draws: Array, data: Array | None) -> list[Context]:
         """Return the `context` of each autoregression."""
@@ -59,7 +64,7 @@ class Density(NamedTuple):
     def is_far(self, contexts: Sequence[Context]) -> Array:
         """Tell which rows are far from all that the networks saw."""
         pairs = zip(self.learned, contexts, strict=True)
-        far = [part.features.far_outside(table) for part, (_, table) in pairs]
+        far = [part.features.far_outside(context.table) for part, context in pairs]
         return np.atleast_1d(np.any(far, axis=0))
 
     def generators(self, draws: Array, seed: int) -> list[np.random.Generator]:
@@ -91,7 +96,7 @@ class Density(NamedTuple):
         for share, part, context in zip(
             self.shares[1:], self.learned, contexts, strict=True
         ):
-            logs = part.log_density(*context, row.ravel(), z.reshape(row.size, -1))
+            logs = part.log_density(context, row.ravel(), z.reshape(row.size, -1))
             total = np.logaddexp(total, np.log(share) + logs.reshape(row.shape))
         return total
 
@@ -116,7 +121,7 @@ class Density(NamedTuple):
             own = source == k + 1
             if own.any():
                 noise = uniform[own], normal[own]
-                points[own] = part.sample(*context, np.nonzero(own)[0], noise, fold)
+                points[own] = part.sample(context, np.nonzero(own)[0], noise, fold)
         return source > 0
 
     def sample_given(
@@ -141,6 +146,7 @@ class Density(NamedTuple):
         """Return what a file holds of it."""
         content = {"fitted_draws": self.n_fitted, "pooling": self.pooling}
         content |= _DENSITY.pack([*self.frame, self.smoothing, self.shares])
+        content |= _TAILS.pack(self.tails)
         for k, part in enumerate(self.learned):
             content |= _axes(k).pack(
                 [*part.frame, *part.features, part.usual_log_widths]
@@ -168,11 +174,20 @@ class Density(NamedTuple):
                 )
             )
         n_fitted, pooling = read.content["fitted_draws"], read.content["pooling"]
-        return cls(Frame(*frame), n_fitted, smoothing, shares, learned, pooling)
+        return cls(
+            Frame(*frame),
+            n_fitted,
+            smoothing,
+            shares,
+            learned,
+            pooling,
+            Tails(*read(_TAILS)),
+        )
 
 
 _FRAME = {"centre": ("f", "active"), "matrix": ("f", "active", "active")}
 _DENSITY = Group("density", **_FRAME, smoothing=("f", "parts"), shares=("f", "sources"))
+_TAILS = Group("tails", ends=("f", 2, "active"), scales=("f", 2, "active"))
 
 
 def _axes(k: int) -> Group:

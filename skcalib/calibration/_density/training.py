@@ -78,18 +78,18 @@ def train(
 
     def scores(weights: Weights, rows: Array) -> Any:
         index = torch.from_numpy(rows.ravel())
-        inputs, levers, *target = (
+        inputs, levers, residuals, log_widths = (
             column.index_select(0, index).view(*rows.shape, -1) for column in table
         )
         law = mixture(weights, inputs @ weights.first, levers, torch)
-        return log_density(law, *target, xp=torch)
+        return log_density(law, residuals, log_widths, torch)
 
     def step(rows: Array) -> None:
         optimiser.zero_grad()
         sizes = (now.first.square().sum(2) + 1e-6).sqrt()
         (lasso * sizes.sum() - scores(now, rows).mean(1).sum()).backward()
         # Each network is clipped alone, or one would learn of the rows of another.
-        norms = sum(w.grad.square().sum((1, 2), keepdim=True) for w in now)
+        norms: Any = sum(w.grad.square().sum((1, 2), keepdim=True) for w in now)
         for w in now:
             w.grad /= norms.clamp(min=1).sqrt()
         optimiser.step()

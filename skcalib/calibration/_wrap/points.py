@@ -1,6 +1,5 @@
 """Read the points at which a density is asked for."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from skcalib.interop import Layout, is_labelled, is_series, read_posterior, read
 def read_points(theta: Any, layout: Layout, n_params: int) -> tuple[Array, bool]:
     """Return points (m, n_params), and whether ``theta`` was a single one."""
     if (is_series(theta) and text_labels(theta)) or (
-        isinstance(theta, Mapping) and any(np.ndim(v) == 0 for v in theta.values())
+        isinstance(theta, dict) and any(np.ndim(v) == 0 for v in theta.values())
     ):
         points, is_one = read_truth([theta], like=layout).theta, True
     elif is_labelled(theta) and not is_series(theta):

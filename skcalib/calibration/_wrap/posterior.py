@@ -12,16 +12,12 @@ from skcalib._core.blocks import row_blocks
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.settings import check_count
 from skcalib._core.typing import Array, RandomState
-from skcalib._core.validation import as_floats, check_finite, text_labels
+from skcalib.calibration._wrap.points import read_points
 from skcalib.calibration._wrap.sources import as_source
 from skcalib.calibration._wrap.uncorrected import MIN_RUN, Uncorrected
 from skcalib.interop import (
     in_form_of_fit,
-    is_labelled,
-    is_series,
     join_data,
-    read_posterior,
-    read_truth,
     split_data_sets,
 )
 
@@ -118,33 +114,11 @@ class CorrectedPosterior(WrappedPosterior):
         TypeError
             If there is no density; the message names the cause.
         """
-        points, is_one = self._read_points(theta)
+        points, is_one = read_points(
+            theta, self.calibrator._fitted_layout(), len(self.parameter_names)
+        )
         values = self._log_prob(self._at(observed), points)
         return float(values[0]) if is_one else values
-
-    def _read_points(self, theta: Any) -> tuple[Array, bool]:
-        layout, n_params = self.calibrator._fitted_layout(), len(self.parameter_names)
-        if (is_series(theta) and text_labels(theta)) or (
-            isinstance(theta, dict) and any(np.ndim(v) == 0 for v in theta.values())
-        ):
-            points, is_one = read_truth([theta], like=layout).theta, True
-        elif is_labelled(theta) and not is_series(theta):
-            found = read_posterior(theta, "theta", like=layout)
-            points, is_one = found.by_position("theta"), False
-        else:
-            points = as_floats(theta, "theta") if np.ndim(theta) else np.array(theta)
-            is_one = points.ndim == (n_params > 1)
-            if points.ndim < 2:
-                points = points.reshape((1, -1) if is_one else (-1, 1))
-        if points.shape[1:] != (n_params,) or not len(points):
-            raise ValueError(
-                f"theta must be (m, {n_params}), or one point; got shape "
-                f"{np.shape(theta) or points.shape}. The order of the arguments is "
-                "log_prob(theta, observed)."
-            )
-        points = points.astype(np.float64)
-        check_finite(points, "theta", row="point")
-        return points, is_one
 
     def _at(self, observed: Any) -> Uncorrected:
         """Keep the last observation's pilot, as a loop at one observation needs it."""

@@ -8,54 +8,68 @@ from skcalib._core.settings import MAX_CONDITIONAL_DATA
 # A calibrator is named only where it is recommended.
 _CORRECTIONS = {
     "bias": (
-        'ScoringRuleCalibrator() removes a shared shift; family="shift" is enough if '
-        "nothing else is wrong."
+        "AutoCalibrator() removes a shared shift. So does ScoringRuleCalibrator(), in "
+        "less time."
     ),
     "too_narrow": (
-        "Intervals are overconfident. ScoringRuleCalibrator() widens the draws. Give "
-        "it any bounds that both draws and truths obey, and read its report_."
+        "Intervals are overconfident. AutoCalibrator() widens the draws, as does "
+        "ScoringRuleCalibrator() in less time. Give it any bounds that both draws and "
+        "truths obey, and read its report_."
     ),
     "too_wide": (
-        "Intervals are too cautious. ScoringRuleCalibrator() narrows the draws; read "
-        "its report_."
+        "Intervals are too cautious. AutoCalibrator() narrows the draws, as does "
+        "ScoringRuleCalibrator() in less time; read its report_."
     ),
     "dependence": (
-        'ScoringRuleCalibrator(family="affine") restores linear correlation. Until '
-        "then, distrust sums and differences of these parameters."
+        "AutoCalibrator() restores linear correlation, as does "
+        'ScoringRuleCalibrator(family="affine") in less time. Until then, distrust '
+        "sums and differences of these parameters."
     ),
     "shape": (
-        "CoverageCalibrator() repairs each parameter's intervals. For more than "
-        "intervals, use a more flexible approximation, or one on another scale."
+        "AutoCalibrator(){data} can learn the shape, given the torch extra. For each "
+        "parameter's intervals alone, CoverageCalibrator() is enough."
     ),
     "data_dependent": (
         "The error changes from one data set to another, so no shared correction "
         "removes it. Check that the inference uses all of the data, or try "
-        'ScoringRuleCalibrator(family="conditional"){data}.'
+        "AutoCalibrator(){data}, which includes "
+        'ScoringRuleCalibrator(family="conditional").'
+    ),
+}
+_LEARN = (
+    "AutoCalibrator(){data} can learn {what}, given the torch extra and some hundreds "
+    "of simulations; read its report_."
+)
+# Faults that only a learned density repairs: what is wrong, what it learns, and how
+# else to mend it.
+_SHAPES = {
+    "curvature": (
+        "The dependence is curved or differs between data sets. ",
+        "it",
+        "reparametrise, or use a more flexible approximation.",
+    ),
+    "joint shape": (
+        "",
+        "a joint shape, such as modes or a ridge",
+        "use a more flexible approximation, or train it for longer.",
+    ),
+    "changing form": (
+        "",
+        "a skewness or a correlation that changes with the data",
+        "use a more flexible approximation, and check that it gets all the data.",
+    ),
+    "missing_mode": (
+        "Do not widen the draws: that would spoil the fits that are right. ",
+        "the missing mass",
+        "run each fit from several starting points and pool the modes by their mass, "
+        "use an approximation that can hold several modes or a long tail, or remove a "
+        "symmetry from the model.",
     ),
 }
 _NO_CORRECTION = {
-    "curvature": (
-        "The dependence is curved or differs between data sets, and no correction here "
-        "restores it. Reparametrise, or use a more flexible approximation."
-    ),
-    "joint shape": (
-        "No correction here restores a joint shape, such as modes or a ridge. Use a "
-        "more flexible approximation, or train it for longer."
-    ),
-    "changing form": (
-        "No correction here follows a skewness or a correlation that changes with the "
-        "data. Use a more flexible approximation, and check that it gets all the data."
-    ),
-    "missing_mode": (
-        "Do not widen the draws: that would spoil the fits that are right. Run each "
-        "fit from several starting points and pool the modes by their mass, use an "
-        "approximation that can hold several modes or a long tail, or remove a "
-        "symmetry from the model."
-    ),
     "failed_fits": (
         "Look at report.suspect_fits, and run those fits again from other starting "
-        "points. If they are sound, the method misses a rare mode or a long tail. No "
-        "correction mends either."
+        "points. If they are sound, the method misses a rare mode or a long tail."
     ),
     "label_switching": (
         "The labels of these parameters are not identified, or their columns are "
@@ -173,9 +187,11 @@ class Adviser:
     # Why no correction may be recommended, if there is a reason.
     obstacle: str = ""
     constrained: bool = False
+    # Parameters whose modes or ridge a map of the draws would move, if there are any.
+    fragile: tuple[str, ...] = ()
 
     def corrects(self, topic: str) -> bool:
-        """Tell whether the advice on a topic recommends a correction."""
+        """Tell whether the advice on a topic recommends a map of the draws."""
         return topic in _CORRECTIONS and not self.exact and not self.obstacle
 
     def __call__(self, topic: str) -> str:
@@ -185,18 +201,22 @@ class Adviser:
                 "diverged or did not mix, which can cause this alone. "
             )
             return first * (self.n_unconverged > 0) + _BUGS[topic]
-        if topic not in _CORRECTIONS:
+        if topic in _NO_CORRECTION:
             return _NO_CORRECTION[topic]
         if self.n_draws < 2:
             return "One draw cannot be corrected. Test again with more draws."
-        if self.obstacle:
+        if self.obstacle and topic in _CORRECTIONS:
             return self.obstacle
         data = " with data=" * (self.data_size > 0)
         if self.data_size > MAX_CONDITIONAL_DATA:
             data = f" with at most {MAX_CONDITIONAL_DATA:,} summaries of them as data="
         weights = " Pass the importance weights to its fit as sample_weight."
-        advice = _CORRECTIONS[topic].format(data=data) + weights * self.weighted
-        return advice + " Give it the same constraints." * self.constrained
+        needs = weights * self.weighted
+        needs += " Give it the same constraints." * self.constrained
+        if topic in _CORRECTIONS and not self.fragile:
+            return _CORRECTIONS[topic].format(data=data) + needs
+        fault, what, otherwise = _SHAPES.get(topic) or _off_the_modes(self.fragile)
+        return f"{fault}{_LEARN.format(data=data, what=what)}{needs} Or {otherwise}"
 
 
 def mend_first(kind: str) -> str:
@@ -204,10 +224,11 @@ def mend_first(kind: str) -> str:
     return f"Mend the {kind.replace('_', ' ')} first, and then test again."
 
 
-def would_move(names: list[str]) -> str:
-    """Return the obstacle of modes or a ridge."""
+def _off_the_modes(names: tuple[str, ...]) -> tuple[str, str, str]:
+    """Return the entry of `_SHAPES` for draws that have modes or a ridge."""
     return (
-        f"The draws of {listing(names, 4)} lie in separate modes or along a ridge, and "
-        "a correction would move them off. Improve the inference: use more training "
-        "simulations, or a more flexible approximation."
+        f"The draws of {listing(list(names), 4)} lie in separate modes or along a "
+        "ridge, and a shift or a scaling would move them off. ",
+        "the right shape",
+        "use more training simulations, or a more flexible approximation.",
     )

@@ -10,7 +10,7 @@ import numpy as np
 from skcalib._core.ranks import rank_scores, span_means
 from skcalib._core.typing import Array
 from skcalib.diagnostics._explain import effects
-from skcalib.diagnostics._explain.advice import Adviser, would_move
+from skcalib.diagnostics._explain.advice import Adviser
 from skcalib.diagnostics._explain.changing import ErrorsByFeature, changing_errors
 from skcalib.diagnostics._explain.distortion import (
     MIN_POOL,
@@ -158,15 +158,14 @@ class Explainer:
         ]
 
     def _adviser_for(self, causes: list[_Cause]) -> Adviser:
-        """Rule out every correction if one would move draws off modes or a ridge."""
+        """Rule out maps of the draws if one would move draws off modes or a ridge."""
         corrected = [cause for cause in causes if self.adviser.corrects(cause.topic)]
         if not corrected or self.mended:
             return self.adviser
         columns = list(dict.fromkeys(j for c in corrected for j in c.columns[:4]))
         mixing = all(cause.topic != "shape" for cause in corrected)
         if found := fragile(self.draws, columns, mixing=mixing):
-            obstacle = would_move([self.names[j] for j in found])
-            return replace(self.adviser, obstacle=obstacle)
+            return replace(self.adviser, fragile=tuple(self.names[j] for j in found))
         return self.adviser
 
     @cached_property
