@@ -98,25 +98,15 @@ def fit_density(
     aside, rest = np.split(rng.permutation(rows.draws.shape[1]), [_N_CONTROLS])
     controls = rows.given[:, aside]
     rows = rows._replace(draws=rows.draws[:, rest], given=rows.given[:, rest])
-    density, contexts = _train_networks(normal_law(rows), rows, trial.fold, rng, n_jobs)
-
-    # Each row's truth, some of its given draws, and draws of each autoregression.
-    row = np.repeat(np.arange(len(controls)), _N_CONTROLS)
-    groups = [np.repeat(rows.theta[:, None], _N_CONTROLS, axis=1), controls]
-    for part, context in zip(density.learned, contexts, strict=True):
-        shape = len(row), controls.shape[2]
-        noise = rng.random(shape), rng.normal(size=shape)
-        groups.append(
-            part.sample(context, row, noise, trial.fold).reshape(controls.shape)
-        )
-    density, logs = _log_densities(
-        density, rows, contexts, np.stack(groups, 1), trial.fold
-    )
-
-    shares = _shares(logs[:, 0, 0], rows.weight)
-    if shares[0] < _MIN_KEPT:
-        shares = np.r_[0, shares[1:] / shares[1:].sum()]
-    ratios = log_mixture(logs, shares) - logs[..., 0]
+    stack = _stack(rows, controls, trial.fold, rows.weight, rng, n_jobs)
+    if stack.density.shares[0] and stack.gains(rows.weight):
+        # A step of EM: the networks now learn only what the given draws miss.
+        missed = -np.expm1(np.log(stack.density.shares[0]) - stack.ratios[:, 0, 0])
+        weight = rows.weight * np.maximum(missed, 1e-6)
+        second = _stack(rows, controls, trial.fold, weight / weight.sum(), rng, n_jobs)
+        stack = max(stack, second, key=lambda s: rows.weight @ s.ratios[:, 0, 0])
+    density, contexts, ratios = stack
+    shares = density.shares
     contexts = [
         context.take(trial.rows)
         for context, share in zip(contexts, shares[1:], strict=True)
@@ -130,6 +120,46 @@ def fit_density(
     if (chosen < 0).any():
         density = density._replace(shares=np.ones(1), learned=[])
     return Fit(density, report, draws)
+
+
+class _Stack(NamedTuple):
+    """A mixture of the given draws and the networks, with its out-of-fold figures."""
+
+    density: Density
+    contexts: list[Context]
+    # (n_rows, n_groups, n_points): the log of its density over the given draws'. The
+    # groups are the truth, given draws, and the draws of each autoregression.
+    ratios: Array
+
+    def gains(self, weight: Array) -> bool:
+        """Tell whether the log score is clearly better than the given draws'."""
+        gain = estimate(self.ratios[:, 0, 0].clip(max=3), weight)
+        return bool(gain.value > _CLEAR_Z * gain.error)
+
+
+def _stack(
+    rows: Rows,
+    controls: Array,
+    fold: Array,
+    training_weight: Array,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+) -> _Stack:
+    """Train the networks, and find the shares with the best log score."""
+    weighted = rows._replace(weight=training_weight)
+    density, contexts = _train_networks(normal_law(rows), weighted, fold, rng, n_jobs)
+    row = np.repeat(np.arange(len(controls)), _N_CONTROLS)
+    groups = [np.repeat(rows.theta[:, None], _N_CONTROLS, axis=1), controls]
+    for part, context in zip(density.learned, contexts, strict=True):
+        shape = len(row), controls.shape[2]
+        noise = rng.random(shape), rng.normal(size=shape)
+        groups.append(part.sample(context, row, noise, fold).reshape(controls.shape))
+    density, logs = _log_densities(density, rows, contexts, np.stack(groups, 1), fold)
+    shares = _shares(logs[:, 0, 0], rows.weight)
+    if shares[0] < _MIN_KEPT:
+        shares = np.r_[0, shares[1:] / shares[1:].sum()]
+    ratios = log_mixture(logs, shares) - logs[..., 0]
+    return _Stack(density._replace(shares=shares), contexts, ratios)
 
 
 def _train_networks(

@@ -71,9 +71,8 @@ class Density(NamedTuple):
         """Seed each row by its draws, so that no two share noise, in any units."""
         points = self.frame.enter(draws)
         mean, sd = points.mean(axis=1), points.std(axis=1) + 1e-300
-        keys = np.c_[mean, np.log(sd), (points[:, 0] - mean) / sd]
-        # Adding zero makes one number of -0.0 and 0.0.
-        keys = np.round(keys, 3) + 0.0
+        keys: Array = np.c_[mean, np.log(sd), (points[:, 0] - mean) / sd]
+        keys = keys.round(3) + 0.0  # Adding zero makes one number of -0.0 and 0.0.
         return [np.random.default_rng([seed, crc32(key.tobytes())]) for key in keys]
 
     def smoothed_parts(self, given: Array, z: Array, with_kernels: bool) -> Array:
