@@ -11,7 +11,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from scipy.stats import norm
 
-from skcalib import CoverageTest, ScoringRuleCalibrator, diagnose, simulate
+from skcalib import AutoCalibrator, CoverageTest, diagnose, simulate
 
 rng = np.random.default_rng(0)
 design = 0.95 * rng.normal(size=(20, 1)) + 0.3 * rng.normal(size=(20, 3))
@@ -50,7 +50,8 @@ print(
 
 # %%
 # Learn a correction on some simulations, and judge it on the others.
-calibrator = ScoringRuleCalibrator(random_state=0).fit(X[train], y[train])
+calibrator = AutoCalibrator(parameter_names=names, random_state=0)
+print("", calibrator.fit(X[train], y[train]).report_, sep="\n")
 corrected = calibrator.transform(X[test])
 print("\nHeld-out 90% coverage of", ", ".join(names))
 figure, axes = plt.subplots(1, 3, figsize=(11, 3.6), layout="constrained")

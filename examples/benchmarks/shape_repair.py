@@ -3,6 +3,7 @@
     python shape_repair.py FOLDER laplace [--rows 2000 300 100] [--seeds 1]
     python shape_repair.py FOLDER others  [--rows ...] [--only NAME ...]
     python shape_repair.py FOLDER neural
+    python shape_repair.py FOLDER train   [--rows ...] [--only NAME ...]
 
 FOLDER holds shapes.py, whose Laplace approximations and whose C2ST are used, and
 posteriors/npe_two_moons_5000.npz and npe_slcp_3000.npz. Each figure is the mean C2ST
@@ -20,6 +21,7 @@ import numpy as np
 from _shape_cases import Case, own_cases
 
 from skcalib import AutoCalibrator, DensityCalibrator
+from skcalib.inference import NPE
 from skcalib.tasks import get_task
 
 
@@ -83,11 +85,35 @@ def run_neural(folder, c2st, kinds):
                 measure(f"{name}, {label}", seen, new, bounds, c2st, kinds)
 
 
+def run_train(cases, options, c2st):
+    """Spend the same simulations on repair, on a network, or on some of each."""
+    print("case, rows, Laplace, Laplace repaired, NPE, NPE on 3/4 and repair on 1/4")
+    for name, case in cases.items():
+        if options.only and name not in options.only:
+            continue
+        rng = np.random.default_rng(options.seeds[0])
+        X, y, data = case.make(rng, 2000, 200)
+        draws, _, observed = case.make(rng, 8, 2000)
+        exact = [case.exact(x, rng, 2000) for x in observed]
+        for n in options.rows:
+            auto, split = AutoCalibrator(random_state=0), 3 * n // 4
+            auto.fit(X[:n], y[:n], data=data[:n])
+            results = [draws, auto.transform(draws, data=observed)]
+            for size in (n, split):
+                network = NPE(n_draws=2000, random_state=0).fit(data[:size], y[:size])
+                results.append(network.transform(observed))
+            rest = network.set_params(n_draws=200).transform(data[split:n])
+            auto.fit(rest, y[split:n], data=data[split:n])
+            results[-1] = auto.transform(results[-1], data=observed)
+            scores = [np.mean(list(map(c2st, result, exact))) for result in results]
+            print(f"{name:20}{n:5} ", *(f"{s:.3f}" for s in scores), flush=True)
+
+
 def main():
     """Run one part."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("part", choices=["laplace", "others", "neural"])
+    parser.add_argument("part", choices=["laplace", "others", "neural", "train"])
     parser.add_argument("--rows", type=int, nargs="+", default=[2000, 300, 100])
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])
     parser.add_argument("--only", nargs="+")
@@ -96,7 +122,8 @@ def main():
     warnings.simplefilter("ignore", UserWarning)
     shapes = runpy.run_path(str(options.folder / "shapes.py"))
     kinds = {"auto": AutoCalibrator, "density": DensityCalibrator}
-    print("case, rows, uncorrected,", ", ".join(options.kinds))
+    if options.part != "train":
+        print("case, rows, uncorrected,", ", ".join(options.kinds))
 
     def c2st(*samples):
         # It needs two columns, so a single parameter gets one of noise beside it.
@@ -116,7 +143,10 @@ def main():
             name: Case(partial(shapes["make"], name), partial(shapes["exact"], name))
             for name in shapes["MODELS"]
         }
-        run_cases(cases, options, *settings)
+        if options.part == "train":
+            run_train(cases, options, c2st)
+        else:
+            run_cases(cases, options, *settings)
 
 
 if __name__ == "__main__":

@@ -62,6 +62,13 @@ def initial_weights(
     return Weights(*(w.astype(np.float32) for w in weights))
 
 
+def plain_weights(like: Weights, anchor: int) -> Weights:
+    """Return networks whose mixture is exactly the normal law of one anchor."""
+    plain = Weights(*map(np.zeros_like, like))
+    plain.last_bias[..., : len(ANCHORS)] = np.where(anchor == ANCHORS, 0, -1e4)
+    return plain
+
+
 def mixture(weights: Weights, entered: Any, levers: Any, xp: Any = np) -> Mixture:
     """Finish the networks, given ``entered = inputs @ weights.first``.
 

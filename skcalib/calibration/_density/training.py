@@ -5,16 +5,21 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.stats import norm
 
 from skcalib._core.extras import import_extra
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
-from skcalib.calibration._acceptance import N_FOLDS
+from skcalib.calibration._acceptance import N_FOLDS, estimate
 from skcalib.calibration._density.network import (
+    ANCHORS,
+    CONDITIONAL,
+    MARGINAL,
     Weights,
     initial_weights,
     log_density,
     mixture,
+    plain_weights,
 )
 
 _BATCH, _RATE, _DECAY, _AVERAGING = 128, 0.015, 0.02, 0.025
@@ -117,4 +122,26 @@ def train(
             batches = [rng.choice(n_rows, (n_steps, _BATCH), p=p) for p in chances]
             for rows in np.stack(batches, axis=1):
                 step(rows)
-    return Weights(*(w.numpy() for w in best))
+        learned = scores(best, held).numpy()
+    found = Weights(*(w.numpy() for w in best))
+    return _unless_no_gain(
+        found, learned.ravel(), examples, held.ravel(), held_weight.ravel()
+    )
+
+
+def _unless_no_gain(
+    networks: Weights, scores: Array, examples: Examples, rows: Array, weight: Array
+) -> Weights:
+    """Return the draws' own normal law if the networks' held-out scores are no better.
+
+    Each network adds a little noise, which among many right coordinates adds up.
+    """
+    plain = {}
+    for anchor in (CONDITIONAL, MARGINAL):
+        k = list(ANCHORS).index(anchor)
+        standard = examples.residuals[rows, k].clip(-_MAX_RESIDUAL, _MAX_RESIDUAL)
+        plain[anchor] = norm.logpdf(standard) - examples.log_widths[rows, k]
+    best = max(plain, key=lambda anchor: weight @ plain[anchor])
+    # One far truth would give any gain a standard error of its own size.
+    gain = estimate(np.minimum(scores - plain[best], 10), weight)
+    return networks if gain.value > gain.error else plain_weights(networks, best)
