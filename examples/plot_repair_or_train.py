@@ -8,7 +8,7 @@ benchmark counts both, so the two uses of one budget can be compared.
 
 import sys
 
-from skcalib import ScoringRuleCalibrator
+from skcalib import AutoCalibrator
 from skcalib.benchmark import Calibrated, run_benchmark
 from skcalib.inference import RejectionABC
 
@@ -19,7 +19,7 @@ QUICK = "--quick" in sys.argv
 # That error is systematic, so a calibrator can learn it.
 
 abc = RejectionABC(n_accepted=200)
-repaired = Calibrated(abc, ScoringRuleCalibrator(family="conditional"))
+repaired = Calibrated(abc, AutoCalibrator())
 
 results = run_benchmark(
     ["gaussian_linear", "two_moons"],

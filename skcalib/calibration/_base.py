@@ -41,6 +41,7 @@ from skcalib.calibration._saving import (
 from skcalib.calibration._support import Support, learn_support
 from skcalib.calibration._wrap.posterior import CorrectedPosterior
 from skcalib.interop import (
+    DataForm,
     Layout,
     Paired,
     Places,
@@ -114,6 +115,7 @@ class BaseCalibrator(Calibrator):
     parameter_names: Any
     n_jobs: int | None
     report_: CorrectionReport
+    _data_form: DataForm | None = None
     _report_class = CorrectionReport
     _nearby: Nearby | None = None
     # The defaults serve pickles of the first release.
@@ -226,6 +228,18 @@ class BaseCalibrator(Calibrator):
                     f"In simulation {row} (counting from 0): {error}"
                 ) from None
         return Reading(values, False, False, places)
+
+    def _features(self, data: Any, n_sims: int) -> Array | None:
+        """Return each posterior's data as numbers, if the correction uses them."""
+        if self._data_form is None:
+            return None
+        if data is None:
+            raise ValueError(
+                "This calibrator was fitted with data=, so it needs the data of these "
+                "draws too: pass data=. In a pipeline or a search, call "
+                "sklearn.set_config(enable_metadata_routing=True) first."
+            )
+        return self._data_form.exactly(n_sims, data, "data")
 
     def _check_values(self, values: Array, is_array: bool) -> Reading:
         self._check_shape(values.shape, self._flat and is_array)

@@ -30,7 +30,6 @@ class LearningCalibrator(BaseCalibrator):
     __metadata_request__score = {"data": True, "sample_weight": True}
 
     _density: Density | None
-    _data_form: DataForm | None
     _seed: int
 
     def __init__(
@@ -116,19 +115,12 @@ class LearningCalibrator(BaseCalibrator):
         """Return values on the free scale, with circles cut as for ``draws``."""
         return self._constraints.to_free(values, self._constraints.centres(draws))
 
-    def _features(self, X: Any, reading: Reading, data: Any) -> Array | None:
-        """Return the data of each posterior as numbers, if they are needed."""
-        if self._data_form is None:
-            return None
-        if data is None:
-            raise ValueError(
-                "This calibrator was fitted with data=, so it needs the data of these "
-                "draws too: pass data=. In a pipeline or a search, call "
-                "sklearn.set_config(enable_metadata_routing=True) first."
-            )
-        if not reading.single and is_labelled(X):
+    def _data_beside(self, X: Any, reading: Reading, data: Any) -> Array | None:
+        """Return the `_features` of data whose rows must be those of ``X``."""
+        values = self._features(data, len(reading.draws))
+        if values is not None and not reading.single and is_labelled(X):
             check_same_fits(X, data, ("X", "data"))
-        return self._data_form.exactly(len(reading.draws), data, "data")
+        return values
 
     def _given(self, draws: Any, data: Array | None, pilots: Array | None) -> Any:
         """Return the draws of which a share is kept."""
@@ -179,12 +171,12 @@ class LearningCalibrator(BaseCalibrator):
             If ``X`` holds other variables. They are kept, so derived ones are stale.
         """
         reading = self._read(X)
-        corrected = self._renewed(reading, self._features(X, reading, data))
+        corrected = self._renewed(reading, self._data_beside(X, reading, data))
         return reading.restore(corrected, self._constraints)
 
     def _correct_about(self, draws: Array, pilots: Array, data: Any) -> Array:
         reading = self._read(draws)
-        return self._renewed(reading, self._features(draws, reading, data), pilots)
+        return self._renewed(reading, self._features(data, len(draws)), pilots)
 
     def _renewed(
         self, reading: Reading, data: Array | None, pilots: Array | None = None
@@ -228,8 +220,7 @@ class LearningCalibrator(BaseCalibrator):
         data: Any,
         given_log_prob: Callable[[Array], Array] | None,
     ) -> Array:
-        data = self._features(draws, Reading(draws[None], True, False), data)
-        return self._log_mixed(theta, draws, data, given_log_prob)
+        return self._log_mixed(theta, draws, self._features(data, 1), given_log_prob)
 
     def _log_mixed(
         self,

@@ -177,7 +177,7 @@ class DensityCalibrator(LearningCalibrator):
         """
         n_draws = check_count(n_draws, "n_draws")
         reading, rng = self._read(X), make_rng(random_state, "learned draws")
-        values, density = self._features(X, reading, data), self._density
+        values, density = self._data_beside(X, reading, data), self._density
         result, is_far = [], np.zeros(len(reading.draws), dtype=bool)
         for i, draws in enumerate(reading.draws):
             free = self._to_free(draws[None], draws[None])
@@ -224,7 +224,7 @@ class DensityCalibrator(LearningCalibrator):
             It is ``-inf`` outside the bounds and constraints.
         """
         reading = self._read(X)
-        values = self._features(X, reading, data)
+        values = self._data_beside(X, reading, data)
         if self._density is None:
             raise TypeError("There is no log_prob: the data fix every parameter.")
         if reading.single:

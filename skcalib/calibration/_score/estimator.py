@@ -121,7 +121,6 @@ class ScoringRuleCalibrator(BaseCalibrator):
     __metadata_request__score = {"data": True, "sample_weight": True}
 
     _correction: Correction
-    _data_form: DataForm | None
 
     def __init__(
         self,
@@ -255,17 +254,6 @@ class ScoringRuleCalibrator(BaseCalibrator):
         corrected = self._correct(reading, correct, pilots, stacklevel=4)
         _warn_if_far(far)
         return corrected
-
-    def _features(self, data: Any, n_sims: int) -> Array | None:
-        if self._data_form is None:
-            return None
-        if data is None:
-            raise ValueError(
-                "This calibrator was fitted with data=, so it needs the data of these "
-                "draws too: pass data=. In a pipeline or a search, call "
-                "sklearn.set_config(enable_metadata_routing=True) first."
-            )
-        return self._data_form.exactly(n_sims, data, "data")
 
     def _map_of(self, draws: Array, features: Array | None) -> tuple[Map, Array, Any]:
         constraints, support = self._constraints, self._free_support
