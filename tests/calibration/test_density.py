@@ -130,7 +130,9 @@ def test_smoothed_draws_follow_their_own_density():
 
 def test_tails_are_drawn_in_by_a_change_of_variables():
     rng, row = np.random.default_rng(0), np.zeros(20_000, int)
-    tails = learn_tails(rng.normal(size=(200, 1))).around(rng.normal(size=(1, 50, 1)))
+    tails = learn_tails(rng.normal(size=(200, 1))).around(
+        rng.normal(size=(1, 50, 1)), False
+    )
     draws = tails.draw_in(rng.normal(0, 5, (len(row), 1)), row)[:, 0]
 
     def log_prob(t):
@@ -170,6 +172,20 @@ def test_what_it_cannot_learn_is_refused_at_once():
         DensityCalibrator().fit(X, y, data=np.ones((60, 2001)))
     with pytest.raises(ValueError, match=r"theta\[0\] is 0 in"):
         DensityCalibrator().fit(X, np.maximum(y, 0))
+
+
+@with_torch
+@pytest.mark.parametrize("kind", [DensityCalibrator, AutoCalibrator])
+def test_an_exact_skewed_parameter_stays_beside_one_that_is_repaired(kind):
+    X, y, data = one_sign(0, 600)
+    rng = np.random.default_rng(1)
+    members = rng.gamma(rng.integers(1, 5, (600, 1, 1)), size=(600, 61, 1))
+    X, y = np.dstack([X, members[:, 1:]]), np.c_[y, members[:, 0]]
+    calibrator = kind(bounds=[(None, None), (0, None)], random_state=0)
+    corrected = calibrator.fit_transform(X, y, data=data)
+    assert list(calibrator.report_.applied) == ["theta[0]"]
+    assert_array_equal(corrected[..., 1], X[..., 1])
+    assert np.mean(corrected[..., 0] < 0) == pytest.approx(0.5, abs=0.07)
 
 
 @with_torch

@@ -76,7 +76,7 @@ def _uneven_fault(trial: Trial, covered: Array, names: Sequence[str]) -> list[st
         f"The coverage of {name} is {sizes[j] * 100:.0f} points "
         f"{'higher' if gap.value[j] > 0 else 'lower'} where the draws are wide than "
         "where they are narrow. A map that all rows share can then spoil the rows that "
-        'were right; AutoCalibrator and family="conditional" vary by row.'
+        'were right; only family="conditional" and a learned density vary by row.'
     ]
 
 

@@ -14,7 +14,7 @@ from skcalib.calibration._acceptance import (
     coverage_of,
     estimate,
 )
-from skcalib.calibration._density.fit import Rows, fit_density
+from skcalib.calibration._density.fit import Fit, Rows, fit_density
 from skcalib.calibration._density.model import Density
 from skcalib.calibration._stacking.kernel_score import MIN_DRAWS, kernel_losses
 
@@ -61,10 +61,12 @@ def hold_contest(
     else:
         given = rows._replace(given=held[best])
         fit = fit_density(given, _of(trial, tried[best]), names, rng, n_jobs)
-        tried["density"], share = fit.draws, fit.density.shares[0]
-        outcomes |= _density_outcomes(best, share, fit.report)
-        if share < 1:
-            best, first, density = "density", first if share else IDENTITY, fit.density
+        outcomes |= _density_outcomes(best, fit)
+        if fit.report.applied or fit.report.held_back:
+            tried["density"] = fit.draws
+        if fit.report.applied:
+            best, density = "density", fit.density
+            first = first if density.keeps_any else IDENTITY
     if "coverage" in tried:
         last = {name: tried[name] for name in (best, "coverage")}
         winner, reasons = pick(trial, last, names, rng)
@@ -79,18 +81,19 @@ def hold_contest(
     )
 
 
-def _density_outcomes(
-    best: str, share: float, report: CorrectionReport
-) -> dict[str, str]:
-    """Say what became of the density and of the best before it, which keeps a share."""
-    if share == 1:
-        (_, reason), *_ = report.held_back.values()
-        return {"density": f"beside {best}, {reason}"}
-    if share == 0:
+def _density_outcomes(best: str, fit: Fit) -> dict[str, str]:
+    """Say what became of the density, and of the best before it."""
+    share, sound = fit.density.shares[0], fit.density.sound.columns
+    if not fit.report.applied:
+        reasons = [reason for _, reason in fit.report.held_back.values()]
+        return {"density": f"beside {best}, {(reasons or ['it saw no fault'])[0]}"}
+    where = [f"{1 - share:.0%} of the draws"] * bool(share)
+    where += [f"{np.sum(~sound)} of {len(sound)} parameters"] * bool(sound.any())
+    if not where:
         return {best: "density did better", "density": "chosen"}
     return {
-        best: f"chosen, for {share:.0%} of the draws",
-        "density": f"chosen, for {1 - share:.0%} of the draws",
+        best: "chosen, for the rest",
+        "density": f"chosen, for {' and '.join(where)}",
     }
 
 
@@ -141,8 +144,10 @@ def pick(
             whole=True,
         )
         held_back = accept(_of(trial, candidates[best]), [step], names)[1].held_back
+        is_worse = loss.value > _CLEAR_Z * loss.error
         if held_back:
-            reasons[name] = f"beside {best}, {held_back[names[0]][1]}"
+            why = "it scored worse" if is_worse else held_back[names[0]][1]
+            reasons[name] = f"beside {best}, {why}"
         else:
             reasons[best], best = f"{name} did better", name
     return best, reasons

@@ -125,7 +125,7 @@ class AutoCalibrator(LearningCalibrator):
         few = training._replace(draws=training.draws[:, picked])
         trial = take_trial(few, self._free_support, rng)
         held = {IDENTITY: self._unconstrained(few.draws[few.kept])}
-        outcomes = dict.fromkeys([IDENTITY, *candidates], "it found nothing to correct")
+        outcomes = dict.fromkeys([IDENTITY, *candidates], "it applied nothing")
         if round(effective_size(few.weight)) < _MIN_CONDITIONAL:
             del candidates["conditional"]
             outcomes["conditional"] = (

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import log_softmax, logsumexp, softmax
 
 from skcalib._core.blocks import row_blocks
 from skcalib._core.typing import Array
@@ -23,6 +23,7 @@ from skcalib.calibration._density.tails import Tails
 from skcalib.calibration._density.training import Examples
 from skcalib.calibration._score.conditional.features import Features, describe
 
+_SMALL_WEIGHT = 0.02
 _MAX_CORRELATED = 4  # Parameters whose correlations are inputs too.
 
 
@@ -61,21 +62,25 @@ def table_of(moments: Moments, data: Array | None, pooling: Array | None) -> Arr
 
 
 def _walk(
-    moments: Moments, row: Array, points: Array, usual_log_widths: Array
-) -> Iterator[Anchored]:
-    """Yield each coordinate; ``points[:, j]`` is read only after its turn."""
+    moments: Moments, row: Array, points: Array, usual_log_widths: Array, start: int
+) -> Iterator[tuple[int, Anchored]]:
+    """Yield coordinates from ``start`` on; each is read only after its turn."""
     log_widths, zeros = moments.log_widths, np.zeros(len(row))
     white, earlier = np.empty_like(points), np.empty((len(row), 2 * points.shape[1]))
     for j in range(points.shape[1]):
         mean, log_width = moments.mean[row, j], log_widths[row, j]
         centre = mean + np.einsum("ik,ik->i", moments.root[row, j, :j], white[:, :j])
-        own = np.arcsinh(centre), (log_width - usual_log_widths[j]).clip(-5, 5)
-        yield Anchored(
-            np.column_stack([*own, earlier[:, : 2 * j]]).astype(np.float32),
-            mean[:, None].clip(-1e3, 1e3) * (ANCHORS == PRIOR),
-            np.c_[centre, mean, zeros][:, ANCHORS],
-            np.c_[log_width, np.log(moments.sd[row, j]), zeros][:, ANCHORS],
-        )
+        if j >= start:
+            own = np.arcsinh(centre), (log_width - usual_log_widths[j]).clip(-5, 5)
+            yield (
+                j,
+                Anchored(
+                    np.column_stack([*own, earlier[:, : 2 * j]]).astype(np.float32),
+                    mean[:, None].clip(-1e3, 1e3) * (ANCHORS == PRIOR),
+                    np.c_[centre, mean, zeros][:, ANCHORS],
+                    np.c_[log_width, np.log(moments.sd[row, j]), zeros][:, ANCHORS],
+                ),
+            )
         white[:, j] = (points[:, j] - centre) * np.exp(-log_width)
         core = points[:, j].clip(-4, 4)  # Far tails are drawn in.
         earlier[:, 2 * j] = core + np.arcsinh(points[:, j] - core)
@@ -93,6 +98,7 @@ class Autoregression(NamedTuple):
     frame: Frame
     features: Features
     usual_log_widths: Array
+    n_fixed: int  # The first coordinates are given, and have no networks.
     networks: list[Weights]
 
     def examples(self, context: Context, theta: Array) -> Iterator[Examples]:
@@ -100,7 +106,7 @@ class Autoregression(NamedTuple):
         moments, table, _ = context  # No truth lies in the tails.
         points, shared = self.frame.enter(theta), self._shared(table)
         row = np.arange(len(theta))
-        for j, at in enumerate(_walk(moments, row, points, self.usual_log_widths)):
+        for j, at in _walk(moments, row, points, self.usual_log_widths, self.n_fixed):
             inputs = np.c_[shared, at.inputs]
             yield Examples(inputs, at.levers, at.residuals(points[:, j]), at.log_widths)
 
@@ -114,13 +120,16 @@ class Autoregression(NamedTuple):
         """Return the log density of each point."""
         moments, table, tails = context
         z, total = tails.let_out(z, row)
-        total, shared = total + self.frame.log_jacobian, self._shared(table)
+        total, shared = (
+            total + self.frame.log_jacobian(self.n_fixed),
+            self._shared(table),
+        )
         for part in row_blocks(len(z), N_HIDDEN):
             rows, points = row[part], self.frame.enter(z[part])
             members = np.arange(N_FOLDS)[:, None] + 0 * rows
             members = members if fold is None else fold[None, rows]
-            walk = _walk(moments, rows, points, self.usual_log_widths)
-            for j, at in enumerate(walk):
+            walk = _walk(moments, rows, points, self.usual_log_widths, self.n_fixed)
+            for j, at in walk:
                 target = at.residuals(points[:, j]).clip(-1e100, 1e100), at.log_widths
                 logs = [
                     log_density(self._law(j, member, shared, rows, at), *target)
@@ -133,16 +142,19 @@ class Autoregression(NamedTuple):
         self,
         context: Context,
         row: Array,
+        given: Array,
         noise: tuple[Array, Array],
         fold: Array | None = None,
     ) -> Array:
-        """Turn uniform and normal ``noise``, each (n_points, n_params), into draws."""
+        """Renew the ``given`` points by uniform and normal ``noise`` of their shape."""
         moments, table, tails = context
-        points, shared = np.empty(noise[0].shape), self._shared(table)
+        points, shared = self.frame.enter(given), self._shared(table)
         for part in row_blocks(len(row), N_HIDDEN):
             rows, each = row[part], np.arange(len(row[part]))
-            walk = _walk(moments, rows, points[part], self.usual_log_widths)
-            for j, at in enumerate(walk):
+            walk = _walk(
+                moments, rows, points[part], self.usual_log_widths, self.n_fixed
+            )
+            for j, at in walk:
                 member, level = np.divmod(N_FOLDS * noise[0][part, j], 1)
                 member = member if fold is None else fold[rows]
                 law = self._law(j, member, shared, rows, at)
@@ -162,8 +174,15 @@ class Autoregression(NamedTuple):
         law, n_shared = np.empty((3, *at.levers.shape)), shared.shape[1]
         used, row = np.unique(row, return_inverse=True)
         for k in np.unique(member).astype(int):
-            weights, own = Weights(*(w[k] for w in self.networks[j])), member == k
+            weights, own = (
+                Weights(*(w[k] for w in self.networks[j - self.n_fixed])),
+                member == k,
+            )
             entered = (shared[used] @ weights.first[:n_shared])[row[own]]
             entered += at.inputs[own] @ weights.first[n_shared:]
             law[:, own] = mixture(weights, entered, at.levers[own])
+        # Where rows are few, training leaves a little weight on every normal, and the
+        # stray draws of a far one would spoil an sd. So small weights are made smaller.
+        logs = log_softmax(law[0], axis=1)
+        law[0] = 3 * logs - np.logaddexp(2 * logs, 2 * np.log(_SMALL_WEIGHT))
         return Mixture(*law)

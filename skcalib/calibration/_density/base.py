@@ -103,6 +103,14 @@ class LearningCalibrator(BaseCalibrator):
     def _active_names(self) -> list[str]:
         return list(compress(self._free_names, ~self._free_support.known))
 
+    @property
+    def _is_sound(self) -> Array:
+        """Which parameters the networks leave as they are given."""
+        assert self._density is not None
+        sound = self._free_support.known.copy()
+        sound[~sound] = self._density.sound.columns
+        return sound
+
     def _unconstrained(self, free: Array) -> Array:
         """Return values (n_rows, ..., n_params) as the density takes them."""
         support = self._free_support
@@ -196,9 +204,11 @@ class LearningCalibrator(BaseCalibrator):
             )
             contexts = density.contexts(known, None if data is None else data[rows])
             is_far[rows] = density.is_far(contexts)
-            is_new = density.renew(contexts, z, density.generators(z, self._seed))
             kept = self._to_free(np.asarray(given[rows]), draws)
-            return np.where(is_new[..., None], self._constrained(z, free), kept)
+            points = self._unconstrained(kept)
+            is_new = density.renew(contexts, points, density.generators(z, self._seed))
+            stays = ~is_new[..., None] | self._is_sound
+            return np.where(stays, kept, self._constrained(points, kept))
 
         corrected = self._correct(reading, correct)
         fewest = min(map(len, reading.draws if pilots is None else pilots))
@@ -243,14 +253,19 @@ class LearningCalibrator(BaseCalibrator):
             self._unconstrained(self._to_free(draws, draws)), data
         )
         warn_if_unlike_fit(density, density.is_far(contexts), draws.shape[1])
-        learned = natural(density.log_learned(contexts, flat))
+        logs = density.log_learned(contexts, flat)
+        if not density.keeps_any:
+            return natural(logs)
+        given = self._unconstrained(
+            self._to_free(self._given(draws, data, None), draws)
+        )
+        learned = natural(logs + density.sound.log_density(given, flat))
         if not density.shares[0]:
             return learned
         try:
             kept = self._log_given(theta, draws[0], data, given_log_prob)
         except TypeError:
-            given = self._to_free(self._given(draws, data, None), draws)
-            kept = natural(density.log_given(self._unconstrained(given), flat))
+            kept = natural(density.whole.log_density(given, flat))
         return np.logaddexp(learned, np.log(density.shares[0]) + kept)
 
     def fit_transform(
@@ -332,7 +347,7 @@ def warn_if_unlike_fit(density: Density, is_far: Array, n_draws: int) -> None:
             "Check the units of data, or fit on simulations more like these.",
             stacklevel=4,
         )
-    needed = min(density.n_fitted // 2, 10 * (len(density.frame.centre) + 1))
+    needed = min(density.whole.n_fitted // 2, 10 * (len(density.whole.columns) + 1))
     if n_draws < needed:
         warnings.warn(
             f"The learned density rests on the mean and covariance of the draws, and "

@@ -43,9 +43,9 @@ class DensityCalibrator(LearningCalibrator):
     It can restore a missing mode, a curved dependence or a skew. Each parameter, given
     those before it, is a mixture of normals that a small network moves, starting from
     the draws' own mean and covariance. The networks are trained by the log score, and
-    then mixed with the draws as they came, so that a good shape is kept. Unless
-    simulations that the networks did not see clearly favour the result, the draws are
-    left as they are. ``report_`` gives the account.
+    then mixed with the draws as they came, so that a good shape is kept. A parameter
+    that shows no fault keeps its draws. So do all, unless simulations that the networks
+    did not see clearly favour the result. ``report_`` gives the account.
 
     ``fit`` needs PyTorch, which is the ``torch`` extra; a fitted calibrator does not.
     It takes at most 100 parameters, and learns nothing from fewer than 50 simulations
@@ -186,8 +186,9 @@ class DensityCalibrator(LearningCalibrator):
                 z = self._unconstrained(free)
                 contexts = density.contexts(z, None if values is None else values[[i]])
                 is_far[i] = density.is_far(contexts)[0]
-                points = density.sample_given(z[0], n_draws, rng)[None]
-                density.renew(contexts, points, [rng])
+                points = density.sound.sample(z, n_draws, rng)
+                is_kept = ~density.renew(contexts, points, [rng])
+                points[is_kept] = density.whole.sample(z, is_kept.sum(), rng)[0]
                 new = self._constrained(points, new)
             first = np.repeat(draws[None, :1], n_draws, axis=1)
             start = np.broadcast_to(free[:, :1], new.shape)
@@ -204,7 +205,7 @@ class DensityCalibrator(LearningCalibrator):
     def log_prob(self, theta: Any, X: Any, *, data: Any = None) -> Any:
         """Return the normalised log density of corrected posteriors.
 
-        For the ``kept_share_``, it is the density of the given draws after smoothing.
+        Where `transform` keeps given draws, it has their density after smoothing.
         Under a constraint it is of the elements that settle the rest, as those of the
         Dirichlet and LKJ laws are. Whole numbers have none.
 

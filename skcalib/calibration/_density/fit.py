@@ -18,9 +18,15 @@ from skcalib.calibration._acceptance import (
     estimate,
 )
 from skcalib.calibration._density.autoregression import Autoregression, Context
-from skcalib.calibration._density.model import Density, log_mixture
-from skcalib.calibration._density.moments import error_axes, own_axes
-from skcalib.calibration._density.smoothing import BANDWIDTHS, MAX_SMOOTHED
+from skcalib.calibration._density.model import Density
+from skcalib.calibration._density.moments import error_axes, own_axes, sound_first
+from skcalib.calibration._density.screening import sound_parameters
+from skcalib.calibration._density.smoothing import (
+    BANDWIDTHS,
+    MAX_SMOOTHED,
+    Smoother,
+    log_mixture,
+)
 from skcalib.calibration._density.tails import learn_tails
 from skcalib.calibration._density.training import train
 from skcalib.calibration._score.conditional.features import (
@@ -33,6 +39,7 @@ from skcalib.calibration._support import Support
 STEP = "a learned density"
 MAX_PARAMS, _MIN_ROWS, _MIN_DRAWS = 100, 50, 8
 _N_CONTROLS = 4  # Draws of each row that are set aside, to stand where the truth does.
+_TUNING_ROWS = 500
 _MIN_SHARE = 0.02
 _MIN_KEPT = 0.1  # A smaller share of given draws is not worth an inexact density.
 _CLEAR_Z = 2.0
@@ -81,10 +88,11 @@ def point_mass(theta: Array, support: Support, names: Sequence[str]) -> str | No
 
 def normal_law(rows: Rows) -> Density:
     """Return the density that takes each row's draws to be normal."""
+    n_draws, n_params = rows.draws.shape[1:]
     normal = np.eye(1 + len(BANDWIDTHS))[0]
-    frame, pooling = own_axes(rows.theta), learn_pooling(rows.data)
-    tails = learn_tails(rows.theta)
-    return Density(frame, rows.draws.shape[1], normal, np.ones(1), [], pooling, tails)
+    whole = Smoother(np.ones(n_params, bool), own_axes(rows.theta), n_draws, normal)
+    sound, pooling = whole._replace(columns=~whole.columns), learn_pooling(rows.data)
+    return Density(whole, sound, np.ones(1), [], pooling, learn_tails(rows.theta))
 
 
 def fit_density(
@@ -98,12 +106,31 @@ def fit_density(
     aside, rest = np.split(rng.permutation(rows.draws.shape[1]), [_N_CONTROLS])
     controls = rows.given[:, aside]
     rows = rows._replace(draws=rows.draws[:, rest], given=rows.given[:, rest])
-    stack = _stack(rows, controls, trial.fold, rows.weight, rng, n_jobs)
+    start, members = (
+        normal_law(rows),
+        np.concatenate([rows.theta[:, None], controls], 1),
+    )
+    frame = start.whole.frame
+    context = start.context(frame, rows.draws, rows.data)
+    sound = sound_parameters(
+        context, frame.enter(members), rows.weight, trial.fold, rng
+    )
+    whole = _tuned(start.whole, rows, controls)
+    if sound.all():
+        return Fit(
+            start._replace(whole=whole), accept(trial, [], names)[1], trial.draws
+        )
+    part = _tuned(start.sound._replace(columns=sound), rows, controls)
+    start = start._replace(whole=whole, sound=part)
+
+    stack = _stack(start, rows, controls, trial.fold, rows.weight, rng, n_jobs)
     if stack.density.shares[0] and stack.gains(rows.weight):
         # A step of EM: the networks now learn only what the given draws miss.
         missed = -np.expm1(np.log(stack.density.shares[0]) - stack.ratios[:, 0, 0])
         weight = rows.weight * np.maximum(missed, 1e-6)
-        second = _stack(rows, controls, trial.fold, weight / weight.sum(), rng, n_jobs)
+        second = _stack(
+            start, rows, controls, trial.fold, weight / weight.sum(), rng, n_jobs
+        )
         stack = max(stack, second, key=lambda s: rows.weight @ s.ratios[:, 0, 0])
     density, contexts, ratios = stack
     shares = density.shares
@@ -115,9 +142,9 @@ def fit_density(
     density, draws = density.keeping(shares), trial.draws.copy()
     density.renew(contexts, draws, rng.spawn(len(draws)), trial.fold[trial.rows])
     is_nearer = shares[0] < 1 and _is_nearer(ratios, shares, rows.weight)
-    step = Step(STEP, draws, np.ones(len(names), bool), proven=is_nearer, whole=True)
+    step = Step(STEP, draws, ~sound, proven=is_nearer, whole=True)
     chosen, report = accept(trial, [step], names)
-    if (chosen < 0).any():
+    if (chosen < 0).all():
         density = density._replace(shares=np.ones(1), learned=[])
     return Fit(density, report, draws)
 
@@ -138,6 +165,7 @@ class _Stack(NamedTuple):
 
 
 def _stack(
+    start: Density,
     rows: Rows,
     controls: Array,
     fold: Array,
@@ -147,14 +175,15 @@ def _stack(
 ) -> _Stack:
     """Train the networks, and find the shares with the best log score."""
     weighted = rows._replace(weight=training_weight)
-    density, contexts = _train_networks(normal_law(rows), weighted, fold, rng, n_jobs)
+    density, contexts = _train_networks(start, weighted, fold, rng, n_jobs)
     row = np.repeat(np.arange(len(controls)), _N_CONTROLS)
     groups = [np.repeat(rows.theta[:, None], _N_CONTROLS, axis=1), controls]
     for part, context in zip(density.learned, contexts, strict=True):
         shape = len(row), controls.shape[2]
         noise = rng.random(shape), rng.normal(size=shape)
-        groups.append(part.sample(context, row, noise, fold).reshape(controls.shape))
-    density, logs = _log_densities(density, rows, contexts, np.stack(groups, 1), fold)
+        new = part.sample(context, row, np.concatenate(controls), noise, fold)
+        groups.append(new.reshape(controls.shape))
+    logs = _log_densities(density, rows, contexts, np.stack(groups, 1), fold)
     shares = _shares(logs[:, 0, 0], rows.weight)
     if shares[0] < _MIN_KEPT:
         shares = np.r_[0, shares[1:] / shares[1:].sum()]
@@ -170,53 +199,63 @@ def _train_networks(
     n_jobs: int | None,
 ) -> tuple[Density, list[Context]]:
     """Return a density with an autoregression in each frame, and what each knows."""
-    frames, n_params = [density.frame], rows.theta.shape[1]
-    if n_params > 1:
-        frames.append(error_axes(rows.theta, rows.draws.mean(axis=1)))
+    sound = density.sound.columns
+    n_fixed, n_new = int(sound.sum()), int(np.sum(~sound))
+    frames = [sound_first(density.whole.frame, sound)]
+    if n_new > 1:
+        mean = rows.draws.mean(axis=1)
+        frames.append(error_axes(frames[0], rows.theta, mean, n_fixed))
     learned, contexts = [], []
     for frame in frames:
         context = density.context(frame, rows.draws, rows.data)
         usual = np.median(context.moments.log_widths, axis=0)
-        part = Autoregression(frame, learn_features(context.table), usual, [])
+        part = Autoregression(frame, learn_features(context.table), usual, n_fixed, [])
         examples = part.examples(context, rows.theta)
         networks = Parallel(n_jobs=n_jobs)(
             delayed(train)(one, rows.weight, fold, child)
-            for one, child in zip(examples, rng.spawn(n_params), strict=True)
+            for one, child in zip(examples, rng.spawn(n_new), strict=True)
         )
         learned.append(part._replace(networks=networks))
         contexts.append(context)
     return density._replace(learned=learned), contexts
 
 
-def _log_densities(
-    density: Density,
-    rows: Rows,
-    contexts: list[Context],
-    groups: Array,
-    fold: Array,
-) -> tuple[Density, Array]:
-    """Choose the smoothing; evaluate each part at groups of points, out of fold.
+def _blocks(rows: Rows) -> list[slice]:
+    return row_blocks(len(rows.given), rows.given.shape[1] ** 2, max_size=2**20)
 
-    ``groups`` is (n_rows, n_groups, n_points, n_params), and the second holds given
-    draws. The result has the given draws' and the networks' log densities last.
+
+def _tuned(smoother: Smoother, rows: Rows, controls: Array) -> Smoother:
+    """Choose the smoothing that best predicts the draws that were set aside."""
+    if not 0 < smoother.columns.sum() <= MAX_SMOOTHED:
+        return smoother
+    n_rows = min(len(controls), _TUNING_ROWS)
+    parts = [
+        smoother.parts(rows.given[b], controls[b], True)
+        for b in _blocks(rows._replace(given=rows.given[:n_rows]))
+    ]
+    logs = np.concatenate(parts).reshape(-1, parts[0].shape[2])
+    return smoother._replace(shares=_shares(logs, np.ones(len(logs))))
+
+
+def _log_densities(
+    density: Density, rows: Rows, contexts: list[Context], groups: Array, fold: Array
+) -> Array:
+    """Evaluate the given draws and the networks, out of fold, along a last axis.
+
+    ``groups`` of points are (n_rows, n_groups, n_points, n_params).
     """
-    n_rows, n_draws, n_params = rows.given.shape
-    points = groups.reshape(n_rows, -1, n_params)
-    parts = np.concatenate(
-        [
-            density.smoothed_parts(rows.given[b], points[b], n_params <= MAX_SMOOTHED)
-            for b in row_blocks(n_rows, n_draws**2, max_size=2**20)
-        ]
-    ).reshape(*groups.shape[:3], -1)
-    smoothing = _shares(
-        np.concatenate(parts[:, 1]), np.repeat(rows.weight, groups.shape[2])
+    points = groups.reshape(len(groups), -1, groups.shape[3])
+    whole, sound = (
+        np.concatenate(
+            [part.log_density(rows.given[b], points[b]) for b in _blocks(rows)]
+        )
+        for part in (density.whole, density.sound)
     )
-    logs = [log_mixture(parts, smoothing)]
-    row = np.repeat(np.arange(n_rows), points.shape[1])
+    logs, row = [whole], np.repeat(np.arange(len(points)), points.shape[1])
     for part, context in zip(density.learned, contexts, strict=True):
         values = part.log_density(context, row, np.concatenate(points), fold)
-        logs.append(values.reshape(groups.shape[:3]))
-    return density._replace(smoothing=smoothing), np.stack(logs, axis=-1)
+        logs.append(sound + values.reshape(whole.shape))
+    return np.stack(logs, axis=-1).reshape(*groups.shape[:3], -1)
 
 
 def _shares(logs: Array, weight: Array) -> Array:

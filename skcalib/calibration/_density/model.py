@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Self
 from zlib import crc32
 
 import numpy as np
-from scipy.special import logsumexp
 
 from skcalib._core.typing import Array
 from skcalib.calibration._acceptance import N_FOLDS
@@ -19,43 +18,37 @@ from skcalib.calibration._density.autoregression import (
     Context,
     table_of,
 )
-from skcalib.calibration._density.moments import Frame, Moments, moments_of
+from skcalib.calibration._density.moments import Frame, moments_of
 from skcalib.calibration._density.network import ANCHORS, N_HIDDEN, Weights
 from skcalib.calibration._density.smoothing import (
     BANDWIDTHS,
-    part_log_densities,
-    sample_smoothed,
+    Smoother,
 )
 from skcalib.calibration._density.tails import Tails
 from skcalib.calibration._saving import Group, Reader
 from skcalib.calibration._score.conditional.features import Features
 
 
-def log_mixture(logs: Array, shares: Array) -> Array:
-    """Mix log densities that lie along the last axis."""
-    return logsumexp(logs[..., shares > 0] + np.log(shares[shares > 0]), axis=-1)
-
-
 class Density(NamedTuple):
     """The law of the truth, for any row."""
 
-    frame: Frame  # The parameters' own axes.
-    n_fitted: int  # Draws in each row.
-    smoothing: Array  # The shares of the normal law and of each bandwidth.
+    whole: Smoother  # Of the given draws.
+    sound: Smoother  # Of their parameters that stay as given in every draw.
     shares: Array  # Those of the given draws and of each autoregression.
     learned: list[Autoregression]
     pooling: Array | None
     tails: Tails
 
-    def moments(self, draws: Array, frame: Frame) -> Moments:
-        """Describe draws (n_rows, n_draws, n_params) in a frame."""
-        return moments_of(frame.enter(draws), self.n_fitted)
+    @property
+    def keeps_any(self) -> bool:
+        """Whether the given draws have any part in the law."""
+        return bool(self.shares[0] or self.sound.columns.any())
 
     def context(self, frame: Frame, draws: Array, data: Array | None) -> Context:
         """Return what an autoregression in this frame knows of each row."""
-        moments = self.moments(draws, frame)
+        moments = moments_of(frame.enter(draws), self.whole.n_fitted)
         table = table_of(moments, data, self.pooling)
-        return Context(moments, table, self.tails.around(draws))
+        return Context(moments, table, self.tails.around(draws, self.sound.columns))
 
     def contexts(self, draws: Array, data: Array | None) -> list[Context]:
         """Return the `context` of each autoregression."""
@@ -69,28 +62,17 @@ class Density(NamedTuple):
 
     def generators(self, draws: Array, seed: int) -> list[np.random.Generator]:
         """Seed each row by its draws, so that no two share noise, in any units."""
-        points = self.frame.enter(draws)
+        points = self.whole.frame.enter(draws)
         mean, sd = points.mean(axis=1), points.std(axis=1) + 1e-300
         keys: Array = np.c_[mean, np.log(sd), (points[:, 0] - mean) / sd]
         keys = keys.round(3) + 0.0  # Adding zero makes one number of -0.0 and 0.0.
         return [np.random.default_rng([seed, crc32(key.tobytes())]) for key in keys]
 
-    def smoothed_parts(self, given: Array, z: Array, with_kernels: bool) -> Array:
-        """Return (n_rows, n_points, n_parts) log densities of the smoothed draws."""
-        moments = self.moments(given, self.frame)
-        draws, points = (
-            moments.whiten(self.frame.enter(v)).clip(-1e99, 1e99) for v in (given, z)
-        )
-        jacobian = self.frame.log_jacobian - moments.log_widths.sum(axis=1)
-        return part_log_densities(draws, points, with_kernels) + jacobian[:, None, None]
-
-    def log_given(self, given: Array, z: Array) -> Array:
-        """Return the log density (n_rows, n_points) of the smoothed draws."""
-        parts = self.smoothed_parts(given, z, bool(self.smoothing[1:].any()))
-        return log_mixture(parts, self.smoothing)
-
     def log_learned(self, contexts: Sequence[Context], z: Array) -> Array:
-        """Return the networks' log density (n_rows, n_points), times their share."""
+        """Return the log density of the other parameters given the sound ones.
+
+        It is (n_rows, n_points), and includes the networks' share.
+        """
         row, total = np.indices(z.shape[:2])[0], np.full(z.shape[:2], -np.inf)
         for share, part, context in zip(
             self.shares[1:], self.learned, contexts, strict=True
@@ -120,17 +102,9 @@ class Density(NamedTuple):
             own = source == k + 1
             if own.any():
                 noise = uniform[own], normal[own]
-                points[own] = part.sample(context, np.nonzero(own)[0], noise, fold)
+                new = part.sample(context, np.nonzero(own)[0], points[own], noise, fold)
+                points[own] = np.where(self.sound.columns, points[own], new)
         return source > 0
-
-    def sample_given(
-        self, given: Array, n_points: int, rng: np.random.Generator
-    ) -> Array:
-        """Draw from the smoothed draws (n_draws, n_params) of one row."""
-        moments = self.moments(given[None], self.frame)
-        white = moments.whiten(self.frame.enter(given[None]))[0]
-        points = sample_smoothed(white, self.smoothing, n_points, rng)
-        return self.frame.leave(moments.mean[0] + points @ moments.root[0].T)
 
     def keeping(self, shares: Array) -> Self:
         """Return the law with these shares, less the networks that have none."""
@@ -143,14 +117,22 @@ class Density(NamedTuple):
 
     def pack(self) -> dict[str, Any]:
         """Return what a file holds of it."""
-        content = {"fitted_draws": self.n_fitted, "pooling": self.pooling}
-        content |= _DENSITY.pack([*self.frame, self.smoothing, self.shares])
+        content = {"fitted_draws": self.whole.n_fitted, "pooling": self.pooling}
+        content |= _DENSITY.pack(
+            [
+                *self.whole.frame,
+                self.whole.shares,
+                self.sound.columns,
+                self.sound.shares,
+                self.shares,
+            ]
+        )
         content |= _TAILS.pack(self.tails)
         for k, part in enumerate(self.learned):
             content |= _axes(k).pack(
                 [*part.frame, *part.features, part.usual_log_widths]
             )
-            for j, weights in enumerate(part.networks):
+            for j, weights in enumerate(part.networks, part.n_fixed):
                 content |= _network(k, j).pack(weights)
         return content
 
@@ -159,33 +141,40 @@ class Density(NamedTuple):
         """Undo `pack`."""
         lengths = {"folds": N_FOLDS, "hidden": N_HIDDEN, "one": 1, "active": n_params}
         lengths |= {"normals": len(ANCHORS), "outputs": 3 * len(ANCHORS)}
-        *frame, smoothing, shares = read(_DENSITY, parts=1 + len(BANDWIDTHS), **lengths)
-        learned = []
+        *axes, smoothing, sound, sound_smoothing, shares = read(
+            _DENSITY, parts=1 + len(BANDWIDTHS), **lengths
+        )
+        learned, n_fixed = [], int(sound.sum())
         for k in range(len(shares) - 1):
             centre, matrix, *features, widths = read(_axes(k))
             networks = [
                 Weights(*read(_network(k, j), inputs=len(features[0]) + 2 * j + 2))
-                for j in range(n_params)
+                for j in range(n_fixed, n_params)
             ]
             learned.append(
                 Autoregression(
-                    Frame(centre, matrix), Features(*features), widths, networks
+                    Frame(centre, matrix),
+                    Features(*features),
+                    widths,
+                    n_fixed,
+                    networks,
                 )
             )
         n_fitted, pooling = read.content["fitted_draws"], read.content["pooling"]
-        return cls(
-            Frame(*frame),
-            n_fitted,
-            smoothing,
-            shares,
-            learned,
-            pooling,
-            Tails(*read(_TAILS)),
-        )
+        whole = Smoother(np.ones(n_params, bool), Frame(*axes), n_fitted, smoothing)
+        part = whole._replace(columns=sound, shares=sound_smoothing)
+        return cls(whole, part, shares, learned, pooling, Tails(*read(_TAILS)))
 
 
 _FRAME = {"centre": ("f", "active"), "matrix": ("f", "active", "active")}
-_DENSITY = Group("density", **_FRAME, smoothing=("f", "parts"), shares=("f", "sources"))
+_DENSITY = Group(
+    "density",
+    **_FRAME,
+    smoothing=("f", "parts"),
+    sound=("b", "active"),
+    sound_smoothing=("f", "parts"),
+    shares=("f", "sources"),
+)
 _TAILS = Group("tails", ends=("f", 2, "active"), scales=("f", 2, "active"))
 
 

@@ -25,10 +25,13 @@ class Frame(NamedTuple):
         """Undo `enter`."""
         return points @ np.linalg.inv(self.matrix) + self.centre
 
-    @property
-    def log_jacobian(self) -> float:
-        """What turns a log density in these coordinates into one outside them."""
-        return float(np.linalg.slogdet(self.matrix)[1])
+    def log_jacobian(self, n_fixed: int = 0) -> float:
+        """Return what turns a log density in these coordinates into one outside them.
+
+        The density is given the first ``n_fixed`` axes, each of which is a parameter.
+        """
+        fixed = np.log(np.abs(self.matrix[:, :n_fixed]).sum(axis=0)).sum()
+        return float(np.linalg.slogdet(self.matrix)[1] - fixed)
 
 
 def own_axes(theta: Array) -> Frame:
@@ -38,20 +41,27 @@ def own_axes(theta: Array) -> Frame:
     return Frame(centre, np.diag(1 / np.where(scale > 0, scale, 1)))
 
 
-def error_axes(theta: Array, mean: Array) -> Frame:
-    """Order directions from the one that the draws' means predict worst to the best.
+def sound_first(frame: Frame, sound: Array) -> Frame:
+    """Put first the parameters that the others are conditioned on."""
+    return frame._replace(matrix=frame.matrix[:, np.argsort(~sound, kind="stable")])
+
+
+def error_axes(frame: Frame, theta: Array, mean: Array, n_fixed: int) -> Frame:
+    """Turn all but the first axes, from the worst predicted direction to the best.
 
     A fault often lies in a few directions that the data settle poorly, and these need
     not be parameters. They are the generalised eigenvectors of the covariances of the
-    errors and of the truths.
+    draws' errors and of the truths, less what the fixed axes' errors explain.
     """
-    frame = own_axes(theta)
-    truths = frame.enter(theta)
+    truths, n_params = frame.enter(theta), theta.shape[1]
     errors = truths - frame.enter(mean)
-    ridge = _JITTER * np.eye(theta.shape[1])
-    _, axes = eigh(errors.T @ errors, truths.T @ truths + len(theta) * ridge)
+    slopes = np.linalg.lstsq(errors[:, :n_fixed], errors[:, n_fixed:])[0]
+    rest = np.r_[-slopes, np.eye(n_params - n_fixed)]
+    errors, spread = errors @ rest, truths @ rest
+    ridge = len(theta) * _JITTER * np.eye(n_params - n_fixed)
+    _, axes = eigh(errors.T @ errors, spread.T @ spread + ridge)
     axes *= np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(axes))])
-    axes = axes[:, ::-1]
+    axes = np.c_[np.eye(n_params, n_fixed), rest @ axes[:, ::-1]]
     return Frame(frame.centre, frame.matrix @ axes @ own_axes(truths @ axes).matrix)
 
 
@@ -61,6 +71,15 @@ class Moments(NamedTuple):
     mean: Array  # (n_rows, n_params)
     sd: Array
     root: Array  # (n_rows, n_params, n_params): the covariance's Cholesky factor.
+
+    def of(self, columns: Array) -> "Moments":
+        """Return the law of some coordinates, in the order given."""
+        root = self.root[:, columns]
+        return Moments(
+            self.mean[:, columns],
+            self.sd[:, columns],
+            np.linalg.cholesky(root @ root.mT),
+        )
 
     def whiten(self, points: Array) -> Array:
         """Return points (n_rows, n_points, n_params) as standard normal ones."""

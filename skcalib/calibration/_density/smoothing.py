@@ -1,7 +1,7 @@
 """Estimate the density of a row's own draws, so that a good shape can be kept.
 
 It is a mixture of their normal law and of kernels that follow the nearest neighbours of
-each draw (Vincent and Bengio, 2002). Everything here is in whitened coordinates.
+each draw (Vincent and Bengio, 2002). The functions take whitened coordinates.
 """
 
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from scipy.special import logsumexp
 
 from skcalib._core.blocks import row_blocks
 from skcalib._core.typing import Array
+from skcalib.calibration._density.moments import Frame, Moments, moments_of
 
 BANDWIDTHS = np.array([0.4, 0.8, 1.6])
 MAX_SMOOTHED = 10  # Parameters; past this, kernels never beat the normal law.
@@ -72,3 +73,49 @@ def sample_smoothed(
         steps = np.einsum("ijk,ik->ij", roots[k], points[on_kernel])
         points[on_kernel] = centres[k] + BANDWIDTHS[part[on_kernel] - 1, None] * steps
     return points
+
+
+def log_mixture(logs: Array, shares: Array) -> Array:
+    """Mix log densities that lie along the last axis."""
+    return logsumexp(logs[..., shares > 0] + np.log(shares[shares > 0]), axis=-1)
+
+
+class Smoother(NamedTuple):
+    """Smooths some parameters of draws (n_rows, n_draws, n_params)."""
+
+    columns: Array  # A mask.
+    frame: Frame  # The own axes of all parameters.
+    n_fitted: int
+    shares: Array  # Of the normal law and of each bandwidth.
+
+    def _whiten(self, draws: Array) -> tuple[Frame, Moments, Array]:
+        own, values = self.columns, draws[..., self.columns]
+        frame = Frame(self.frame.centre[own], self.frame.matrix[np.ix_(own, own)])
+        moments = moments_of(frame.enter(values), self.n_fitted)
+        return frame, moments, moments.whiten(frame.enter(values))
+
+    def parts(self, draws: Array, z: Array, with_kernels: bool) -> Array:
+        """Return the log densities (n_rows, n_points, n_parts) of points ``z``."""
+        frame, moments, white = self._whiten(draws)
+        points = moments.whiten(frame.enter(z[..., self.columns])).clip(-1e99, 1e99)
+        jacobian = frame.log_jacobian() - moments.log_widths.sum(axis=1)
+        return part_log_densities(white, points, with_kernels) + jacobian[:, None, None]
+
+    def log_density(self, draws: Array, z: Array) -> Array:
+        """Return that of the mixture, (n_rows, n_points); 0 if it has no columns."""
+        if not self.columns.any():
+            return np.zeros(z.shape[:2])
+        return log_mixture(
+            self.parts(draws, z, bool(self.shares[1:].any())), self.shares
+        )
+
+    def sample(self, draws: Array, n_points: int, rng: np.random.Generator) -> Array:
+        """Return (1, n_points, n_params) for one row; other columns are 0."""
+        points = np.zeros((1, n_points, len(self.columns)))
+        if self.columns.any():
+            frame, moments, white = self._whiten(draws)
+            new = sample_smoothed(white[0], self.shares, n_points, rng)
+            points[..., self.columns] = frame.leave(
+                moments.mean + new @ moments.root[0].T
+            )
+        return points

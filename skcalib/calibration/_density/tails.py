@@ -19,11 +19,18 @@ class Tails(NamedTuple):
     ends: Array  # (..., 2, n_params)
     scales: Array  # (2, n_params)
 
-    def around(self, draws: Array) -> "Tails":
-        """Give each row ends that leave room for its own draws too."""
+    @classmethod
+    def nowhere(cls, n_rows: int, n_params: int) -> "Tails":
+        """Return the identity."""
+        ends = np.broadcast_to(_SIDES * np.inf, (n_rows, 2, n_params))
+        return cls(ends, np.ones((2, n_params)))
+
+    def around(self, draws: Array, sound: Array) -> "Tails":
+        """Give each row ends that leave room for its draws; ``sound`` ones get none."""
         reach = np.minimum(6 * draws.std(axis=1, keepdims=True), self.scales)
         own = _SIDES * draws.mean(axis=1, keepdims=True) + reach
-        return self._replace(ends=_SIDES * np.maximum(_SIDES * self.ends, own))
+        outer = np.where(sound, np.inf, np.maximum(_SIDES * self.ends, own))
+        return self._replace(ends=_SIDES * outer)
 
     def draw_in(self, z: Array, row: Array) -> Array:
         """Map points (n_points, n_params), each by the ends of its row."""

@@ -24,7 +24,7 @@ from skcalib.calibration._density.network import (
 
 _BATCH, _RATE, _DECAY, _AVERAGING = 128, 0.015, 0.02, 0.025
 _LASSO = 0.25  # Over the root of the number of rows; it removes useless inputs.
-_MAX_CHECKS, _PATIENCE, _SMALL_GAIN = 60, 4, 0.005
+_PATIENCE, _SMALL_GAIN = 4, 0.005
 _MAX_RESIDUAL = 1e6  # Its square must stay finite in single precision.
 
 
@@ -50,7 +50,11 @@ def _one_thread(torch: Any) -> Iterator[None]:
 
 
 def train(
-    examples: Examples, weight: Array, fold: Array, rng: np.random.Generator
+    examples: Examples,
+    weight: Array,
+    fold: Array,
+    rng: np.random.Generator,
+    max_checks: int = 60,
 ) -> Weights:
     """Return networks of which the k-th has not seen fold k.
 
@@ -108,7 +112,7 @@ def train(
     n_steps = int(np.clip(n_rows // 100, 25, 100))  # Between checks.
     record, level, last_gain = np.full(N_FOLDS, -np.inf), -np.inf, 0
     with _one_thread(torch):
-        for check in range(_MAX_CHECKS):
+        for check in range(max_checks):
             sums = np.sum(scores(average, held).numpy() * held_weight, axis=1)
             of_others = sums.sum() - sums
             if (gains := of_others > record).any():
@@ -117,7 +121,7 @@ def train(
                     kept.numpy()[gains] = w.numpy()[gains]
             if sums.sum() > level + _SMALL_GAIN:
                 level, last_gain = sums.sum(), check
-            if check >= 1.3 * last_gain + _PATIENCE:
+            if check >= min(1.3 * last_gain + _PATIENCE, max_checks - 1):
                 break
             batches = [rng.choice(n_rows, (n_steps, _BATCH), p=p) for p in chances]
             for rows in np.stack(batches, axis=1):
