@@ -373,3 +373,17 @@ def test_calibrate_restores_a_mode_from_simulations_of_the_prior(kind):
     )
     assert np.mean(result.draws < 0) == pytest.approx(0.5, abs=0.15)
     assert np.median(np.abs(np.abs(result.draws) - 1)) < 0.15
+
+
+def test_calibrate_says_that_its_own_proposal_hides_a_mode():
+    with pytest.warns(UserWarning, match='Pass proposal="prior"'):
+        calibrate(
+            np.array([1.0]),
+            stats.norm(),
+            lambda theta, rng: np.abs(theta) + NOISE * rng.normal(size=1),
+            lambda data, rng: data + NOISE * rng.normal(size=(40, 1)),
+            n_simulations=30,
+            calibrator=AutoCalibrator(),
+            progress=False,
+            random_state=0,
+        )

@@ -33,6 +33,7 @@ from skcalib.calibration._calibrate.result import CalibrationResult
 from skcalib.calibration._calibrate.rounds import round_sizes, run_rounds
 from skcalib.calibration._calibrate.space import Space
 from skcalib.calibration._calibrate.weights import check_weighting, weigh
+from skcalib.calibration._density.base import LearningCalibrator
 from skcalib.interop import Coordinates, as_prior, read_fit, stored_coordinates
 from skcalib.simulation import (
     ON_ERROR,
@@ -277,6 +278,12 @@ def calibrate(
     excluded = space.exclusion_notes(rounds.observed_draws, outcome.draws)
     notes = [*rounds.notes, *excluded, *outcome.weights.notes]
     notes += nuisance_notes(outcome, narrow=fixed is None)
+    if fixed is None and isinstance(calibrator, LearningCalibrator):
+        notes.append(
+            "The simulations came from around the approximate posterior, so a mode "
+            'that it misses can be neither seen nor restored. Pass proposal="prior" '
+            "to look for one."
+        )
     if reason := find_extrapolation(rounds, observed, seed):
         notes.append(
             "The observation lies outside the simulations, so the correction is an "

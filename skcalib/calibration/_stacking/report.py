@@ -85,7 +85,7 @@ class StackingReport:
 
     def _warn(self, stacklevel: int) -> None:
         if self.remaining:
-            message = f"A fault remains. {' '.join(self.remaining)} See report_."
+            message = f"A fault remains after stacking. {' '.join(self.remaining)} See report_."
             warnings.warn(message, CorrectionWarning, stacklevel=stacklevel + 1)
 
 
