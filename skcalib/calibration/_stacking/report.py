@@ -85,7 +85,8 @@ class StackingReport:
 
     def _warn(self, stacklevel: int) -> None:
         if self.remaining:
-            message = f"A fault remains after stacking. {' '.join(self.remaining)} See report_."
+            faults = " ".join(self.remaining)
+            message = f"A fault remains after stacking. {faults} See report_."
             warnings.warn(message, CorrectionWarning, stacklevel=stacklevel + 1)
 
 
