@@ -26,6 +26,7 @@ from skcalib.diagnostics import (
     MisspecificationTest,
     PredictiveCheck,
     SBCValidator,
+    check,
     diagnose,
     plot_corner,
 )
@@ -68,6 +69,7 @@ __all__ = [
     "as_draws",
     "benchmark",
     "calibrate",
+    "check",
     "compare",
     "diagnose",
     "inference",

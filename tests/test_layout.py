@@ -10,6 +10,7 @@ LAYERS = [
     ["plot"],
     ["interop"],
     ["simulation"],
+    ["models"],
     ["metrics"],
     ["model_selection"],
     ["diagnostics", "surrogates"],
@@ -27,6 +28,7 @@ ROOMS = {
         "_test",
         "_explain",
         "_report",
+        "_sequential",
         "_observation",
     ],
     "calibration": [

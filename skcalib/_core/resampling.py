@@ -62,19 +62,30 @@ class Resampler:
     def __init__(
         self, n_sims: int, n_candidates: int, n_resamples: int, rng: np.random.Generator
     ) -> None:
+        self.n_sims, self.n_candidates, self.n_resamples = 0, n_candidates, n_resamples
+        self.groups: list[slice] = []
+        self._picks = np.empty((n_resamples + 1, 0), int)
         # About a thousand sums fix the null variance well enough to cost no power.
-        n_groups = min(n_sims, int(np.clip(1024 // n_candidates, 16, 128)))
-        self.groups = [slice(g, None, n_groups) for g in range(n_groups)]
-        self.n_sims, self.n_resamples = n_sims, n_resamples
-        picks = rng.integers(n_candidates, size=(n_resamples + 1, n_groups))
-        picks[0] = 0
+        self.extend(n_sims, int(np.clip(1024 // n_candidates, 16, 128)), rng)
+
+    def extend(self, n_sims: int, n_groups: int, rng: np.random.Generator) -> None:
+        """Grow to n_sims, by new groups; each resample keeps its earlier picks."""
+        if not (n_groups := min(n_groups, n_sims - self.n_sims)):
+            return
+        self.groups += [
+            slice(self.n_sims + g, n_sims, n_groups) for g in range(n_groups)
+        ]
+        new = rng.integers(self.n_candidates, size=(self.n_resamples + 1, n_groups))
+        new[0] = 0
+        self.n_sims, self._picks = n_sims, np.hstack([self._picks, new])
+        picks, n_groups = self._picks, len(self.groups)
         self._selection = sparse.csr_array(
             (
                 np.ones(picks.size, dtype=np.float32),
-                (picks + n_candidates * np.arange(n_groups)).ravel(),
+                (picks + self.n_candidates * np.arange(n_groups)).ravel(),
                 np.arange(0, picks.size + 1, n_groups),
             ),
-            shape=(n_resamples + 1, n_groups * n_candidates),
+            shape=(len(picks), n_groups * self.n_candidates),
         )
 
     def sums(self, feature: Callable[[slice], Array]) -> Array:

@@ -5,6 +5,7 @@
 """
 
 from skcalib._core.result import CheckResult
+from skcalib.diagnostics._check import check
 from skcalib.diagnostics._corner import plot_corner
 from skcalib.diagnostics._coverage import CoverageTest
 from skcalib.diagnostics._diagnose import diagnose
@@ -37,6 +38,7 @@ __all__ = [
     "PredictiveResult",
     "Report",
     "SBCValidator",
+    "check",
     "diagnose",
     "plot_corner",
 ]

@@ -36,6 +36,7 @@ def diagnose(
     n_jobs: int | None = None,
     random_state: RandomState = None,
     constraints: Any = None,
+    tolerance: float | None = None,
 ) -> Report:
     """Tell whether approximate posteriors are wrong, how, and what would help.
 
@@ -93,6 +94,9 @@ def diagnose(
     constraints : dict, default=None
         As for `ScoringRuleCalibrator`. A periodic parameter is tested on its circle. A
         draw that breaks a constraint fails the test, and such a truth is an error.
+    tolerance : float, default=None
+        Also ask whether every parameter's central intervals cover within this much of
+        their level, at every level. The report's ``acceptable`` has the answer.
 
     Returns
     -------
@@ -132,6 +136,7 @@ def diagnose(
         bounds=bounds,
         constraints=constraints,
         exact=exact,
+        tolerance=tolerance,
         **settings,
     )
     members = test._fit(X, y, log_prob=log_prob, log_prob_true=log_prob_true, **rows)

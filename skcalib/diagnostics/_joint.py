@@ -1,13 +1,15 @@
 """The joint test of calibration."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from skcalib._core.bounds import check_bounds, read_bounds
 from skcalib._core.notes import Note
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.ranks import random_ranks, rank_counts, wilson_interval
+from skcalib._core.resampling import Resampler
 from skcalib._core.typing import Array, RandomState
 from skcalib.diagnostics._explain.advice import Adviser
 from skcalib.diagnostics._explain.bad_fits import explain
@@ -19,7 +21,7 @@ from skcalib.diagnostics._explain.rare import account_of_breaks, account_of_leak
 from skcalib.diagnostics._measure.covariates import Reduced, reduce_data
 from skcalib.diagnostics._measure.fits import describe_fits
 from skcalib.diagnostics._measure.leaks import find_breaks, find_leaks
-from skcalib.diagnostics._measure.pool import Pool, gather
+from skcalib.diagnostics._measure.pool import Pool
 from skcalib.diagnostics._measure.sharpness import (
     contraction,
     energy_beside_prior,
@@ -29,11 +31,32 @@ from skcalib.diagnostics._measure.sharpness import (
 from skcalib.diagnostics._prepare.members import Members
 from skcalib.diagnostics._prepare.quantities import check_quantities, column_names
 from skcalib.diagnostics._report.report import Report
-from skcalib.diagnostics._test.verdict import compute_statistics, run_test
+from skcalib.diagnostics._test.tolerance import (
+    Acceptance,
+    ToleranceTest,
+    check_tolerance,
+)
+from skcalib.diagnostics._test.verdict import Examiner, Verdict, compute_statistics
 from skcalib.diagnostics._validator import RankValidator
+from skcalib.interop import read_constraints
 from skcalib.plot import ErrorDisplay, RecoveryDisplay, ReportDisplay
 
 MAX_PARAMETERS = 1000
+
+
+class Look(NamedTuple):
+    """A test of some simulations, before it is explained."""
+
+    verdict: Verdict
+    accounts: list[Any]  # Of draws outside the support, which prove a fault.
+    names: list[str]  # Of the pool's columns.
+    pool: Pool
+    picks: Array
+    reduced: Reduced
+    sd: Array
+    rows: Array  # The simulations that were tested.
+    columns: Array  # The parameters that were.
+    constant: Array
 
 
 class JointCalibrationTest(RankValidator):
@@ -73,6 +96,9 @@ class JointCalibrationTest(RankValidator):
     constraints : dict, default=None
         As for `ScoringRuleCalibrator`. A periodic parameter is tested on its circle. A
         draw that breaks a constraint fails the test, and such a truth is an error.
+    tolerance : float, default=None
+        Also ask whether every parameter's central intervals cover within this much of
+        their level, at every level. The report's ``acceptable`` has the answer.
 
     Attributes
     ----------
@@ -115,7 +141,8 @@ class JointCalibrationTest(RankValidator):
     'data_dependent'
     """
 
-    bounds, constraints, exact = None, None, False  # For the first release's pickles.
+    # For the first release's pickles.
+    bounds, constraints, exact, tolerance = None, None, False, None
 
     def __init__(
         self,
@@ -131,6 +158,7 @@ class JointCalibrationTest(RankValidator):
         n_jobs: int | None = None,
         random_state: RandomState = None,
         constraints: Any = None,
+        tolerance: float | None = None,
     ) -> None:
         super().__init__(
             quantities=quantities,
@@ -145,6 +173,7 @@ class JointCalibrationTest(RankValidator):
         self.bounds = bounds
         self.exact = exact
         self.constraints = constraints
+        self.tolerance = tolerance
 
     def _prepare(self, X: Any, y: Any, **metadata: Any) -> Members:
         return super()._prepare(X, y, constraints=self.constraints, **metadata)
@@ -181,8 +210,9 @@ class JointCalibrationTest(RankValidator):
             log_ratio=log_ratio,
             min_sims=1,
         )
-        names, pool, _, reduced, *_ = self._gather(members, rng)
-        tally, _, _ = compute_statistics(pool, reduced, names, 0, rng)
+        names, pool, _, reduced, *_ = self._gather(members, Examiner(0, 0), rng)
+        engine = Resampler(len(pool.values), pool.n_candidates, 0, rng)
+        tally, _, _ = compute_statistics(pool, reduced, names, engine)
         return -tally.largest / float(np.sqrt(len(pool.values)))
 
     def plot(
@@ -230,18 +260,13 @@ class JointCalibrationTest(RankValidator):
         )
 
     def _gather(
-        self, members: Members, rng: np.random.Generator
+        self, members: Members, examiner: Examiner, rng: np.random.Generator
     ) -> tuple[list[str], Pool, Array, Reduced, Array, Array]:
-        if len(members.names) > MAX_PARAMETERS:
-            raise ValueError(
-                f"The joint test looks at every pair of parameters and takes at most "
-                f"{MAX_PARAMETERS:,}; got {len(members.names):,}. Test a subset, such "
-                "as X[..., :500] and y[:, :500], or use SBCValidator."
-            )
+        _check_size(len(members.names))
         quantities = check_quantities(self.quantities, members)
         names = column_names(members, quantities)
         rows = members.prior_rows(rng)
-        pool, picks, sd = gather(members, quantities, rng, self.n_jobs)
+        pool, picks, sd = examiner.gather(members, quantities, rng, self.n_jobs)
         kept = members.data
         if len(rows) < members.n_sims:
             pool, picks = pool.subset(rows), picks[rows]
@@ -250,18 +275,43 @@ class JointCalibrationTest(RankValidator):
         labels = None if labels is None else [f"data[{label!r}]" for label in labels]
         return names, pool, picks, reduce_data(kept, labels, len(rows)), sd, rows
 
-    def _fit(self, X: Any, y: Any, **metadata: Any) -> Members:
-        n_resamples = self._n_resamples()
+    def _check_settings(self) -> int:
+        """Return the number of resamples."""
         if not isinstance(self.exact, bool | np.bool_):
             raise ValueError(f"exact must be True or False; got {self.exact!r}.")
+        check_tolerance(self.tolerance)
+        return self._n_resamples()
+
+    def _check_support(self, theta: Array, names: list[str]) -> None:
+        """Refuse what a fit would, given only the truths."""
+        _check_size(len(names))
+        read_bounds(self.bounds, names)
+        read_constraints(self.constraints, names, check_bounds(None, len(names)), theta)
+
+    def _tolerance_test(self, n_params: int) -> ToleranceTest | None:
+        if self.tolerance is None:
+            return None
+        return ToleranceTest(float(self.tolerance), self.alpha, n_params)
+
+    def _fit(self, X: Any, y: Any, **metadata: Any) -> Members:
+        examiner = Examiner(self.alpha, self._check_settings())
         rng = make_rng(self.random_state, "joint")
         members = self._prepare(X, y, **metadata)
+        answer = None
+        if tolerance := self._tolerance_test(len(members.names)):
+            answer = tolerance.look(members, make_rng(self.random_state, "tolerance"))
+        self._describe(members, self._look(members, examiner, rng), answer, rng)
+        return members
+
+    def _look(
+        self, members: Members, examiner: Examiner, rng: np.random.Generator
+    ) -> Look:
         accounts = []
         if (leaks := find_leaks(members, self.bounds)) is not None:
             accounts.append(account_of_leaks(leaks, members.names))
         if breaks := find_breaks(members):
             accounts.append(account_of_breaks(breaks, members.names))
-        names, pool, picks, reduced, sd, rows = self._gather(members, rng)
+        names, pool, picks, reduced, sd, rows = self._gather(members, examiner, rng)
         constant = members.note_constant(pool.low, pool.high, names)
         n_params = len(members.names)
         # Constants have no error to test or explain; they stay only if all are such.
@@ -270,9 +320,22 @@ class JointCalibrationTest(RankValidator):
         columns = np.flatnonzero(kept[:n_params])
         if not kept.all():
             pool, names = pool.select(kept), [names[j] for j in np.flatnonzero(kept)]
-        verdict = run_test(
-            pool, reduced, names, alpha=self.alpha, n_resamples=n_resamples, rng=rng
+        verdict = examiner.test(pool, reduced, names, rng)
+        gathered = names, pool, picks, reduced, sd, rows
+        return Look(verdict, accounts, *gathered, columns, constant)
+
+    def _describe(
+        self,
+        members: Members,
+        look: Look,
+        answer: Acceptance | None,
+        rng: np.random.Generator,
+    ) -> None:
+        """Explain a look, and store the results."""
+        verdict, accounts, names, pool, picks, reduced, sd, rows, columns, constant = (
+            look
         )
+        n_resamples, n_params = self._n_resamples(), len(members.names)
         # An exact posterior never leaks, so this spends none of the error rate.
         proof = {"bounds": 1 / (n_resamples + 1)} if accounts else {}
         self._store_verdict(members, proof.get("bounds", verdict.pvalue))
@@ -346,5 +409,15 @@ class JointCalibrationTest(RankValidator):
             },
             _estimates=estimates(members),
             _errors=None if errors is None else errors._asdict(),
+            tolerance=self.tolerance,
+            _acceptance=answer,
         )
-        return members
+
+
+def _check_size(n_params: int) -> None:
+    if n_params > MAX_PARAMETERS:
+        raise ValueError(
+            f"The joint test looks at every pair of parameters and takes at most "
+            f"{MAX_PARAMETERS:,}; got {n_params:,}. Test a subset, such as "
+            "X[..., :500] and y[:, :500], or use SBCValidator."
+        )

@@ -2,8 +2,11 @@
 
 from skcalib.simulation._calls import SamplerLike, check_function
 from skcalib.simulation._checkpoint import Checkpoint, fingerprint, is_same
+from skcalib.simulation._conditioning import condition
 from skcalib.simulation._data import data_bytes, failed_data
+from skcalib.simulation._experiment import Experiment
 from skcalib.simulation._failures import ON_ERROR, Failure, SimulationError
+from skcalib.simulation._model import Model, parts_of
 from skcalib.simulation._parallel import map_unordered
 from skcalib.simulation._replicates import simulate_at
 from skcalib.simulation._simulate import simulate
@@ -15,6 +18,10 @@ __all__ = ["Failure", "SimulationError", "Simulations", "simulate"]
 # Offered to the folders below this one, and not public.
 _INTERNAL = [
     Checkpoint,
+    Experiment,
+    Model,
+    condition,
+    parts_of,
     SamplerLike,
     ON_ERROR,
     data_bytes,

@@ -49,7 +49,9 @@ class SimulationError(RuntimeError):
     seed: int
 
 
-def report_failures(failures: Sequence[Failure], n_total: int) -> None:
+def report_failures(
+    failures: Sequence[Failure], n_total: int, *, stacklevel: int = 3
+) -> None:
     """Warn that simulations were dropped, or raise if none is left."""
     if not failures:
         return
@@ -62,5 +64,5 @@ def report_failures(failures: Sequence[Failure], n_total: int) -> None:
         "array; see .failures. If failing depends on the parameters and not on the "
         "data alone, this filtering biases a calibration test. The first was "
         f"{example}",
-        stacklevel=3,
+        stacklevel=stacklevel,
     )

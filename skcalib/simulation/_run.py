@@ -1,7 +1,7 @@
 """Send the unfinished simulations of a stage to the workers, and keep what returns."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
@@ -29,24 +29,24 @@ from skcalib.simulation._parallel import map_unordered
 
 @dataclass
 class Run:
-    """The state of one call of ``simulate``."""
+    """The state of one experiment."""
 
     theta: Array
     pieces: Checkpoint
     batch_size: int
     on_error: str
     n_jobs: int | None
-    progress: bool
+    progress: Any  # A flag, or a bar that counts the fits of every call.
     outputs: dict[str, dict[int, Array]] = field(default_factory=dict)
     failures: dict[int, Failure] = field(default_factory=dict)
     structures: dict[int, Structure] = field(default_factory=dict)  # Of labelled data.
     # Each labelling of the fits, and its first simulation; -1 is before the run.
     labellings: dict[Coordinates, int] = field(default_factory=dict)
+    # For each stage, the number of first simulations that it has been run on.
+    reached: dict[str, int] = field(default_factory=dict)
 
-    def complete(self, stage: Stage) -> None:
-        """Run a stage on every simulation that has not failed, unless it is stored."""
-        from tqdm import tqdm
-
+    def complete(self, stage: Stage, n_sims: int) -> None:
+        """Run a stage on the first simulations, but for the failed and the stored."""
         name = "sampler" if stage.simulator is None else "simulator"
         functions = {
             "data": stage.simulator,
@@ -54,8 +54,11 @@ class Run:
             "stats": stage.sampler,
         }
         columns = [self.outputs.setdefault(k, {}) for k, f in functions.items() if f]
+        size = self.batch_size if stage.vectorized else 1
+        first = self.reached.get(name, 0)
+        stop = self.reached[name] = min(-(-n_sims // size) * size, len(self.theta))
         todo = []
-        for key, rows in self._batches(stage, name):
+        for key, rows in self._batches(name, range(first, stop, size)):
             if key in self.pieces and self._is_reusable(self.pieces[key]):
                 self._keep(columns, rows, _from_piece(self.pieces[key]))
             else:
@@ -65,15 +68,8 @@ class Run:
         results = map_unordered(
             stage, units, n_jobs=self.n_jobs, chunked=not saving, on_crash=stage.crashed
         )
-        n_sims = len(self.theta)
-        bar = tqdm(
-            desc="Sampling" if name == "sampler" else "Simulating",
-            total=n_sims,
-            initial=n_sims - sum(len(rows) for _, rows in todo),
-            unit="sim",
-            disable=not self.progress,
-        )
-        with bar, closing(results):
+        n_done = stop - sum(len(rows) for _, rows in todo)
+        with self._bar(stage, stop, n_done) as bar, closing(results):
             for position, outcomes in results:
                 key, rows = todo[position]
                 self._keep(columns, rows, outcomes)
@@ -82,6 +78,21 @@ class Run:
                 bar.update(len(rows))
         if self.structures and stage.simulator is not None:
             self._order_data()
+
+    def _bar(self, stage: Stage, n_sims: int, n_done: int) -> Any:
+        """Return a context that gives a progress bar."""
+        from tqdm import tqdm
+
+        if isinstance(self.progress, bool) or stage.sampler is None:
+            return tqdm(
+                desc="Sampling" if stage.simulator is None else "Simulating",
+                total=n_sims,
+                initial=n_done,
+                unit="sim",
+                disable=self.progress is not True,
+            )
+        self.progress.update(n_done - self.progress.n)
+        return nullcontext(self.progress)
 
     def data(self, rows: Sequence[int]) -> DataSets:
         """Return the data sets of some finished simulations."""
@@ -122,14 +133,13 @@ class Run:
         if keep and structure is not None:
             data[i], self.structures[i] = values[0, ...], structure
 
-    def _batches(self, stage: Stage, name: str) -> list[tuple[str, list[int]]]:
+    def _batches(self, name: str, starts: range) -> list[tuple[str, list[int]]]:
         """Return each call's rows, with a key that changes whenever its input would."""
-        n_sims = len(self.theta)
-        size = self.batch_size if stage.vectorized else 1
+        n_sims, size = len(self.theta), starts.step
         if size == 1 and name == "simulator":
-            return [(f"{name} {i}", [i]) for i in range(n_sims)]
+            return [(f"{name} {i}", [i]) for i in starts]
         batches = []
-        for start in range(0, n_sims, size):
+        for start in starts:
             span = range(start, min(start + size, n_sims))
             rows = [i for i in span if i not in self.failures]
             key = f"{name} {start}" if size == 1 else f"{name} {start}-{span.stop}"

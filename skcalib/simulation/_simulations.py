@@ -39,7 +39,7 @@ from skcalib.interop import (
 from skcalib.simulation._data import bad_rows, failed_data
 from skcalib.simulation._failures import ON_ERROR, Failure, report_failures
 
-_COLUMNS = ("theta", "data", "draws", "sample_weight", "log_ratio")
+_COLUMNS = ("theta", "data", "draws", "sample_weight", "log_ratio", "log_likelihood")
 
 
 class Simulations:
@@ -73,6 +73,8 @@ class Simulations:
     ----------
     theta, data, draws, sample_weight, log_ratio : ndarray or None
         As above. Data sets of unequal shape are held in a 1-D array of objects.
+    log_likelihood : ndarray of shape (n_sims, n_draws + 1) or None
+        From a model: the joint log likelihood at theta, then at each draw.
     data_names : list of str or None
         The name of each entry of a flattened data set, if the data came with names.
     parameter_names : list of str
@@ -94,6 +96,7 @@ class Simulations:
     log_ratio: Array | None
     parameter_names: list[str]
     failures: list[Failure]
+    log_likelihood: Array | None = None
     _structure: Structure | None = None  # The labels in the first data set.
     _coordinates: Coordinates = ()  # The labels that the fits gave the parameters.
 
@@ -197,6 +200,13 @@ class Simulations:
         return self._structure.entry_names()
 
     @property
+    def quantities(self) -> dict[str, tuple[Array, Array]] | None:
+        """Any log likelihood, as `diagnose` takes it in ``quantities=``."""
+        if (values := self.log_likelihood) is None:
+            return None
+        return {"log likelihood": (values[:, 1:], values[:, 0])}
+
+    @property
     def sampler_stats(self) -> dict[str, Array]:
         """What the sampler said of each fit: arrays (n_sims,), with NaN if unknown.
 
@@ -274,6 +284,7 @@ class Simulations:
             np.asarray(row).dtype.kind in "OU" for row in self.data
         )
         is_plain = not (stats or self._structure or self._coordinates or has_text)
+        is_plain &= self.log_likelihood is None
         write_archive(path, "Simulations", content, version=1 if is_plain else 2)
 
     @classmethod
@@ -320,6 +331,7 @@ def _check_stored(columns: dict[str, Array], n_params: int) -> None:
         "draws": (n_sims, n_draws, n_params),
         "sample_weight": (n_sims,),
         "log_ratio": (n_sims, n_draws + 1),
+        "log_likelihood": (n_sims, n_draws + 1),
     }
     for name, values in columns.items():
         if values.shape != shapes[name]:
@@ -359,6 +371,9 @@ def _join(tables: list[Simulations]) -> Simulations:
     if all(known) and any(table.log_ratio is not None for table in tables):
         n_draws = columns["draws"].shape[1] if "draws" in columns else 0
         columns["log_ratio"] = np.concatenate([_thin_ratio(t, n_draws) for t in tables])
+    if all(table.log_likelihood is not None for table in tables):
+        thinned = [_thin(t.log_likelihood, columns["draws"].shape[1]) for t in tables]
+        columns["log_likelihood"] = np.concatenate(thinned)
     failures, offset = [], 0
     for table, order in parts:
         for failure in table.failures:
@@ -404,8 +419,13 @@ def _weights(table: Simulations) -> Array:
 def _thin_ratio(table: Simulations, n_draws: int) -> Array:
     if table.log_ratio is None:
         return np.zeros((len(table), n_draws + 1))
-    kept = np.arange(n_draws) * (table.log_ratio.shape[1] - 1) // max(n_draws, 1)
-    return table.log_ratio[:, [0, *(kept + 1)]]
+    return _thin(table.log_ratio, n_draws)
+
+
+def _thin(values: Any, n_draws: int) -> Array:
+    """Keep the values at the truth, and at the draws that `stack_fits` keeps."""
+    kept = np.arange(n_draws) * (values.shape[1] - 1) // max(n_draws, 1)
+    return values[:, [0, *(kept + 1)]]
 
 
 def _warn_of_copies(thetas: list[Array]) -> None:

@@ -72,7 +72,7 @@ def importance_ratios(
         warnings.warn(
             "The prior or the proposal has no density, so the simulations get no "
             "sample_weight, and tests would treat the proposal as the prior.",
-            stacklevel=3,
+            stacklevel=4,
         )
         return {}
     members = theta[:, None] if draws is None else np.hstack([theta[:, None], draws])

@@ -12,11 +12,11 @@ from skcalib import diagnose
 from skcalib._core.resampling import Resampler, pvalues
 from skcalib.diagnostics._measure.covariates import covariates, reduce_data
 from skcalib.diagnostics._measure.features import measure
-from skcalib.diagnostics._measure.pool import gather
 from skcalib.diagnostics._measure.views import gap_depths, learn_views, pursue
 from skcalib.diagnostics._prepare.inputs import prepare
 from skcalib.diagnostics._test.evidence import Tally
 from skcalib.diagnostics._test.learned import BayesFactor, add_learned, add_views
+from skcalib.diagnostics._test.verdict import Examiner
 from tests.diagnostics.cases import exact, from_proposal
 from tests.rates import assert_level
 
@@ -29,7 +29,7 @@ def pooled(X, y, rng, **given):
     members = prepare(
         X, y, thin="auto", parameter_names=None, random_state=rng, **given
     )
-    return gather(members, {}, rng, None)[0], members.names
+    return Examiner(0.05, 0).gather(members, {}, rng, None)[0], members.names
 
 
 def learned_pvalue(X, y, data, rng, **given):

@@ -1,6 +1,6 @@
 """The pooled sample of each simulation: its truth and some of its draws."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -28,6 +28,8 @@ class Pool:
     n_members: int
     # Whether draws repeat one another, as those of a chain or a resample do.
     repeats: bool
+    # The size to which the pool may grow; its candidates must not change on the way.
+    n_planned: int = 0
 
     def with_values(self, values: Array, *, repeats: bool) -> "Pool":
         n_sims, size, _ = values.shape
@@ -36,23 +38,32 @@ class Pool:
             columns = np.ascontiguousarray(values[rows].swapaxes(1, 2))
             picks = np.broadcast_to(np.arange(size), (len(columns), size))
             low[rows], high[rows] = rank_spans(columns, picks)
-        return Pool(values, low, high, size, self.repeats or repeats)
+        return Pool(values, low, high, size, self.repeats or repeats, self.n_planned)
 
     def subset(self, rows: Array) -> "Pool":
-        spans = self.low[rows], self.high[rows]
-        return Pool(self.values[rows], *spans, self.n_members, self.repeats)
+        return replace(
+            self, values=self.values[rows], low=self.low[rows], high=self.high[rows]
+        )
 
     def select(self, columns: Array) -> "Pool":
         """Keep the parameters and quantities of a mask (n_columns,)."""
         values = self.values[..., columns[: self.values.shape[2]]]
-        spans = self.low[..., columns], self.high[..., columns]
-        return Pool(values, *spans, self.n_members, self.repeats)
+        low, high = self.low[..., columns], self.high[..., columns]
+        return replace(self, values=values, low=low, high=high)
 
     @property
     def n_candidates(self) -> int:
         # Fewer cost about 3% of each z-score, which many simulations can spare.
         n_sims, size, _ = self.values.shape
-        return min(N_CANDIDATES, size, max(2**17 // n_sims, 12))
+        return min(N_CANDIDATES, size, max(2**17 // max(n_sims, self.n_planned), 12))
+
+
+def pool_size(members: Members, n_sims: int) -> int:
+    """Return how many members of each of n_sims such simulations to keep."""
+    size = int(np.clip(2**22 // (n_sims * len(members.names)), N_CANDIDATES, 128))
+    if members.probability is None:
+        return min(size, members.n_members)
+    return min(size, max(members.n_members, N_CANDIDATES))
 
 
 def gather(
@@ -60,12 +71,14 @@ def gather(
     quantities: Quantities,
     rng: np.random.Generator,
     n_jobs: int | None,
+    size: int,
 ) -> tuple[Pool, Array, Array]:
     """Return the pool, its indices (0 for a truth), and the sd of all draws."""
-    size = int(np.clip(2**22 // members.theta.size, N_CANDIDATES, 128))
-    if members.probability is not None:
-        size = min(size, max(members.n_members, N_CANDIDATES))
     picks = members.candidates(size, rng)
+    if is_short := picks.shape[1] < size:
+        # Independent picks, which may repeat the truth, are exchangeable with it too.
+        picks = rng.integers(members.n_members, size=(members.n_sims, size))
+        picks[:, 0] = 0
     check_magnitude(members.theta)
     values, low, high, sd = members.map_blocks(
         partial(_gather_block, quantities), picks, n_jobs=n_jobs
@@ -73,7 +86,8 @@ def gather(
     check_magnitude(values)
     if members.source is not None:
         picks = np.take_along_axis(members.source, picks, axis=1)
-    return Pool(values, low, high, members.n_members, members.repeats), picks, sd
+    repeats = members.repeats or is_short
+    return Pool(values, low, high, members.n_members, repeats), picks, sd
 
 
 def _gather_block(

@@ -17,10 +17,13 @@ from skcalib._core.result import CheckResult, listing
 from skcalib._core.settings import check_count, check_option
 from skcalib._core.typing import Array
 from skcalib.diagnostics._explain.findings import Finding
+from skcalib.diagnostics._report.acceptance import acceptance_section
 from skcalib.diagnostics._report.rank_plots import ecdf_display
 from skcalib.diagnostics._report.render import Section, as_html, as_page, as_text
 from skcalib.diagnostics._report.selection import choose
+from skcalib.diagnostics._test.tolerance import Acceptance
 from skcalib.plot import ErrorDisplay, RecoveryDisplay, ReportDisplay
+from skcalib.simulation import Simulations
 
 _MAX_ROWS = 12
 # The group of statistics that speaks for each kind of finding; for the rest, "shape".
@@ -36,7 +39,7 @@ _GROUPS = {
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Report:
-    """Whether a posterior is wrong, how, and what to do; `diagnose` makes it.
+    """Whether a posterior is wrong, how, and what to do; from `diagnose` or `check`.
 
     Attributes
     ----------
@@ -65,6 +68,10 @@ class Report:
     observed : dict of str to CheckResult
         Checks at the observed data, "misspecification" and "local". They have their
         own p-values, and no part in ``pvalue``.
+    tolerance : float or None
+        The tolerance that ``acceptable`` speaks of.
+    simulations : Simulations or None
+        Those that `check` made.
     """
 
     pvalue: float
@@ -80,6 +87,8 @@ class Report:
     energy_score: float
     prior_energy_score: float
     observed: dict[str, CheckResult] = field(default_factory=dict)
+    tolerance: float | None = None
+    simulations: Simulations | None = None
     _shape: tuple[int, ...]
     _smallest_pvalue: float
     _aspects: dict[str, float]
@@ -94,11 +103,26 @@ class Report:
     _estimates: Array | None = None
     # The arguments of an ErrorDisplay, if a finding names a feature.
     _errors: dict[str, Any] | None = None
+    _acceptance: Acceptance | None = None
 
     @property
     def passed(self) -> bool:
         """Whether the p-value is above ``alpha``."""
         return bool(self.pvalue > self.alpha)
+
+    @property
+    def acceptable(self) -> bool | None:
+        """Whether every parameter's coverage is within ``tolerance`` at every level.
+
+        True and False are wrong with a chance of at most ``alpha``. It is None while
+        undecided, or if no tolerance was given. It speaks only of the marginals.
+        """
+        return None if self._acceptance is None else self._acceptance.acceptable
+
+    @property
+    def simulations_needed(self) -> int | None:
+        """Roughly how many more simulations would decide ``acceptable``, if any."""
+        return None if self._acceptance is None else self._acceptance.n_needed
 
     @property
     def suspect_fits(self) -> list[int]:
@@ -215,7 +239,8 @@ class Report:
         sections = self._sections(max_rows=len(self.parameter_names))
         if find_spec("matplotlib"):
             sections.insert(
-                1 + bool(self.findings), Section("Plots", image=self._png())
+                1 + bool(self._acceptance) + bool(self.findings),
+                Section("Plots", image=self._png()),
             )
         else:
             sections.append(Section("Plots", ['They need skcalib\'s "plot" extra.']))
@@ -255,6 +280,9 @@ class Report:
     def _sections(self, max_rows: int) -> list[Section]:
         sizes = "Simulations: {:,}; draws: {:,}; parameters: {:,}".format(*self._shape)
         sections = [Section(self._headline(), [sizes, *self.notes], good=self.passed)]
+        if self._acceptance is not None and self.tolerance is not None:
+            answer = self._acceptance, self.tolerance, self.parameter_names
+            sections.append(acceptance_section(*answer))
         if self.findings:
             items = [
                 (

@@ -142,10 +142,15 @@ class Tally:
                 yield self.engine.z_scores(sums[:, :, cells])
 
 
+def strongest(evidence: list[Evidence], n_resamples: int) -> Array:
+    """Return the largest strength, for the truths and for each resample."""
+    floor = np.full(n_resamples + 1, -1e9)
+    return np.max([floor, *(piece.strength for piece in evidence)], axis=0)
+
+
 def calibrate_maximum(evidence: list[Evidence], n_resamples: int) -> Array:
     """Give each piece its adjusted p-value; return the null sample of the maximum."""
-    floor = np.full(n_resamples + 1, -1e9)
-    largest = np.max([floor, *(piece.strength for piece in evidence)], axis=0)
+    largest = strongest(evidence, n_resamples)
     for piece in evidence:
         piece.pvalue = float(pvalues(piece.strength[0], largest))
     return largest

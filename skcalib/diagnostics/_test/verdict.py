@@ -5,9 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from skcalib._core.resampling import Resampler
+from skcalib._core.typing import Array
 from skcalib.diagnostics._measure.covariates import Covariates, Reduced, covariates
 from skcalib.diagnostics._measure.features import Features, measure
-from skcalib.diagnostics._measure.pool import Pool
+from skcalib.diagnostics._measure.pool import Pool, gather, pool_size
+from skcalib.diagnostics._prepare.members import Members
+from skcalib.diagnostics._prepare.quantities import Quantities
 from skcalib.diagnostics._test.aspects import Aspect
 from skcalib.diagnostics._test.data_dependence import add_data_dependence
 from skcalib.diagnostics._test.dependence import add_dependence
@@ -52,14 +55,13 @@ def compute_statistics(
     pool: Pool,
     reduced: Reduced,
     names: list[str],
-    n_resamples: int,
-    rng: np.random.Generator,
+    engine: Resampler,
 ) -> tuple[Tally, Features, Covariates]:
     """Compute every statistic but the learned one."""
     features = measure(pool)
-    n_sims, _, n_params = pool.values.shape
+    n_params = pool.values.shape[2]
     found = covariates(reduced, features.mean, features.sd, names[:n_params])
-    tally = Tally(Resampler(n_sims, pool.n_candidates, n_resamples, rng))
+    tally = Tally(engine)
     add_marginals(tally, pool, features, names)
     # Even a thinned chain repeats a few draws, which these would take for a fault.
     if not pool.repeats:
@@ -68,6 +70,21 @@ def compute_statistics(
         add_dependence(tally, features, names)
     add_data_dependence(tally, features, found)
     return tally, features, found
+
+
+def all_evidence(
+    pool: Pool,
+    reduced: Reduced,
+    names: list[str],
+    engine: Resampler,
+    rng: np.random.Generator,
+    learn: bool = True,
+) -> list[Evidence]:
+    """Compute every statistic, for the truths and the engine's resamples."""
+    tally, features, found = compute_statistics(pool, reduced, names, engine)
+    if learn:
+        add_learned(tally, pool, features, reduced, found, rng)
+    return tally.evidence
 
 
 def run_test(
@@ -82,10 +99,39 @@ def run_test(
 ) -> Verdict:
     """Test a pool; no p-value falls below 1 / (n_resamples + 1)."""
     n_null = max(n_resamples, _MIN_RESAMPLES)
-    tally, features, found = compute_statistics(pool, reduced, names, n_null, rng)
-    if learn:
-        add_learned(tally, pool, features, reduced, found, rng)
-    largest = calibrate_maximum(tally.evidence, n_null)
-    for piece in tally.evidence:
+    engine = Resampler(len(pool.values), pool.n_candidates, n_null, rng)
+    evidence = all_evidence(pool, reduced, names, engine, rng, learn)
+    largest = calibrate_maximum(evidence, n_null)
+    for piece in evidence:
         piece.pvalue = max(piece.pvalue, 1 / (n_resamples + 1))
-    return Verdict(tally.evidence, float(np.quantile(largest, 1 - alpha)))
+    return Verdict(evidence, float(np.quantile(largest, 1 - alpha)))
+
+
+class Examiner:
+    """Takes one look: it chooses the candidates, and tests them."""
+
+    def __init__(self, alpha: float, n_resamples: int) -> None:
+        self.alpha, self.n_resamples = alpha, n_resamples
+
+    def gather(
+        self,
+        members: Members,
+        quantities: Quantities,
+        rng: np.random.Generator,
+        n_jobs: int | None,
+    ) -> tuple[Pool, Array, Array]:
+        return gather(
+            members, quantities, rng, n_jobs, pool_size(members, members.n_sims)
+        )
+
+    def test(
+        self, pool: Pool, reduced: Reduced, names: list[str], rng: np.random.Generator
+    ) -> Verdict:
+        return run_test(
+            pool,
+            reduced,
+            names,
+            alpha=self.alpha,
+            n_resamples=self.n_resamples,
+            rng=rng,
+        )

@@ -1,0 +1,1 @@
+"""The steps of `check`: the looks, and the test that they share."""
