@@ -5,6 +5,7 @@ from skcalib import (
     benchmark,
     inference,
     metrics,
+    models,
     plot,
     surrogates,
     tasks,
@@ -40,6 +41,7 @@ from skcalib.metrics import (
     ReferenceScorer,
 )
 from skcalib.model_selection import smallest_budget
+from skcalib.models import from_numpyro, from_pymc, from_stan
 from skcalib.simulation import Simulations, simulate
 
 _renamed.install()
@@ -72,8 +74,12 @@ __all__ = [
     "check",
     "compare",
     "diagnose",
+    "from_numpyro",
+    "from_pymc",
+    "from_stan",
     "inference",
     "metrics",
+    "models",
     "plot",
     "plot_corner",
     "simulate",

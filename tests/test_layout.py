@@ -49,6 +49,7 @@ ROOMS = {
         "_calibrate",
     ],
     "interop": ["_containers"],
+    "models": ["_backend", "_assemble", "_numpyro", "_pymc", "_stan"],
     "metrics": ["_inputs", "_pairs", "_two_sample", "_c2st", "_mmd"],
     "tasks": ["_reference", "_task", "_models"],
 }

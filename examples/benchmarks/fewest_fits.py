@@ -54,7 +54,7 @@ def repeat(options, function, *arguments):
 
 
 def beside_one_test(seed, make, cap=400):
-    """Return whether `check` rejects, its fits, and whether one test at the cap does."""
+    """Return whether `check` rejects, its fits, and whether a single test does."""
     draws, theta, data = make(np.random.default_rng(seed))
     report, rows = replay(draws, theta, data, cap, seed), slice(1, cap + 1)
     single = diagnose(draws[rows], theta[rows], data=data[rows], random_state=seed)

@@ -49,7 +49,7 @@ from skcalib.interop._containers.sampler_output import (
     in_form_of_fit,
     read_fit,
 )
-from skcalib.interop._containers.sampler_stats import read_stats, stack_stats
+from skcalib.interop._containers.sampler_stats import Samples, read_stats, stack_stats
 from skcalib.interop._containers.tables import (
     empty_like,
     frame_like,
@@ -76,6 +76,13 @@ from skcalib.interop._observations import DataForm, read_observation
 from skcalib.interop._priors import Prior, as_prior, with_names
 from skcalib.interop._sbi import SbiSource, is_sbi_posterior, sbi_has_density
 from skcalib.interop._scorer import Scorer
+from skcalib.interop._supports import (
+    CIRCLE,
+    side_by_side,
+    stated_blocks,
+    support_box,
+    support_constraints,
+)
 from skcalib.interop._torch import as_tensor, one_thread, seeded_torch
 
 __all__ = ["as_draws"]
@@ -155,4 +162,10 @@ _INTERNAL = [
     to_floats,
     usable_constraints,
     with_names,
+    Samples,
+    CIRCLE,
+    side_by_side,
+    stated_blocks,
+    support_box,
+    support_constraints,
 ]

@@ -6,7 +6,7 @@ from skcalib.simulation._conditioning import condition
 from skcalib.simulation._data import data_bytes, failed_data
 from skcalib.simulation._experiment import Experiment
 from skcalib.simulation._failures import ON_ERROR, Failure, SimulationError
-from skcalib.simulation._model import Model, parts_of
+from skcalib.simulation._model import NEEDS_SIMULATOR, Model, parts_of
 from skcalib.simulation._parallel import map_unordered
 from skcalib.simulation._replicates import simulate_at
 from skcalib.simulation._simulate import simulate
@@ -20,6 +20,7 @@ _INTERNAL = [
     Checkpoint,
     Experiment,
     Model,
+    NEEDS_SIMULATOR,
     condition,
     parts_of,
     SamplerLike,

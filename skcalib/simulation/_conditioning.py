@@ -16,7 +16,7 @@ from skcalib._core.typing import Array
 from skcalib.interop import as_posterior, is_frame, is_labelled
 from skcalib.simulation._calls import check_function
 from skcalib.simulation._checkpoint import Checkpoint
-from skcalib.simulation._model import Model
+from skcalib.simulation._model import NEEDS_SIMULATOR, Model
 
 # The fewest truths that a fit of the observed data must give on average.
 _MIN_TRUTHS = 5
@@ -97,6 +97,8 @@ def condition(
     """Return the source of the truths, and a sampler that sees both data sets."""
     check_function(sampler, "sampler", "data")
     if model is not None:
+        if not model._takes_any_theta:
+            raise ValueError(NEEDS_SIMULATOR)
         observed = model._read_data(observed)
     elif isinstance(observed, list):
         observed = np.array(observed)

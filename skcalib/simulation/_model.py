@@ -10,6 +10,11 @@ from skcalib._core.random import make_rng
 from skcalib._core.result import listing
 from skcalib._core.typing import Array, RandomState
 
+NEEDS_SIMULATOR = (
+    "A generating program gives data only with its own draws of the prior. To simulate "
+    "at other parameters, give from_stan a simulator= as well."
+)
+
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Model:

@@ -41,6 +41,8 @@ class CalibrationResult:
     draws : ndarray of shape (n_draws, n_params)
         The corrected draws at the observed data, in the order of the prior. `transform`
         and `to_xarray` give them with labels.
+    posterior : InferenceData, DataTree, dict or None
+        If a model was calibrated, ``draws`` in its library's container.
     observed_draws : ndarray of shape (n_draws, n_params)
         The same draws before the correction.
     parameter_names : list of str
@@ -60,6 +62,7 @@ class CalibrationResult:
     """
 
     # The first release pickled none of these.
+    posterior: Any = None
     _space: Space | None = None
     _observed: Array | None = None
     _coordinates: Coordinates = ()

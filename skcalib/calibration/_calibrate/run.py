@@ -34,13 +34,22 @@ from skcalib.calibration._calibrate.rounds import round_sizes, run_rounds
 from skcalib.calibration._calibrate.space import Space
 from skcalib.calibration._calibrate.weights import check_weighting, weigh
 from skcalib.calibration._density.base import LearningCalibrator
-from skcalib.interop import Coordinates, as_prior, read_fit, stored_coordinates
+from skcalib.interop import (
+    Coordinates,
+    as_prior,
+    read_data_set,
+    read_fit,
+    stored_coordinates,
+)
 from skcalib.simulation import (
+    NEEDS_SIMULATOR,
     ON_ERROR,
     Checkpoint,
+    Model,
     SamplerLike,
     check_function,
     fingerprint,
+    parts_of,
     simulate,
     simulate_at,
 )
@@ -48,9 +57,9 @@ from skcalib.simulation import (
 
 def calibrate(
     observed: Any,
-    prior: Any,
-    simulator: Callable[..., Any],
-    sampler: Callable[..., Any],
+    prior: Any = None,
+    simulator: Callable[..., Any] | None = None,
+    sampler: Callable[..., Any] | None = None,
     *,
     n_simulations: int = 100,
     inflate: float = 4.0,
@@ -86,7 +95,9 @@ def calibrate(
     Parameters
     ----------
     observed : array-like or any object that the sampler takes
-        The data, in the form that the simulator returns.
+        The data, in the form that the simulator returns. A model from `from_pymc`,
+        `from_numpyro` or `from_stan` stands for this and the next three arguments or,
+        passed as ``prior``, for those three.
     prior, simulator, sampler
         As for `simulate`: ``simulator(theta, rng) -> data`` is the true model, and
         ``sampler(data, rng) -> draws`` the approximate inference. The draws may be an
@@ -151,6 +162,7 @@ def calibrate(
     -------
     result : CalibrationResult
         ``draws`` (n_draws, n_params), ``calibrator``, ``simulations`` and ``report``.
+        For a model, ``posterior`` holds the draws in its library's container.
 
     Warns
     -----
@@ -181,6 +193,13 @@ def calibrate(
     >>> result.report.helped
     True
     """
+    if isinstance(observed, Model):
+        if prior is not None:
+            raise TypeError("After a model, name the simulator= or sampler= to use.")
+        observed, prior = observed._data(), observed
+    prior, simulator, sampler, model = parts_of(prior, simulator, sampler)
+    if model is not None:
+        observed, proposal = _for_model(model, observed, proposal, simulator, sampler)
     n_rounds = check_count(n_rounds, "n_rounds")
     inflate = check_number(inflate, "inflate", 0)
     alpha = check_alpha(alpha)
@@ -293,7 +312,25 @@ def calibrate(
         warnings.warn(note, stacklevel=2)
     if isinstance(outcome.calibrator, BUILT_IN):
         outcome.calibrator.report_._warn(stacklevel=2)
-    return CalibrationResult(outcome, notes, alpha, seed)
+    result = CalibrationResult(outcome, notes, alpha, seed)
+    if model is not None:
+        result.posterior = model._container(result.draws)
+    return result
+
+
+def _for_model(
+    model: Model, observed: Any, proposal: Any, simulator: Any, sampler: Any
+) -> tuple[Any, Any]:
+    """Return the observed data and the proposal that suit a model."""
+    observed = model._read_data(observed)
+    if simulator is model.simulator and not model._takes_any_theta:
+        if proposal not in ("normal", "prior", model.prior):
+            raise ValueError(NEEDS_SIMULATOR)
+        proposal = "prior"
+    if simulator is model.simulator and sampler is model.sampler:
+        # Their order is the simulator's, so they can be compared with simulations.
+        observed = read_data_set(observed)[0]
+    return observed, proposal
 
 
 def _began_without_constraints(space: Space, pieces: Checkpoint) -> bool:

@@ -35,6 +35,14 @@ _ALL_NAMES = frozenset(name for names in _NAMES.values() for name in names)
 _AMBIGUOUS = "energy"
 
 
+class Samples(dict[str, Array]):
+    """Draws by name, chain after chain, with statistics (chain, draw) beside them."""
+
+    def __init__(self, draws: Any = (), n_chains: int = 1, stats: Any = ()) -> None:
+        super().__init__(draws)
+        self.n_chains, self.stats = n_chains, dict(stats)
+
+
 def read_stats(fit: Any, axes: tuple[str, ...] = ("draw",)) -> Array | None:
     """Return one fit's row of `STATS`, or None if it tells nothing but its draws."""
     if "chain" not in axes and (
@@ -63,6 +71,8 @@ def _find(
     fit: Any, axes: tuple[str, ...], sim_dim: str | None = None
 ) -> tuple[int, dict[str, Any]]:
     """Return the number of chains, and statistics by name, as ([sim], chain, draw)."""
+    if isinstance(fit, Samples):
+        return fit.n_chains, fit.stats
     if is_mcmc(fit):
         return fit.num_chains, dict(fit.get_extra_fields())
     if is_xarray(fit):
