@@ -35,6 +35,7 @@ print(results)
 
 # %%
 # On the Gaussian task, repair gains more than eight times the budget would. On Two
-# Moons the shape is wrong, which no shift or scaling mends, and both stay far from 0.5.
+# Moons the shape is wrong too, and mending that takes several hundred simulations.
+# A network is another matter: it gains more from training on those simulations.
 
 results.plot().figure_.savefig("repair_or_train.png", dpi=150)
