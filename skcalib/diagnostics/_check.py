@@ -145,8 +145,8 @@ def check(
         tolerance=tolerance,
         thin=thin,
         alpha=alpha,
-        # Even the first look then has several resamples to stop.
-        n_resamples=max(1999, ceil(100 / check_alpha(alpha)) - 1),
+        # More than for a single test, since the looks divide those that may stop.
+        n_resamples=max(1999, ceil(20 / check_alpha(alpha)) - 1),
     )
     report = run_looks(experiment, test, progress)
     if conditioning is None:

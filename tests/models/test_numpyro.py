@@ -57,7 +57,7 @@ def test_whole_observed_numbers_do_not_round_the_simulations():
 
 def test_a_model_passes_and_a_wrong_noise_is_found():
     model = from_numpyro(groups, observed={"y": Y}, num_warmup=200, num_samples=300)
-    report = check(model, max_simulations=100, alpha=0.001, random_state=0)
+    report = check(model, max_simulations=100, alpha=0.01, random_state=0)
     assert report.passed and "log likelihood" in report._columns
     assert {"divergences", "bfmi"} <= report.simulations.sampler_stats.keys()
     wrong = from_numpyro(groups, observed={"y": Y}, kwargs={"noise": 3.0})
@@ -67,7 +67,7 @@ def test_a_model_passes_and_a_wrong_noise_is_found():
 
 def test_a_conditioned_fit_sees_both_data_sets():
     model = from_numpyro(groups, observed={"y": Y})
-    options = {"max_simulations": 20, "alpha": 0.001, "random_state": 0}
+    options = {"max_simulations": 20, "random_state": 0}
     sims = check(model, condition_on=model.observed, **options).simulations
     fit = {"mu": sims.draws[3]}
     assert_posterior(model, fit, Y, sims.data[3].reshape(Y.shape))
@@ -87,7 +87,12 @@ def test_vi_is_rejected_and_corrected():
 def test_workers_keep_double_precision_and_the_result():
     with jax.enable_x64(True):
         noise = jnp.asarray(1 + 1e-9)
-        model = from_numpyro(lambda: groups(Y, noise), method="vi", num_steps=50)
+        draw, law = sample, dist.Normal
+
+        def function():
+            draw("y", law(draw("mu", law()), noise), obs=1.0)
+
+        model = from_numpyro(function, method="vi", num_steps=50)
     runs = [simulate(model, n_simulations=4, n_jobs=n, random_state=0) for n in (1, 2)]
     assert np.any(runs[0].draws != runs[0].draws.astype(np.float32))
     assert_array_equal(runs[0].draws, runs[1].draws)

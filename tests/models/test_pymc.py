@@ -36,14 +36,18 @@ def test_the_prior_the_simulator_and_the_likelihood_are_the_model_s():
 
 @pytest.mark.parametrize("method", ["nuts", "vi", "fullrank_advi", "laplace", "Slice"])
 def test_a_method_finds_the_exact_posterior(method):
-    options = {"n": 30_000} if "vi" in method else {}
+    options = (
+        {"n": 4000, "obj_n_mc": 20, "obj_optimizer": pm.adam(learning_rate=0.005)}
+        if "vi" in method
+        else {}
+    )
     method = getattr(pm, method) if method.istitle() else method
     assert_fits(from_pymc(groups(), method=method, **options))
 
 
 def test_a_model_passes_and_a_wrong_noise_is_found():
     model = from_pymc(groups(), tune=100, draws=150)
-    report = check(model, max_simulations=50, alpha=0.001, random_state=0)
+    report = check(model, max_simulations=50, alpha=0.01, random_state=0)
     assert report.passed and "log likelihood" in report._columns
     assert {"divergences", "bfmi"} <= report.simulations.sampler_stats.keys()
     report = check(model, simulator=from_pymc(groups(3.0)).simulator, random_state=0)
@@ -56,7 +60,7 @@ def test_a_model_passes_and_a_wrong_noise_is_found():
 
 def test_a_conditioned_fit_sees_both_data_sets():
     model = from_pymc(groups(), method="laplace")
-    options = {"max_simulations": 20, "alpha": 0.001, "random_state": 0}
+    options = {"max_simulations": 20, "random_state": 0}
     sims = check(model, condition_on=model.observed, **options).simulations
     assert_posterior(model, sims.draws[3], Y, sims.data[3].reshape(Y.shape))
 
@@ -103,7 +107,7 @@ def lagged():
     [
         (lambda: pm.Flat("bad"), "'bad' is improper"),
         (lambda: pm.CustomDist("bad", logp=lambda x: -(x**2)), "'bad' is improper"),
-        (lambda: pm.Potential("bad", pm.Normal("x")), "'bad' adds a term"),
+        (lambda: pm.Potential("bad", -(pm.Normal("x") ** 2)), "'bad' adds a term"),
         (
             lambda: pm.Normal(
                 "bad", [0, 9], transform=pm.distributions.transforms.ordered

@@ -84,13 +84,13 @@ def test_each_method_finds_the_exact_posterior(path):
             path, method="vi", grad_samples=200, elbo_samples=2000, tol_rel_obj=1e-3
         )
     )
-    model = from_python(path, method="pathfinder", num_draws=2000)
+    model = from_python(path, method="pathfinder", draws=2000)
     assert_posterior(model, model.sample(random_state=0), Y)
 
 
 def test_a_model_passes_and_a_wrong_noise_is_found(path):
     model = from_program(path)
-    report = check(model, max_simulations=50, alpha=0.001, random_state=0)
+    report = check(model, max_simulations=50, alpha=0.01, random_state=0)
     assert report.passed
     assert {"divergences", "bfmi"} <= report.simulations.sampler_stats.keys()
     other = simulate(model, n_simulations=4, n_jobs=2, random_state=0)

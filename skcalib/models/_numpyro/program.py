@@ -24,7 +24,10 @@ class Forget(Messenger):
         super().__init__()
 
     def process_message(self, message: dict[str, Any]) -> None:
-        if message["type"] == "sample" and message["name"] in self.shapes:
+        if message["type"] != "sample" or message["name"] not in self.shapes:
+            return
+        # A scan reports its sites once it has sampled them.
+        if message["is_observed"] or message["value"] is None:
             law, shape = message["fn"], self.shapes[message["name"]]
             # Without a plate, one distribution is broadcast over all of the data.
             message["fn"] = law.expand(shape[: len(shape) - len(law.event_shape)])
@@ -86,10 +89,14 @@ class Program:
         )
         self.observed = {key: np.asarray(data[s]) for key, s in self.site_of.items()}
 
-    def __call__(self, changed: Mapping[str, Any] | None = None) -> None:
+    def _call(self, values: Mapping[str, Any], changed: Any = None) -> None:
+        """Run the function; ``values`` go to sites, and ``changed`` to arguments."""
         bound = self.bound.signature.bind(*self.bound.args, **self.bound.kwargs)
         bound.arguments.update(changed or {})
-        with handlers.condition(data=self.by_site):
+        values = {name: jnp.asarray(values[name]) for name in values}
+        stated = {name: values[name] for name in self.by_site if name in values}
+        others = {name: values[name] for name in values if name not in stated}
+        with handlers.substitute(data=others), handlers.condition(data=stated):
             self.function(*bound.args, **bound.kwargs)
 
     def run(
@@ -100,10 +107,9 @@ class Program:
             handlers.block(),
             handlers.trace() as trace,
             handlers.seed(rng_seed=key),
-            handlers.substitute(data=values or {}),
             watcher or nullcontext(),
         ):
-            self(changed)
+            self._call({**self.by_site, **(values or {})}, changed)
         return trace
 
     def simulate(self, key: Any, latent: Mapping[str, Any]) -> dict[str, Any]:
@@ -112,10 +118,9 @@ class Program:
         with (
             handlers.trace() as trace,
             handlers.seed(rng_seed=key),
-            handlers.substitute(data=dict(latent)),
             Forget(shapes),
         ):
-            self()
+            self._call(latent)
         return trace
 
     def at_sites(self, data: Mapping[str, Any]) -> dict[str, Any]:
@@ -127,8 +132,8 @@ class Program:
 
     def posterior(self, data: Mapping[str, Any], *more: Mapping[str, Any]) -> None:
         """Be the model of one or more data sets that share their parameters."""
-        with handlers.trace() as trace, handlers.substitute(data=self.at_sites(data)):
-            self()
+        with handlers.trace() as trace:
+            self._call(self.at_sites(data))
         latent = {name: trace[name]["value"] for name in self.latent}
         for k, other in enumerate(more):
             numpyro.factor(f"data set {k}", self.log_likelihood(latent, other))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import arviz
 import numpy as np
@@ -21,7 +21,15 @@ from skcalib.models._pymc.methods import Method, reseed
 from skcalib.models._pymc.support import support_of
 
 
-def private_copy(model: Any, observed: Mapping[str, Any] | None) -> Any:
+class Copy(NamedTuple):
+    """A model, with what PyMC loses in copying it."""
+
+    model: Any
+    order: list[str]  # Of its variables, as the user wrote them.
+    starts: dict[str, Any]
+
+
+def private_copy(model: Any, observed: Mapping[str, Any] | None) -> Copy:
     """Return a copy of a model that can be simulated, with any further data."""
     if not isinstance(model, pm.Model):
         raise TypeError(f"from_pymc takes a pymc.Model; got {type(model).__name__}.")
@@ -47,7 +55,7 @@ def private_copy(model: Any, observed: Mapping[str, Any] | None) -> Any:
         )
     check_model(copy)
     check_draws(copy)
-    return copy, starts
+    return Copy(copy, list(model.named_vars), starts)
 
 
 class Settable:
@@ -74,10 +82,12 @@ class Settable:
 class PyMCBackend(Backend):
     """See `Backend`."""
 
-    def __init__(
-        self, copied: tuple[Any, dict[str, Any]], method: Method | None
-    ) -> None:
-        model, self.starts = copied
+    def __init__(self, copied: Copy, method: Method | None) -> None:
+        model, order, self.starts = copied
+        self.free, self.data = (
+            sorted(variables, key=lambda rv: order.index(rv.name))
+            for variables in (model.free_RVs, model.observed_RVs)
+        )
         self.model, self.method = model, method
         shapes = pm.pytensorf.compile(
             [], [rv.shape for rv in model.basic_RVs], random_seed=0, mode="FAST_COMPILE"
@@ -85,12 +95,12 @@ class PyMCBackend(Backend):
         shape = {
             rv.name: tuple(s) for rv, s in zip(model.basic_RVs, shapes, strict=True)
         }
-        self.columns = Columns.of({rv.name: shape[rv.name] for rv in model.free_RVs})
+        self.columns = Columns.of({rv.name: shape[rv.name] for rv in self.free})
         self.observed = self.template = {
             rv.name: np.array(
                 model.rvs_to_values[rv].eval(mode="FAST_COMPILE"), rv.dtype
             )
-            for rv in model.observed_RVs
+            for rv in self.data
         }
         for name, values in self.template.items():
             if values.shape != shape[name]:
@@ -104,14 +114,11 @@ class PyMCBackend(Backend):
 
     @cached_property
     def _draw(self) -> Any:
-        return pm.pytensorf.compile([], self.model.free_RVs)
+        return pm.pytensorf.compile([], self.free)
 
     @cached_property
     def _simulate(self) -> Any:
-        model = self.model
-        return pm.pytensorf.compile(
-            model.free_RVs, model.observed_RVs, on_unused_input="ignore"
-        )
+        return pm.pytensorf.compile(self.free, self.data, on_unused_input="ignore")
 
     @cached_property
     def _natural(self) -> Settable:

@@ -139,7 +139,8 @@ class Variational(Normal):
             (name, np.arange(where.start, where.stop).reshape(shape))
             for name, where, shape, _ in group.ordering.values()
         )
-        self.step, self.n = inference.objective.step_function(**options), n
+        # Without the score as an output, PyMC does not advance the step's generator.
+        self.step, self.n = inference.objective.step_function(score=True, **options), n
         root = group.L if kind is pm.FullRankADVI else group.std
         self.moments = pm.pytensorf.compile([], [group.mean, root])
         # What a step changes: the approximation, and the optimiser's memory.
