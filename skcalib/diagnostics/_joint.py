@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from skcalib._core.bounds import check_bounds, read_bounds
+from skcalib._core.draws.thinning import check_thin
 from skcalib._core.notes import Note
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.ranks import random_ranks, rank_counts, wilson_interval
@@ -280,6 +281,7 @@ class JointCalibrationTest(RankValidator):
         if not isinstance(self.exact, bool | np.bool_):
             raise ValueError(f"exact must be True or False; got {self.exact!r}.")
         check_tolerance(self.tolerance)
+        check_thin(self.thin)
         return self._n_resamples()
 
     def _check_support(self, theta: Array, names: list[str]) -> None:

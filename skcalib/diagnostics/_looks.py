@@ -41,7 +41,7 @@ def run_looks(
             test.set_params(quantities=(sims.quantities or {}) | functions)
             members = test._prepare(sims.draws, sims.theta, data=running.data(n_sims))
             look = test._look(members, examiner, rng)
-            answer = tolerance and tolerance.look(members, rng, examiner.share)
+            answer = tolerance.look(members, rng, examiner.share) if tolerance else None
             bar.set_postfix_str(_evidence(examiner, look, answer))
             is_faulty = examiner.rejects or bool(look.accounts)
             if is_faulty if answer is None else answer.acceptable is not None:

@@ -132,7 +132,7 @@ def is_own(method: Any, options: Mapping[str, Any]) -> bool:
 def assemble(handle: Handle, own: Any, *, exact: bool, **parts: Any) -> Model:
     """Return the model; ``own`` is any sampler of the user's."""
     sampler, observed = Sampler(handle), handle.backend.observed
-    usual = {
+    usual: dict[str, Any] = {
         "prior": parts.get("prior") or ModelPrior(handle),
         "simulator": Simulator(handle),
         "sampler": sampler if own is None else OwnSampler(handle, own),

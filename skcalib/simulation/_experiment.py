@@ -150,7 +150,7 @@ class Running:
         plan, run = self.plan, self.run
         kept = [i for i in range(n) if i not in run.failures]
         theta, data, draws = run.theta[kept], self.data(n), None
-        columns = {}
+        columns: dict[str, Array] = {}
         if plan.sampler is not None:
             draws = stack_fits([run.outputs["draws"][i] for i in kept])
             self._warn_if_transposed(draws, theta)

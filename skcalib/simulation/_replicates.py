@@ -28,5 +28,5 @@ def simulate_at(
     names = tuple(check_names(None, None, theta.shape[1]))
     with Checkpoint(None, {}, random_state=rng) as pieces:
         run = Run(theta.astype(float), pieces, _BATCH_SIZE, "raise", n_jobs, False)
-        run.complete(Stage(simulator, None, vectorized, names, False))
+        run.complete(Stage(simulator, None, vectorized, names, False), len(theta))
     return run.data(range(len(theta)))

@@ -60,11 +60,20 @@ class Thinning(NamedTuple):
         return np.arange(n_draws) % self.step[:, None] == (last % self.step)[:, None]
 
 
+def check_thin(thin: Any) -> None:
+    """Refuse a ``thin`` argument that is not "auto", a step or nothing."""
+    if isinstance(thin, str):
+        check_option(thin, "thin", ["auto"])
+    elif thin is not None and thin is not False:
+        check_count(thin, "thin")
+
+
 def find_thinning(draws: Array, thin: Any, *, are_chains: bool = False) -> Thinning:
     """Resolve the ``thin`` argument for draws (n_fits, n_draws, n_params).
 
     ``are_chains`` tells that the parts of a fit are known to be chains of a sampler.
     """
+    check_thin(thin)
     # Copies of a fit are no new evidence of a pattern in its draws.
     first, group, counts = np.unique(
         first_copies(draws), return_inverse=True, return_counts=True
@@ -85,8 +94,7 @@ def _find(draws: Array, thin: Any, are_chains: bool) -> Thinning:
     if thin is None or thin is False:
         return Thinning(step, time, frozen)
     if not isinstance(thin, str):
-        return Thinning(step * check_count(thin, "thin"), time, frozen)
-    check_option(thin, "thin", ["auto"])
+        return Thinning(step * int(thin), time, frozen)
     if n_draws < 4:
         return Thinning(step, time, frozen)
 

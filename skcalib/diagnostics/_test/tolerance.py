@@ -116,9 +116,10 @@ class ToleranceTest:
     def _n_for_an_answer(self, gaps: Array) -> float:
         """Estimate the total at which an answer is as likely as not."""
         sd = np.sqrt(LEVELS * (1 - LEVELS))
-        # The typical largest z-score of noise alone, with about five separate levels.
-        noise = ndtri(0.5 + 0.5 * 0.5 ** (1 / (5 * len(gaps))))
-        size = np.sqrt(np.maximum(gaps**2 - (noise * sd) ** 2 / max(self.n_sims, 1), 0))
+        # The median and the 90% point of the largest z-score that noise alone gives,
+        # with about five separate levels for each parameter.
+        noise, rare = ndtri(0.5 + 0.5 * np.array([0.5, 0.9]) ** (1 / (5 * len(gaps))))
+        size = np.sqrt(np.maximum(gaps**2 - (rare * sd) ** 2 / max(self.n_sims, 1), 0))
         # A gap right at the tolerance would never be decided.
         margin = np.maximum(np.abs(size - self.tolerance), self.tolerance / 5)
         if np.any(size > self.tolerance):

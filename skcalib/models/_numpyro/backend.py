@@ -77,7 +77,7 @@ class NumPyroBackend(Backend):
         self._log_prior = jax.jit(jax.vmap(self._prior_density))
         self._simulate = jax.jit(self._data)
         self._log_likelihood = jax.jit(jax.vmap(self._likelihood, (0, None)))
-        self._fit = method and jax.jit(partial(method, program.posterior))
+        self._fit = jax.jit(partial(method, program.posterior)) if method else None
 
     def _latent(self, theta: Any) -> dict[str, Any]:
         values = self.columns.split(theta)

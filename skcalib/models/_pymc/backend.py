@@ -193,7 +193,8 @@ class PyMCBackend(Backend):
         """Label draws (n_chains, n_draws, n_params) as ``pymc.sample`` does."""
         lead, model = ("chain", "draw"), self.model
         counters = dict(zip(lead, map(np.arange, draws.shape), strict=False))
-        variables, coords = {}, dict(counters)
+        coords: dict[str, Any] = dict(counters)
+        variables = {}
         for name, values in zip(self.columns, self._values(draws), strict=True):
             stated = [*model.named_vars_to_dims.get(name, ()), *[None] * values.ndim]
             dims = [stated[k] or f"{name}_dim_{k}" for k in range(values.ndim - 2)]

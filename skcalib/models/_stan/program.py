@@ -76,7 +76,8 @@ class Program:
         self, columns: Columns, data: Mapping[str, Any]
     ) -> tuple[Array, dict[tuple[int, ...], Any]]:
         """Return the constraints, and the bounds that are numbers or fixed data."""
-        bounds, constraints = np.tile([-np.inf, np.inf], (columns.size, 1)), {}
+        bounds = np.tile([-np.inf, np.inf], (columns.size, 1))
+        constraints: dict[tuple[int, ...], Any] = {}
         block = _BLOCK.search(self.code)
         for declaration in block[1].split(";") if block else []:
             # Without sizes and bounds, the words are a type and the names.
