@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from math import ceil
 from typing import Any
 
 from skcalib._core.notes import Note
@@ -111,6 +110,7 @@ def check(
     prior, simulator, sampler, model = parts_of(prior, simulator, sampler)
     if sampler is None:
         raise TypeError("check needs the sampler to test: sampler(data, rng) -> draws.")
+    check_alpha(alpha)
     is_own = model is not None and sampler is model.sampler
     conditioning = None
     if condition_on is not None:
@@ -145,8 +145,6 @@ def check(
         tolerance=tolerance,
         thin=thin,
         alpha=alpha,
-        # More than for a single test, since the looks divide those that may stop.
-        n_resamples=max(1999, ceil(20 / check_alpha(alpha)) - 1),
     )
     report = run_looks(experiment, test, progress)
     if conditioning is None:

@@ -14,7 +14,7 @@ from skcalib.diagnostics._test.verdict import Examiner, Verdict, all_evidence
 
 # Each batch has groups of its own. The last few batches hold most of the simulations,
 # so this many give about as fine a null law as a single test has.
-_GROUPS_PER_BATCH = 12
+_FIRST_GROUPS, _LATER_GROUPS = 16, 8
 
 
 class SequentialExaminer(Examiner):
@@ -76,7 +76,8 @@ class SequentialExaminer(Examiner):
         self.engine = self.engine or Resampler(
             0, pool.n_candidates, self.n_resamples, rng
         )
-        self.engine.extend(len(pool.values), _GROUPS_PER_BATCH, rng)
+        n_groups = _LATER_GROUPS if self.engine.groups else _FIRST_GROUPS
+        self.engine.extend(len(pool.values), n_groups, rng)
         evidence = all_evidence(pool, reduced, names, self.engine, rng)
         largest = strongest(evidence, self.n_resamples)
         if self.rejects:

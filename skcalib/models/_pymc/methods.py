@@ -78,7 +78,11 @@ class Markov:
     def _chain(self, rng: np.random.Generator) -> tuple[list[Any], list[Any]]:
         step, (_, tune, draws) = self.step, self.sizes
         step.sampling_state = deepcopy(self.fresh)
-        step.set_rng(np.random.default_rng(rng.integers(2**63)))
+        own = np.random.default_rng(rng.integers(2**63))
+        if hasattr(step, "setup_chain"):  # From PyMC 6 on.
+            step.setup_chain(own, tune, draws)
+        else:
+            step.set_rng(own)
         starts = (self.start(draw_seed(rng)) for _ in range(_N_STARTS))
         point = next((p for p in starts if np.isfinite(self.log_density(p))), None)
         if point is None:
