@@ -131,7 +131,7 @@ def check(
         tag=tag,
         n_jobs=n_jobs,
         random_state=random_state,
-        log_likelihood=None if model is None else model.log_likelihood,
+        model=model,
         conditioning=conditioning,
     )
     law = experiment.prior

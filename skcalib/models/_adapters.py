@@ -34,7 +34,8 @@ def from_pymc(
         ``pymc.Slice``; or your own ``sampler(data, rng)``, which gets a dict.
     **options : dict
         ``draws=1000`` for every method. MCMC takes ``tune=1000``, ``chains=1`` and the
-        step's arguments, such as ``target_accept``. VI takes ``n=10_000`` and the
+        step's arguments, such as ``target_accept``; NUTS also takes ``init``.
+        VI takes ``n=10_000`` and the
         arguments of its steps, such as ``obj_optimizer``.
 
     Returns
@@ -53,10 +54,9 @@ def from_pymc(
     from skcalib.models._pymc.backend import PyMCBackend, private_copy
     from skcalib.models._pymc.methods import choose
 
-    own = method if is_own(method, options) else None
-    fitter = None if own else choose(method, options)
+    fitter = None if is_own(method, options) else choose(method, options)
     handle = Handle(partial(PyMCBackend, private_copy(model, observed), fitter))
-    return assemble(handle, own, exact=bool(fitter and fitter.exact))
+    return assemble(handle, method, options, exact=bool(fitter and fitter.exact))
 
 
 def from_numpyro(
@@ -79,7 +79,8 @@ def from_numpyro(
         The model function.
     observed : dict, default=None
         Data by the name of an argument or, if it is none or is in ``kwargs``, of a
-        site. Every site that has ``obs=`` counts as data, listed here or not.
+        site. Every site that has ``obs=`` counts as data, listed here or not. Data that
+        the model transforms are known by their site's name, as transformed.
     args : tuple, default=()
         Positional arguments of the model, as for ``MCMC.run``.
     kwargs : dict, default=None
@@ -106,16 +107,13 @@ def from_numpyro(
         factor or a mask. The message names the site.
     """
     import_extra("numpyro", extra="numpyro")
-    from skcalib.models._numpyro.backend import NumPyroBackend, current_precision
+    from skcalib.models._numpyro.backend import NumPyroBackend, current_settings
     from skcalib.models._numpyro.methods import choose
 
-    own = method if is_own(method, options) else None
-    fitter = None if own else choose(method, options)
+    fitter = None if is_own(method, options) else choose(method, options)
     inputs = tuple(args), dict(kwargs or {}), dict(observed or {})
-    handle = Handle(
-        partial(NumPyroBackend, model, *inputs, fitter), current_precision()
-    )
-    return assemble(handle, own, exact=bool(fitter and fitter.exact))
+    handle = Handle(partial(NumPyroBackend, model, *inputs, fitter), current_settings())
+    return assemble(handle, method, options, exact=bool(fitter and fitter.exact))
 
 
 def from_stan(

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from skcalib._core.typing import Array
-from skcalib.interop import Prior, read_posterior, to_floats
-from skcalib.models._backend import Data, Handle
+from skcalib.interop import Prior, layout_of, read_posterior, to_floats
+from skcalib.models._backend import Columns, Data, Handle, in_type
 from skcalib.simulation import Model, check_function
 
 
@@ -20,10 +20,9 @@ class ModelPrior(Prior):
         self.handle, self.has_density = handle, has_density
         bounds, constraints = handle.call("support")
         self.bounds, self.constraints = bounds, dict(constraints)
-        # The names that the reader gives to a fit, with any labels.
-        example = handle.call("container", np.ones((2, len(bounds))))
-        wanted = list(handle.backend.columns)
-        self.names = read_posterior(example, "The model", names=wanted).layout.names
+        self.names = names_of(
+            handle.call("container", np.ones((2, len(bounds)))), handle.backend.columns
+        )
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
         """Return draws (n, n_params)."""
@@ -35,6 +34,22 @@ class ModelPrior(Prior):
             return super().log_prob(theta)
         theta = _check_theta(self.handle, theta, 2)
         return _nan_as_impossible(self.handle.call("log_prior", theta))
+
+
+def names_of(fit: Any, columns: Columns) -> list[str]:
+    """Name the elements of a fit by their labels, where a name can spell them."""
+
+    def read(container: Any, name: str) -> Any:
+        return read_posterior(container, "The model", names=[name]).layout
+
+    names, bare = [], columns.split(np.ones((2, columns.size)))
+    for name in columns:
+        layout = read(fit, name)
+        spelled = layout_of(tuple(layout.names)).variables.get(name)
+        # A comma in a label, say, would be read back as a second axis.
+        is_same = spelled and spelled.indices() == layout.variables[name].indices()
+        names += (layout if is_same else read(bare, name)).names
+    return names
 
 
 def _nan_as_impossible(values: Any) -> Array:
@@ -73,10 +88,7 @@ def read_data(handle: Handle, data: Any) -> Data:
             f"The model's data are a dict with the shapes {shapes}; got "
             f"{found.get('', found)}. For other shapes, make a model of those data."
         )
-    for name, values in given.items():
-        if template[name].dtype.kind != "f" and np.any(values != np.round(values)):
-            raise ValueError(f"The model's {name!r} takes only whole numbers.")
-    return {name: given[name].astype(like.dtype) for name, like in template.items()}
+    return {k: in_type(given[k], like.dtype, k) for k, like in template.items()}
 
 
 @dataclass(frozen=True)
@@ -129,11 +141,37 @@ def is_own(method: Any, options: Mapping[str, Any]) -> bool:
     return True
 
 
-def assemble(handle: Handle, own: Any, *, exact: bool, **parts: Any) -> Model:
-    """Return the model; ``own`` is any sampler of the user's."""
+def _identity(
+    handle: Handle, prior: Prior, method: Any, options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return what a checkpoint compares, so that a changed model is fitted anew."""
+    theta = prior.sample(4, np.random.default_rng(0))
+    values = log_likelihood(handle, theta, handle.backend.template)
+    plain = str | int | float | None
+    settings = [f"{k}={v!r}" if isinstance(v, plain) else k for k, v in options.items()]
+    name = getattr(method, "__name__", method if isinstance(method, str) else "own")
+    return {
+        "method": ", ".join([name, *sorted(settings)]),
+        # Few digits, since another machine rounds otherwise.
+        "likelihood": [f"{value:.4g}" for value in values],
+    }
+
+
+def assemble(
+    handle: Handle,
+    method: Any,
+    options: Mapping[str, Any],
+    *,
+    exact: bool,
+    **parts: Any,
+) -> Model:
+    """Return the model; ``parts`` replace those that the backend gives."""
     sampler, observed = Sampler(handle), handle.backend.observed
+    own = method if is_own(method, options) else None
+    prior = parts.get("prior") or ModelPrior(handle)
     usual: dict[str, Any] = {
-        "prior": parts.get("prior") or ModelPrior(handle),
+        "prior": prior,
+        "_identity": partial(_identity, handle, prior, method, options),
         "simulator": Simulator(handle),
         "sampler": sampler if own is None else OwnSampler(handle, own),
         "observed": None if observed is None else read_data(handle, observed),

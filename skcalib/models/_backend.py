@@ -12,6 +12,7 @@ from uuid import uuid4
 import numpy as np
 
 from skcalib._core.typing import Array
+from skcalib.interop import to_floats
 
 Data: TypeAlias = dict[str, Array]
 
@@ -129,6 +130,14 @@ def _restore(token: str, build: bytes, context: Any) -> Handle:
     return _handles(token).setdefault(token, handle)
 
 
+def in_type(values: Any, dtype: Any, name: str) -> Array:
+    """Return data in their variable's type, to which none may be rounded."""
+    values = to_floats(values, f"The data {name!r}")
+    if np.dtype(dtype).kind != "f" and np.any(values != np.round(values)):
+        raise ValueError(f"The model's {name!r} takes only whole numbers, and no NaN.")
+    return values.astype(dtype)
+
+
 def refuse(name: str, reason: str) -> NoReturn:
     """Refuse a model whose simulations would not have the law that it is fitted by."""
     raise ValueError(f"The model cannot be simulated faithfully: {name!r} {reason}")
@@ -139,6 +148,11 @@ POTENTIAL = (
     "adds a term to the log density, which simulation ignores. Write it as a "
     "distribution that can be sampled."
 )
+NO_START = (
+    "The log density is not finite at any starting point. The data may be NaN, or "
+    "outside the support of their distribution."
+)
+GAPS = "has NaN or infinity among its data. Leave those rows out."
 OTHER_SHAPE = (
     "has data of shape {} and a distribution of shape {}, which are broadcast against "
     "each other. Give both one shape."

@@ -26,6 +26,7 @@ from skcalib.simulation._calls import SamplerLike, Stage, check_function
 from skcalib.simulation._checkpoint import Checkpoint, fingerprint, is_same
 from skcalib.simulation._conditioning import Conditioning
 from skcalib.simulation._failures import ON_ERROR, Failure, report_failures
+from skcalib.simulation._model import Model
 from skcalib.simulation._run import Run
 from skcalib.simulation._simulations import Simulations
 from skcalib.simulation._theta import draw_theta, importance_ratios
@@ -49,7 +50,7 @@ class Experiment:
     n_jobs: int | None
     random_state: RandomState
     proposal: Any = None
-    log_likelihood: Callable[..., Array] | None = None
+    model: Model | None = None
     conditioning: Conditioning | None = None
 
     def __post_init__(self) -> None:
@@ -103,7 +104,7 @@ class Experiment:
             "vectorized_sampler": self.vectorized_sampler,
             "batch_size": self.batch_size if self.is_batched else None,
             "condition_on": given and read_data_set(given.observed, "condition_on")[0],
-        }
+        } | (self.model._identity() if self.model else {})
 
 
 @dataclass
@@ -157,7 +158,7 @@ class Running:
         if plan.proposal is not None:
             columns |= importance_ratios(self.prior, plan.proposal, theta, draws)
         if draws is not None:
-            if plan.log_likelihood is not None:
+            if plan.model is not None:
                 columns["log_likelihood"] = self._evaluate(kept, draws, data)
             stats = stack_stats([run.outputs["stats"].get(i) for i in kept])
             draws = with_stats(draws, stats)
@@ -174,12 +175,12 @@ class Running:
 
     def _evaluate(self, kept: list[int], draws: Array, data: DataSets) -> Array:
         """Return the log likelihood at each truth, then at its draws."""
-        assert self.plan.log_likelihood is not None
+        assert self.plan.model is not None
         keys = [(i, draws.shape[1]) for i in kept]
         for row, key in enumerate(keys):
             if key not in self._log_likelihoods:
                 values, parts = data.values[row], data.structure_of(row)
-                self._log_likelihoods[key] = self.plan.log_likelihood(
+                self._log_likelihoods[key] = self.plan.model.log_likelihood(
                     np.vstack([self.run.theta[key[0]], draws[row]]),
                     values if parts is None else parts.split(values),
                 )

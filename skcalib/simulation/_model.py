@@ -52,6 +52,10 @@ class Model:
     _read_data: Callable[[Any], dict[str, Array]]
     # Puts draws (n_draws, n_params) in the library's container.
     _container: Callable[[Array], Any]
+    # What a checkpoint compares of the sampler.
+    _identity: Callable[[], dict[str, Any]]
+    # What a correction cannot respect.
+    _caveats: tuple[str, ...] = ()
     # False if the simulator can only give the data that came with a draw of the prior.
     _takes_any_theta: bool = True
 

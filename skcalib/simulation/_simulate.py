@@ -119,7 +119,7 @@ def simulate(
         tag=tag,
         n_jobs=n_jobs,
         random_state=random_state,
-        log_likelihood=None if model is None else model.log_likelihood,
+        model=model,
     )
     with experiment.start(bool(progress)) as running:
         running.complete(n_simulations)

@@ -175,3 +175,41 @@ def test_an_unfaithful_model_is_refused_by_name(statement, message):
 
     with pytest.raises(ValueError, match=message):
         from_numpyro(model, observed={"y": Y})
+
+
+def test_a_lag_is_refused_though_the_data_are_not_listed():
+    def lagged(y):
+        sample("obs", dist.Normal(sample("r", dist.Normal()) * y[:-1]), obs=y[1:])
+
+    with pytest.raises(ValueError, match="'y' is observed, and is also an input"):
+        from_numpyro(lagged, args=[Y[:, 0]])
+
+
+@pytest.mark.parametrize("method", ["nuts", "vi"])
+def test_impossible_data_raise_as_they_do_in_numpyro(method):
+    def waits(y):
+        law = dist.Exponential(sample("rate", dist.LogNormal()))
+        sample("y", law, sample_shape=(2,), obs=y)
+
+    model = from_numpyro(waits, observed={"y": [1.0, -1.0]}, method=method)
+    assert model.simulator([1.0], np.random.default_rng(0))["y"].shape == (2,)
+    with pytest.raises(ValueError, match="not finite at any starting point"):
+        model.sample()
+    with pytest.raises(ValueError, match="'y' has NaN"):
+        from_numpyro(waits, observed={"y": [1.0, np.nan]})
+
+
+def test_a_checkpoint_notices_another_method_or_likelihood(tmp_path):
+    def run(n_steps=10, noise=1.0):
+        settings = {"method": "vi", "num_steps": n_steps, "kwargs": {"noise": noise}}
+        model = from_numpyro(groups, observed={"y": Y}, **settings)
+        return simulate(model, n_simulations=2, checkpoint=tmp_path)
+
+    sims = run()
+    sims[[1]].save(tmp_path / "file")
+    joined = sims[[0]] + type(sims).load(tmp_path / "file")
+    assert_array_equal(joined.log_likelihood, run().log_likelihood)
+    with pytest.raises(ValueError, match="another method"):
+        run(n_steps=20)
+    with pytest.raises(ValueError, match="another likelihood"):
+        run(noise=2.0)

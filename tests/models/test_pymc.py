@@ -131,3 +131,30 @@ def test_an_unfaithful_model_is_refused_by_name(statement, message):
         statement()
     with pytest.raises(ValueError, match=message):
         from_pymc(model)
+
+
+@pytest.mark.parametrize(
+    "labels", [["Washington, DC", "York "], [2, 1], ["a", "a"], [("a", 1), ("b", 1)]]
+)
+def test_any_labels_keep_each_parameter_in_its_place(labels):
+    with pm.Model(coords={"place": labels}) as model:
+        x = pm.Normal("x", [[0, 100], [200, 300]], dims=("place", "place"))
+        pm.Normal("y", x.sum(), observed=600.0)
+    sims = simulate(from_pymc(model, method="laplace"), n_simulations=2)
+    assert_allclose(sims.theta[0], [0, 100, 200, 300], atol=9)
+    assert_allclose(sims.draws[0].mean(axis=0), sims.theta[0], atol=9)
+
+
+def test_options_and_data_are_never_ignored_or_rounded():
+    with pytest.raises(TypeError, match="target_acept"):
+        from_pymc(groups(), target_acept=0.9)
+    forms = [{}, {"target_accept": 0.99}, {"nuts": {"target_accept": 0.99}}]
+    usual, first, second = (
+        from_pymc(groups(), tune=20, draws=20, **form).sample(random_state=0).posterior
+        for form in forms
+    )
+    assert first["mu"].equals(second["mu"]) and not first["mu"].equals(usual["mu"])
+    with pm.Model() as counts:
+        pm.Poisson("k", pm.Exponential("rate", 1), shape=2)
+    with pytest.raises(ValueError, match="only whole numbers"):
+        from_pymc(counts, observed={"k": [1.7, 2]})

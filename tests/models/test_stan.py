@@ -37,6 +37,7 @@ parameters {
   real<lower=0> rate;  // simplex[3] rate;
   array[2] simplex[3] w;
   real<lower=-1e1, upper=top> a, b;
+  real<upper=a + 5> c;
 }
 model { k ~ poisson(rate); target += w[1, 2] + 10 * w[2, 1] + a; }
 """
@@ -120,7 +121,11 @@ def test_vi_is_rejected_and_corrected(path):
 def test_the_declarations_give_bounds_and_constraints(path):
     def prior(rng):
         values = {"b": rng.random(), "w": dirichlet([1] * 3).rvs(2, rng)}
-        return values | {"rate": expon.rvs(random_state=rng), "a": rng.random()}
+        return values | {
+            "rate": expon.rvs(random_state=rng),
+            "a": rng.random(),
+            "c": 0.5,
+        }
 
     def make(prior):
         return from_stan(
@@ -131,12 +136,12 @@ def test_the_declarations_give_bounds_and_constraints(path):
         )
 
     model = make(prior)
-    assert model.observed is None
+    assert model.observed is None and "bound of c is" in model._caveats[0]
     assert model.bounds[[0, 7, 8]].tolist() == [[-10, 2], [0, np.inf], [-10, 2]]
     rows = [tuple(f"w[{i},{j}]" for j in range(3)) for i in range(2)]
     assert model.constraints == dict.fromkeys(rows, "simplex")
     theta = model.prior.sample(4, np.random.default_rng(0))
-    _, _, w12, _, w21, _, _, rate, a = theta.T
+    _, _, w12, _, w21, _, _, rate, a, _ = theta.T
     expected = 3 * np.log(rate) - 2 * rate + w12 + 10 * w21 + a
     assert np.ptp(model.log_likelihood(theta, {"k": [1, 2]}) - expected) < 1e-8
     with pytest.raises(ValueError, match="'rate' is drawn outside its declared"):

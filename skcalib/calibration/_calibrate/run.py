@@ -241,7 +241,7 @@ def calibrate(
             "n_rounds": len(sizes),
             "parameters": None if fixed else space.chosen,
             "constraints": None if fixed else space.stated or None,
-        }
+        } | (model._identity() if model else {})
     with Checkpoint(checkpoint, identity, random_state=random_state) as pieces:
         if observed_draws is None and "observed draws" in pieces:
             observed_draws = np.array(pieces["observed draws"])
@@ -296,6 +296,7 @@ def calibrate(
     outcome = fit_and_correct(rounds, weigh(rounds, weighting), calibrator, seed)
     excluded = space.exclusion_notes(rounds.observed_draws, outcome.draws)
     notes = [*rounds.notes, *excluded, *outcome.weights.notes]
+    notes += model._caveats if model else []
     notes += nuisance_notes(outcome, narrow=fixed is None)
     if fixed is None and isinstance(calibrator, LearningCalibrator):
         notes.append(

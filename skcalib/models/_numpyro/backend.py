@@ -12,24 +12,31 @@ import numpyro
 
 from skcalib._core.typing import Array
 from skcalib.interop import Samples, side_by_side, support_box, support_constraints
-from skcalib.models._backend import Backend, Columns, Data
+from skcalib.models._backend import NO_START, Backend, Columns, Data
 from skcalib.models._numpyro.faithful import check_flow, check_sites
 from skcalib.models._numpyro.methods import Method
 from skcalib.models._numpyro.program import Program, log_density
 
 # JAX compiles anew for each shape, so many points go in blocks of one size.
 _BLOCK = 256
+# For runs at draws of the prior, where a scale may underflow or the data be impossible.
+_unchecked = partial(numpyro.validation_enabled, False)
 
 
-def current_precision() -> Callable[[], Any]:
-    """Return a context with this process's precision, which a worker lacks."""
-    return partial(_precision, bool(jax.config.jax_enable_x64))
+def current_settings() -> Callable[[], Any]:
+    """Return a context with this process's global settings, which a worker lacks."""
+    try:
+        numpyro.distributions.Normal(0, -1)
+    except ValueError:
+        validates = True  # It also gives density zero off a support.
+    else:
+        validates = False
+    return partial(_settings, bool(jax.config.jax_enable_x64), validates)
 
 
 @contextmanager
-def _precision(is_double: bool) -> Iterator[None]:
-    # A truth at the edge of its support has density zero, which is no error.
-    with jax.enable_x64(is_double), numpyro.validation_enabled(False):
+def _settings(is_double: bool, validates: bool) -> Iterator[None]:
+    with jax.enable_x64(is_double), numpyro.validation_enabled(validates):
         yield
 
 
@@ -54,7 +61,8 @@ class NumPyroBackend(Backend):
         observed: dict[str, Any],
         method: Method | None,
     ) -> None:
-        program = self.program = Program(function, args, kwargs, observed)
+        with _unchecked():
+            program = self.program = Program(function, args, kwargs, observed)
         check_sites(program.trace)
         sites = {name: program.trace[name] for name in program.latent}
         if not (sites and program.observed):
@@ -69,7 +77,8 @@ class NumPyroBackend(Backend):
                 f"{discrete} are discrete, and this method would not draw them. Sum "
                 "them out, as a mixture does, or pass your own function as method."
             )
-        self.template = {k: np.asarray(v) for k, v in check_flow(program).items()}
+        with _unchecked():
+            self.template = {k: np.asarray(v) for k, v in check_flow(program).items()}
         self.observed = program.observed
         self.columns = Columns.of({k: np.shape(s["value"]) for k, s in sites.items()})
         self.dtypes = {name: jnp.result_type(s["value"]) for name, s in sites.items()}
@@ -99,7 +108,8 @@ class NumPyroBackend(Backend):
         return self.program.log_likelihood(self._latent(theta), data)
 
     def support(self) -> tuple[Array, Mapping[tuple[int, ...], Any]]:
-        traces = [self.program.run(jax.random.PRNGKey(seed)) for seed in range(8)]
+        with _unchecked():
+            traces = [self.program.run(jax.random.PRNGKey(seed)) for seed in range(8)]
         boxes = np.empty((len(traces), self.columns.size, 2))
         for box, trace in zip(boxes, traces, strict=True):
             for name, grid in self.columns.items():
@@ -127,7 +137,10 @@ class NumPyroBackend(Backend):
 
     def fit(self, data_sets: list[Data], rng: np.random.Generator) -> Any:
         assert self._fit is not None
-        draws, stats = jax.device_get(self._fit(_key(rng), data_sets))
+        draws, stats, started = jax.device_get(self._fit(_key(rng), data_sets))
+        # NumPyro's own check of the start is skipped in compiled code.
+        if not np.all(started):
+            raise ValueError(NO_START)
         joined = {name: np.concatenate(draws[name]) for name in self.columns}
         return Samples(joined, n_chains=len(draws[next(iter(joined))]), stats=stats)
 

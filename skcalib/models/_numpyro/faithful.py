@@ -10,6 +10,7 @@ from numpyro import distributions as dist
 from skcalib.models._backend import (
     AFTER_DATA,
     DATA_AS_INPUT,
+    GAPS,
     OTHER_SHAPE,
     POTENTIAL,
     refuse,
@@ -31,6 +32,8 @@ def check_sites(trace: Mapping[str, Any]) -> None:
         if any(isinstance(law, dist.MaskedDistribution) for law in layers):
             reason = "is masked, which simulation ignores. Leave the masked part out."
             refuse(name, reason)
+        if site["is_observed"] and not np.isfinite(site["value"]).all():
+            refuse(name, GAPS)
         if site["scale"] is not None and np.any(np.asarray(site["scale"]) != 1):
             refuse(name, "has its log density scaled, which simulation ignores.")
         if (shape := np.shape(site["value"])) != np.broadcast_shapes(
@@ -48,10 +51,18 @@ def check_flow(program: Program) -> dict[str, Any]:
     """Look at what depends on the data, and return a simulated data set."""
     key = jax.random.PRNGKey(1)
     latent = {name: program.trace[name]["value"] for name in program.latent}
-    for name in program.data_arguments:
-        real = program.bound.arguments[name]
+    for name, real in program.bound.arguments.items():
+        if not (name in program.listed or _may_hold_data(real, program)):
+            continue
+        changed = {name: _another(real)}
+        reached = program.run(key, latent, changed)
+        if name not in program.listed and all(
+            np.array_equal(reached[site]["value"], program.observed[label])
+            for label, site in program.site_of.items()
+        ):
+            continue
         values = {**latent, **program.at_sites(program.observed)}
-        moved = program.run(key, values, {name: _another(real)})
+        moved = program.run(key, values, changed)
         if sites := _differing(program.run(key, values), moved):
             refuse(name, DATA_AS_INPUT.format(sites[0]))
     forward = program.simulate(key, latent)
@@ -68,6 +79,15 @@ def check_flow(program: Program) -> dict[str, Any]:
             "kwargs={'y': None} if the model has such an argument.",
         )
     return data
+
+
+def _may_hold_data(argument: Any, program: Program) -> bool:
+    """Tell whether an argument has all the values of some observed site."""
+    return isinstance(argument, np.ndarray | jax.Array | float) and any(
+        np.isin(values, np.asarray(argument).astype(values.dtype)).all()
+        for values in program.observed.values()
+        if np.asarray(argument).dtype.kind in "biuf"
+    )
 
 
 def _another(values: Any) -> Any:

@@ -32,7 +32,7 @@ class Method:
         return issubclass(self.kind, MCMCKernel)
 
     def __call__(self, model: Callable[..., Any], key: Any, data: list[Any]) -> Any:
-        """Return draws and sampler statistics, as dicts of (chain, draw, ...)."""
+        """Return draws and statistics (chain, draw, ...), and whether it started."""
         run = _mcmc if self.exact else _variational
         return run(self.kind, model, key, data, **self.options)
 
@@ -76,7 +76,8 @@ def _mcmc(
             depth = options.get("max_tree_depth", 10)
             depth = depth[-1] if isinstance(depth, tuple) else depth
             stats["reached_max_treedepth"] = stats["num_steps"] >= 2**depth - 1
-        return mcmc.get_samples(), stats
+        energy = getattr(mcmc.last_state, "potential_energy", 0.0)
+        return mcmc.get_samples(), stats, jnp.isfinite(energy)
 
     return jax.lax.map(chain, jax.random.split(key, num_chains))
 
@@ -96,7 +97,7 @@ def _variational(
     guide = kind(model, **options)
     svi = infer.SVI(model, guide, optim or _adam(num_steps), loss or infer.Trace_ELBO())
     fit_key, draw_key = jax.random.split(key)
-    state, _ = jax.lax.scan(
+    state, losses = jax.lax.scan(
         lambda state, _: svi.stable_update(state, *data),
         svi.init(fit_key, *data),
         length=num_steps,
@@ -104,7 +105,11 @@ def _variational(
     draws = guide.sample_posterior(
         draw_key, svi.get_params(state), *data, sample_shape=(num_samples,)
     )
-    return jax.tree.map(lambda values: values[None], draws), {}
+    return (
+        jax.tree.map(lambda values: values[None], draws),
+        {},
+        jnp.isfinite(losses).any(),
+    )
 
 
 def _adam(num_steps: int) -> Any:

@@ -32,6 +32,7 @@ class Forget(Messenger):
             # Without a plate, one distribution is broadcast over all of the data.
             message["fn"] = law.expand(shape[: len(shape) - len(law.event_shape)])
             message["value"], message["is_observed"] = None, False
+            message["kwargs"]["sample_shape"] = ()
 
 
 class NameImproper(Messenger):
@@ -74,14 +75,14 @@ class Program:
             )
         self.latent = [name for name, s in sites.items() if not s["is_observed"]]
         data = {name: s["value"] for name, s in sites.items() if s["is_observed"]}
-        # The arguments that reach a site unchanged, and those that were called data.
+        # The arguments that reach a site unchanged.
         same = {
             site: name
             for site, value in data.items()
             for name, argument in self.bound.arguments.items()
             if argument is value
         }
-        self.data_arguments = list(dict.fromkeys([*passed, *same.values()]))
+        self.listed = list(passed)
         # The user knows data by the argument's name, if that is how they were listed.
         keys = [same[s] if same.get(s) in passed else s for s in data]
         self.site_of = dict(

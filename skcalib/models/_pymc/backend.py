@@ -15,7 +15,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
 
 from skcalib._core.typing import Array
-from skcalib.models._backend import OTHER_SHAPE, Backend, Columns, Data, refuse
+from skcalib.models._backend import OTHER_SHAPE, Backend, Columns, Data, in_type, refuse
 from skcalib.models._pymc.faithful import check_draws, check_model
 from skcalib.models._pymc.methods import Method, reseed
 from skcalib.models._pymc.support import support_of
@@ -46,7 +46,7 @@ def private_copy(model: Any, observed: Mapping[str, Any] | None) -> Copy:
     finally:
         model.rvs_to_initial_values.update(held)
     if observed:
-        arrays = {k: np.asarray(v, copy[k].dtype) for k, v in observed.items()}
+        arrays = {k: in_type(v, copy[k].dtype, k) for k, v in observed.items()}
         copy = pm.observe(copy, arrays)
     if not (copy.free_RVs and copy.observed_RVs):
         raise ValueError(
@@ -197,10 +197,13 @@ class PyMCBackend(Backend):
         variables = {}
         for name, values in zip(self.columns, self._values(draws), strict=True):
             stated = [*model.named_vars_to_dims.get(name, ()), *[None] * values.ndim]
-            dims = [stated[k] or f"{name}_dim_{k}" for k in range(values.ndim - 2)]
+            dims = [
+                dim if dim and dim not in stated[:k] else f"{name}_dim_{k}"
+                for k, dim in enumerate(stated[: values.ndim - 2])
+            ]
             variables[name] = (*lead, *dims), values
             for dim, size in zip(dims, values.shape[2:], strict=True):
-                coords[dim] = list(model.coords.get(dim) or range(size))
+                coords[dim] = _labels(model.coords.get(dim), size)
         groups = {"posterior": xarray.Dataset(variables, coords)}
         if stats:
             columns = {name: (lead, values) for name, values in stats.items()}
@@ -208,3 +211,10 @@ class PyMCBackend(Backend):
         if arviz.__version__.startswith("0."):
             return arviz.InferenceData(**groups)
         return xarray.DataTree.from_dict(groups)
+
+
+def _labels(stated: Any, size: int) -> list[Any]:
+    """Return a dimension's labels; positions, unless they tell its elements apart."""
+    if stated is None or len({*stated}) != size:
+        return list(range(size))
+    return ["/".join(map(str, x)) if isinstance(x, tuple) else x for x in stated]

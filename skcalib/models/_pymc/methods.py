@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,12 @@ from scipy.optimize import minimize
 from skcalib._core.random import draw_seed
 from skcalib._core.settings import check_count, check_option
 from skcalib._core.typing import Array
-from skcalib.models._backend import Columns
+from skcalib.models._backend import NO_START, Columns
 
 _STATS = ("diverging", "energy", "reached_max_treedepth")
 _N_STARTS = 10
+# The others fit the data, and would do so only for the real ones.
+_INITS = ["jitter+adapt_diag", "adapt_diag", "jitter+adapt_full", "adapt_full"]
 Chains = tuple[list[list[dict[str, Array]]], dict[str, Array]]
 
 
@@ -45,6 +48,7 @@ class Markov:
         draws: int = 1000,
         tune: int = 1000,
         chains: int = 1,
+        init: str = "jitter+adapt_diag",
         **options: Any,
     ) -> None:
         self.sizes = chains, tune, draws
@@ -52,7 +56,11 @@ class Markov:
         is_nuts = kind is None and list(assigned) == [pm.NUTS]
         if is_nuts:
             self.step = pm.init_nuts(
-                init="adapt_diag", model=model, random_seed=0, tune=tune, **options
+                init=init.removeprefix("jitter+"),
+                model=model,
+                random_seed=0,
+                tune=tune,
+                **options,
             )[1]
         elif kind is None:
             settings = {"nuts": options} if options else {}
@@ -61,7 +69,7 @@ class Markov:
         else:
             self.step = kind(model=model, **options)
         self.fresh = deepcopy(self.step.sampling_state)
-        jittered = set(model.free_RVs) if is_nuts else set()
+        jittered = set(model.free_RVs) if is_nuts and "jitter" in init else set()
         self.start = make_initial_point_fn(model=model, jitter_rvs=jittered)
         self.log_density = model.compile_logp()
 
@@ -86,7 +94,7 @@ class Markov:
         starts = (self.start(draw_seed(rng)) for _ in range(_N_STARTS))
         point = next((p for p in starts if np.isfinite(self.log_density(p))), None)
         if point is None:
-            raise ValueError("The log density is not finite at any starting point.")
+            raise ValueError(NO_START)
         points, stats = [], []
         for i in range(tune + draws):
             if i == tune:
@@ -201,9 +209,28 @@ def choose(method: Any, options: Mapping[str, Any]) -> Method:
     """Return the method of a name or a class."""
     for name in {"draws", "chains", "n"} & options.keys():
         check_count(options[name], name)
+    if method == "nuts":
+        options = {**options, **options.get("nuts", {})}
+        options.pop("nuts", None)
+        check_option(options.get("init", _INITS[0]), "init", _INITS)
+        _check_options(options, pm.NUTS)
     if isinstance(method, str):
         make = _NAMED[check_option(method, "method", _NAMED)]
         return Method(partial(make, **options), method == "nuts")
     if not issubclass(method, BlockedStep):
         raise TypeError(f"method must be the class of a step; got {method}.")
+    _check_options(options, method)
     return Method(partial(Markov, method, **options), True)
+
+
+def _check_options(options: Mapping[str, Any], kind: type) -> None:
+    """Refuse the keywords that a step would ignore without a word."""
+    known = {"draws", "tune", "chains", *["init"] * (kind is pm.NUTS)}
+    for base in kind.__mro__[:-1]:
+        known |= signature(base.__init__).parameters.keys()  # type: ignore[misc]
+    if unknown := sorted(options.keys() - (known - {"model", "rng"})):
+        raise TypeError(
+            f"from_pymc has no options {unknown} for {kind.__name__}. It takes draws, "
+            "tune, chains and the step's own arguments. Seeds and workers are set in "
+            "check, and other samplers are passed as a function."
+        )

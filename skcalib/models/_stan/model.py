@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from skcalib._core.result import listing
 from skcalib._core.settings import check_option
 from skcalib._core.typing import Array
 from skcalib.interop import (
@@ -16,9 +17,8 @@ from skcalib.interop import (
     find_columns,
     group_columns,
     read_constraints,
-    read_posterior,
 )
-from skcalib.models._assemble import assemble, is_own, read_data
+from skcalib.models._assemble import assemble, is_own, names_of, read_data
 from skcalib.models._backend import Columns, Handle, refuse
 from skcalib.models._stan.backend import METHODS, StanBackend
 from skcalib.models._stan.generator import Generator
@@ -75,9 +75,7 @@ def stan_model(
     else:
         law = drawing = Generator(Program(generator), program, data)
         columns, example = drawing.columns, drawing.example
-        law.names = read_posterior(
-            columns.split(np.ones((2, columns.size))), ""
-        ).layout.names
+        law.names = names_of(columns.split(np.ones((2, columns.size))), columns)
     theta = law.sample(200, np.random.default_rng(0))
     if simulator is not None:
         check_function(simulator, "simulator", "theta")
@@ -93,16 +91,23 @@ def stan_model(
     is_whole = {k: program.info["inputs"][k]["type"] == "int" for k in example}
     template = {k: template[k].astype(int if is_whole[k] else float) for k in example}
     observed = {k: data[k] for k in example} if {*example} <= {*data} else None
-    _state_support(law, theta, *program.support(columns, fixed))
+    bounds, constraints, unread = program.support(columns, fixed)
+    _state_support(law, theta, bounds, constraints)
+    caveat = (
+        f"A bound of {listing(unread)} is an expression, which the correction does not "
+        "keep. Give a constant one as bounds=, or correct an unbounded parameter."
+    )
     parts = program, fixed, columns, template, observed, name, options
     handle = Handle(partial(StanBackend, *parts))
     sampler = {} if own else {"sampler": StanSampler(handle), "_given": _needs_combine}
     return assemble(
         handle,
-        own,
+        method,
+        options,
         exact=name == "nuts",
         prior=law,
         simulator=simulator or drawing.simulate,
+        _caveats=(caveat,) * bool(unread),
         _takes_any_theta=simulator is not None,
         **sampler,
     )

@@ -74,8 +74,9 @@ class Program:
 
     def support(
         self, columns: Columns, data: Mapping[str, Any]
-    ) -> tuple[Array, dict[tuple[int, ...], Any]]:
-        """Return the constraints, and the bounds that are numbers or fixed data."""
+    ) -> tuple[Array, dict[tuple[int, ...], Any], list[str]]:
+        """Return bounds and constraints, and the variables with bounds that vary."""
+        unread = []
         bounds = np.tile([-np.inf, np.inf], (columns.size, 1))
         constraints: dict[tuple[int, ...], Any] = {}
         block = _BLOCK.search(self.code)
@@ -83,11 +84,15 @@ class Program:
             # Without sizes and bounds, the words are a type and the names.
             bare = re.sub(r"<.*>|\[[^\]]*\]+", " ", declaration, flags=re.DOTALL)
             kind, *names = [w for w in re.findall(r"\w+", bare) if w != "array"] or [""]
-            for grid in (columns[name] for name in names if name in columns):
+            for name in filter(columns.__contains__, names):
+                grid = columns[name]
+                n_left = len(re.findall(r"\b(?:lower|upper)\s*=", declaration))
                 for end, minus, text in _BOUND.findall(declaration):
                     if text in data or not text.isidentifier():
                         value = np.asarray(data.get(text, text), dtype=float)
                         bounds[grid, int(end == "upper")] = -value if minus else value
+                        n_left -= 1
+                unread += [name] * (n_left > 0)
                 if kind in _CONSTRAINTS:
                     statement, n_axes = _CONSTRAINTS[kind]
                     stated = stated_blocks(statement, grid.shape, n_axes)
@@ -95,7 +100,7 @@ class Program:
                         tuple(grid.flat[list(key)].tolist()): s
                         for key, s in stated.items()
                     }
-        return bounds, constraints
+        return bounds, constraints, unread
 
     def log_likelihood(
         self, theta: Array, columns: Columns, data: Mapping[str, Any]
