@@ -26,6 +26,7 @@ from skcalib import check, diagnose
 
 def replay(draws, theta, data, cap, seed, **options):
     """Check stored simulations; rows 1 to cap are used, since row 0 shows the form."""
+    theta = theta.astype(float)
     rows = iter(np.resize(theta, (4 * len(theta) + 64, theta.shape[1])))
     row_of = {row.tobytes(): i for i, row in enumerate(theta)}
     current = []

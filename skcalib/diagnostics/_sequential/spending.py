@@ -6,7 +6,7 @@ from skcalib._core.resampling import pvalues
 from skcalib._core.typing import Array
 
 _FIRST = 12.5  # The numbers of fits double every second look, through 25 and 100.
-_LAST_SHARE = 0.5
+_LAST_SHARE = 0.25
 
 
 def plan_looks(max_simulations: int) -> tuple[list[int], list[float]]:
