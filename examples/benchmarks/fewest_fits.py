@@ -4,6 +4,7 @@
     python fewest_fits.py real FOLDER
     python fewest_fits.py alarms [--only NAME ...]
     python fewest_fits.py tolerance
+    python fewest_fits.py edge
 
 FOLDER holds faults.py and posteriors/. Stored fits are replayed, so the time is that
 of the looks alone.
@@ -14,6 +15,7 @@ import runpy
 import time
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from scipy.optimize import brentq
@@ -22,6 +24,8 @@ from scipy.stats import norm
 from sklearn.utils.parallel import Parallel, delayed
 
 from skcalib import check, diagnose
+from skcalib.diagnostics._sequential.spending import plan_looks
+from skcalib.diagnostics._test.tolerance import ToleranceTest
 
 
 def replay(draws, theta, data, cap, seed, **options):
@@ -174,27 +178,63 @@ def tolerance(options):
         "gap 0.3": (1, {"scale": scale_at(-0.3)}),
     }
 
+    def answer(draws, theta, seed):
+        return diagnose(draws, theta, tolerance=0.05, random_state=seed).acceptable
+
     def run(seed, n_params, fault):
         fits = normal(np.random.default_rng(seed), 4001, n_params, 199, **fault)
         first = diagnose(
             *(v[:300] for v in fits[:2]), tolerance=0.05, random_state=seed
         )
-        last = diagnose(*(v[1:] for v in fits[:2]), tolerance=0.05, random_state=seed)
+        last = answer(*(v[1:] for v in fits[:2]), seed)
         report = replay(*fits, 4000, seed, tolerance=0.05)
-        answers = [r.acceptable is a for r in (last, report) for a in (True, False)]
-        estimate = 300 + (first.simulations_needed or np.nan)
-        return *answers, len(report.simulations), estimate
+        answers = [r is a for r in (last, report.acceptable) for a in (True, False)]
+        estimate = decides = np.nan
+        if first.acceptable is None:
+            estimate = 300 + first.simulations_needed
+            more = normal(
+                np.random.default_rng([seed, 1]), estimate, n_params, 199, **fault
+            )
+            decides = answer(*more[:2], seed) is not None
+        return *answers, decides, len(report.simulations), estimate
 
-    print("case; True, False at 4,000; True, False in check; fits; estimate at 300")
+    print("case; True, False at 4,000; True, False in check; the estimate decides;")
+    print("median fits in check, median estimate from 300")
     for name, case in cases.items():
         if not options.only or name in options.only:
             results = repeat(options, run, *case)
-            shares = results[:, :4].mean(axis=0).round(3)
-            print(f"{name:20}", *shares, *np.nanmedian(results[:, 4:], 0), flush=True)
+            shares = np.nanmean(results[:, :5], axis=0).round(3)
+            print(f"{name:20}", *shares, *np.nanmedian(results[:, 5:], 0), flush=True)
+
+
+def edge(options):
+    """Ask at the edge of the tolerance, by its test alone, which allows many runs."""
+    cases = {
+        "narrow": {"scale": scale_at(-0.05)},
+        "wide": {"scale": scale_at(0.05)},
+        "failed fits": {"failed": 0.05},
+    }
+
+    def run(seed, fault, looks):
+        rng = np.random.default_rng(seed)
+        draws, theta, _ = normal(rng, looks[0][-1], 1, 199, **fault)
+        test = ToleranceTest(0.05, 0.05, 1)
+        for n, share in zip(*looks, strict=True):
+            members = SimpleNamespace(given=draws, theta=theta, weight=None, n_sims=n)
+            if (answer := test.look(members, rng, share).acceptable) is not None:
+                break
+        return answer is True, answer is False
+
+    print("case; True, False in one look at 4,000; True, False in all looks")
+    for name, fault in cases.items():
+        plans = ([4000], [1.0]), plan_looks(4000)
+        print(
+            name, *(repeat(options, run, fault, p).mean(0) for p in plans), flush=True
+        )
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (power, real, alarms, tolerance)}
+    parts = {part.__name__: part for part in (power, real, alarms, tolerance, edge)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("folder", type=Path, nargs="?")

@@ -69,6 +69,7 @@ class ToleranceTest:
         self.not_below = BinomialBoundary(LEVELS - tolerance, alpha)
         self.above = BinomialBoundary(LEVELS + tolerance, self.each)
         self.n_seen = self.n_sims = 0
+        self.spent = 0.0
         self.covered = np.zeros((n_params, len(LEVELS)), int)
         self.varies = np.zeros(n_params, bool)
 
@@ -93,12 +94,13 @@ class ToleranceTest:
         inside = np.all(counts >= self.not_below.advance(len(rows), share), axis=(0, 2))
         outside = np.any(counts >= self.above.advance(len(rows), share), axis=(0, 2))
         outside &= self.varies
+        own_share, self.spent = share - self.spent, share
         gaps = self.covered / max(self.n_sims, 1) - LEVELS
         worst = np.abs(gaps).argmax(axis=1)
         largest = np.where(self.varies, gaps[np.arange(len(gaps)), worst], np.nan)
         if outside.any() or inside[self.varies].all():
             return Acceptance(not outside.any(), None, largest, LEVELS[worst], outside)
-        total = self._n_for_an_answer(gaps[self.varies])
+        total = self._n_for_an_answer(gaps[self.varies], own_share)
         more = max(total / max(self.n_sims, 1) - 1, 0.2) * self.n_seen
         return Acceptance(
             None, int(float(f"{more:.2g}")), largest, LEVELS[worst], outside
@@ -113,8 +115,8 @@ class ToleranceTest:
         self.covered += np.sum(np.abs(2 * position - 1)[..., None] <= LEVELS, axis=0)
         self.varies |= np.any(n_tied < members.shape[2], axis=0)
 
-    def _n_for_an_answer(self, gaps: Array) -> float:
-        """Estimate the total at which an answer is as likely as not."""
+    def _n_for_an_answer(self, gaps: Array, share: float) -> float:
+        """Estimate the total at which a look with this share answers half the time."""
         sd = np.sqrt(LEVELS * (1 - LEVELS))
         # The median and the 90% point of the largest z-score that noise alone gives,
         # with about five separate levels for each parameter.
@@ -124,8 +126,8 @@ class ToleranceTest:
         margin = np.maximum(np.abs(size - self.tolerance), self.tolerance / 5)
         if np.any(size > self.tolerance):
             totals = (
-                ndtri(self.each) * np.sqrt(sd**2 + self.tolerance / 2) / margin
+                ndtri(share * self.each) * np.sqrt(sd**2 + self.tolerance / 2) / margin
             ) ** 2
             return float(totals[size > self.tolerance].min())
-        z = -ndtri(self.alpha) + noise * (1 - size / self.tolerance)
+        z = -ndtri(share * self.alpha) + noise * (1 - size / self.tolerance)
         return float(np.max((z * sd / margin) ** 2))
