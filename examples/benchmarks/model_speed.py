@@ -5,10 +5,13 @@
 Both take one chain of 1,000 warm-up steps and 1,000 draws, on one core. The time of
 skcalib includes all looks of `check`; if it stops early, the rest are fitted too.
 simuk goes first, so PyMC's cache of compiled code is warm for both after one run.
+It gets a new process for each 100 fits, since JAX runs out of memory maps for its
+compiled code after about 160.
 """
 
 import argparse
 import logging
+import multiprocessing
 import time
 import warnings
 from tempfile import TemporaryDirectory
@@ -17,6 +20,9 @@ import numpy as np
 import simuk
 
 from skcalib import check, from_numpyro, from_pymc, simulate
+
+warnings.simplefilter("ignore")
+logging.disable(logging.WARNING)
 
 Y = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
 SIGMA = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
@@ -53,27 +59,33 @@ def with_pymc():
     return theirs, lambda: from_pymc(schools, **settings)
 
 
+def time_simuk(library, n_fits, seed):
+    """Return the CPU seconds of that many fits, without those of the imports."""
+    theirs, _ = library()
+    start = time.process_time()
+    simuk.SBC(num_simulations=n_fits, seed=seed, **theirs).run_simulations()
+    return time.process_time() - start
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", choices=["numpyro", "pymc"])
     parser.add_argument("--fits", type=int, default=200)
     options = parser.parse_args()
-    warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)
-    theirs, make = {"numpyro": with_numpyro, "pymc": with_pymc}[options.library]()
+    library = {"numpyro": with_numpyro, "pymc": with_pymc}[options.library]
     n = options.fits
+    batches = [(library, min(100, n - first), first) for first in range(0, n, 100)]
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        peer = sum(pool.starmap(time_simuk, batches, chunksize=1))
 
+    _, make = library()
     start = time.process_time()
-    simuk.SBC(num_simulations=n, seed=0, **theirs).run_simulations()
-    middle = time.process_time()
     with TemporaryDirectory() as folder:
-        model, run = (
-            make(),
-            {"checkpoint": folder, "progress": False, "random_state": 0},
-        )
+        model = make()
+        run = {"checkpoint": folder, "progress": False, "random_state": 0}
         report = check(model, max_simulations=n, **run)
         if len(report.simulations) < n:
             simulate(model, n_simulations=n, **run)
-    peer, ours = middle - start, time.process_time() - middle
+    ours = time.process_time() - start
     print(f"simuk {peer:.1f} s, skcalib {ours:.1f} s, ratio {peer / ours:.2f}")
     print(str(report).splitlines()[0])
