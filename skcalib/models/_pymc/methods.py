@@ -55,11 +55,14 @@ class Markov:
         _, assigned = assign_step_methods(model, None, methods=pm.STEP_METHODS)
         is_nuts = kind is None and list(assigned) == [pm.NUTS]
         if is_nuts:
+            # Checking the input of each gradient takes a tenth of a small fit.
+            compiling = {"trust_input": True, **options.pop("compile_kwargs", {})}
             self.step = pm.init_nuts(
                 init=init.removeprefix("jitter+"),
                 model=model,
                 random_seed=0,
                 tune=tune,
+                compile_kwargs=compiling,
                 **options,
             )[1]
         elif kind is None:
