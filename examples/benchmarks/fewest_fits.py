@@ -1,6 +1,6 @@
 """The error rate of `check`, its power, and the fits that it takes.
 
-    python fewest_fits.py power FOLDER [--repeats 100]
+    python fewest_fits.py power FOLDER [--repeats 100] [--only NAME ...]
     python fewest_fits.py real FOLDER
     python fewest_fits.py alarms [--only NAME ...]
     python fewest_fits.py tolerance
@@ -82,7 +82,9 @@ def power(options):
     """Take the posteriors with one known fault each."""
     faults = runpy.run_path(str(options.folder / "faults.py"))
     make = faults["make_fault"]
-    cases = {f: lambda rng, f=f: make(f, rng, 401) for f in faults["FAULTS"]}
+    cases = {
+        f: lambda rng, f=f: make(f, rng, 401) for f in options.only or faults["FAULTS"]
+    }
     print_power(options, cases)
 
 
