@@ -2,30 +2,32 @@
 
     python model_speed.py numpyro|pymc [--fits 200]
 
-Both take one chain of 1,000 warm-up steps and 1,000 draws, on one core. The time of
-skcalib includes all looks of `check`; if it stops early, the rest are fitted too.
-simuk goes first, so PyMC's cache of compiled code is warm for both after one run.
-It gets a new process for each 100 fits, since JAX runs out of memory maps for its
-compiled code after about 160.
+All take one chain of 1,000 warm-up steps and 1,000 draws, on one core, in a new
+process. skcalib is timed with one test at the end, as simuk works, and with all looks
+of `check`. simuk goes first, so PyMC's cache of compiled code is warm for all after one
+run. It starts afresh after 100 fits, since JAX runs out of memory maps after about 160.
 """
 
 import argparse
 import logging
 import multiprocessing
+import os
 import time
 import warnings
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import simuk
 
-from skcalib import check, from_numpyro, from_pymc, simulate
+from skcalib import check, diagnose, from_numpyro, from_pymc, simulate
 
 warnings.simplefilter("ignore")
 logging.disable(logging.WARNING)
 
 Y = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
 SIGMA = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
+WHOLE_LOOPS = (
+    "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=10000000"
+)
 
 
 def with_numpyro():
@@ -67,6 +69,31 @@ def time_simuk(library, n_fits, seed):
     return time.process_time() - start
 
 
+def time_ours(library, n_fits, looks):
+    """Return the CPU seconds to a verdict, and its first line."""
+    _, make = library()
+    start = time.process_time()
+    model, run = make(), {"progress": False, "random_state": 0}
+    if looks:
+        report = check(model, max_simulations=n_fits, **run)
+    else:
+        sims = simulate(model, n_simulations=n_fits, **run)
+        report = diagnose(
+            sims.draws,
+            sims.theta,
+            data=sims.data,
+            quantities=sims.quantities,
+            random_state=0,
+        )
+    return time.process_time() - start, str(report).splitlines()[0]
+
+
+def in_new_process(function, *arguments):
+    """Call a function where nothing has been compiled."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", choices=["numpyro", "pymc"])
@@ -74,18 +101,13 @@ if __name__ == "__main__":
     options = parser.parse_args()
     library = {"numpyro": with_numpyro, "pymc": with_pymc}[options.library]
     n = options.fits
-    batches = [(library, min(100, n - first), first) for first in range(0, n, 100)]
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        peer = sum(pool.starmap(time_simuk, batches, chunksize=1))
-
-    _, make = library()
-    start = time.process_time()
-    with TemporaryDirectory() as folder:
-        model = make()
-        run = {"checkpoint": folder, "progress": False, "random_state": 0}
-        report = check(model, max_simulations=n, **run)
-        if len(report.simulations) < n:
-            simulate(model, n_simulations=n, **run)
-    ours = time.process_time() - start
-    print(f"simuk {peer:.1f} s, skcalib {ours:.1f} s, ratio {peer / ours:.2f}")
-    print(str(report).splitlines()[0])
+    peer = sum(
+        in_new_process(time_simuk, library, min(100, n - first), first)
+        for first in range(0, n, 100)
+    )
+    print(f"simuk: {peer:.1f} s")
+    for flags in ["", WHOLE_LOOPS] if options.library == "numpyro" else [""]:
+        os.environ["XLA_FLAGS"] = flags
+        for name, looks in {"simulate and diagnose": False, "check": True}.items():
+            ours, verdict = in_new_process(time_ours, library, n, looks)
+            print(f"{name} {flags}: {ours:.1f} s, ratio {peer / ours:.2f}. {verdict}")
