@@ -51,11 +51,12 @@ def from_pymc(
         potential or the ``ordered`` transform. The message names the variable.
     """
     import_extra("pymc", extra="pymc")
-    from skcalib.models._pymc.backend import PyMCBackend, private_copy
+    from skcalib.models._pymc.backend import PyMCBackend, exact_rounding, private_copy
     from skcalib.models._pymc.methods import choose
 
     fitter = None if is_own(method, options) else choose(method, options)
-    handle = Handle(partial(PyMCBackend, private_copy(model, observed), fitter))
+    build = partial(PyMCBackend, private_copy(model, observed), fitter)
+    handle = Handle(build, exact_rounding)
     return assemble(handle, method, options, exact=bool(fitter and fitter.exact))
 
 

@@ -21,6 +21,14 @@ from skcalib.models._pymc.methods import Method, reseed
 from skcalib.models._pymc.support import support_of
 
 
+def exact_rounding() -> Any:
+    """Return a context in which Numba rounds alike, whether its code is new or cached.
+
+    With fast math it does not, so draws would depend on the workers.
+    """
+    return pytensor.config.change_flags(numba__fastmath=False)
+
+
 class Copy(NamedTuple):
     """A model, with what PyMC loses in copying it."""
 

@@ -52,7 +52,7 @@ class Markov:
         **options: Any,
     ) -> None:
         self.sizes = chains, tune, draws
-        _, assigned = assign_step_methods(model, None, methods=pm.STEP_METHODS)
+        _, assigned = assign_step_methods(model)
         is_nuts = kind is None and list(assigned) == [pm.NUTS]
         if is_nuts:
             # Checking the input of each gradient takes a tenth of a small fit.
