@@ -6,7 +6,7 @@ from scipy.stats import norm
 from skcalib import calibrate, check, from_numpyro, simulate
 from tests.models.conjugate import Y, assert_fits, assert_laws, assert_posterior
 
-pytestmark = [pytest.mark.peers, pytest.mark.newest]
+pytestmark = pytest.mark.peers
 
 
 @pytest.fixture(autouse=True)
