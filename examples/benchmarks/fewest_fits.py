@@ -166,38 +166,43 @@ def scale_at(gap):
     return brentq(lambda scale: largest(scale) - gap, 0.2, 5)
 
 
+def at_the_edge():
+    """Return faults whose largest gap in coverage is exactly 0.05."""
+    return {
+        "narrow": {"scale": scale_at(-0.05)},
+        "wide": {"scale": scale_at(0.05)},
+        "failed fits": {"failed": 0.05},
+    }
+
+
 def tolerance(options):
     """Ask for a tolerance of 0.05, once at each size, and in `check`."""
     cases = {
         "exact, 1": (1, {}),
         "exact, 10": (10, {}),
         "gap 0.025": (1, {"scale": scale_at(-0.025)}),
-        "edge, narrow": (1, {"scale": scale_at(-0.05)}),
-        "edge, wide": (1, {"scale": scale_at(0.05)}),
-        "edge, failed fits": (1, {"failed": 0.05}),
+        **{f"edge, {name}": (1, fault) for name, fault in at_the_edge().items()},
         "gap 0.1": (1, {"scale": scale_at(-0.1)}),
         "gap 0.1, 1 of 10": (10, {"scale": scale_at(-0.1)}),
         "gap 0.3": (1, {"scale": scale_at(-0.3)}),
     }
 
-    def answer(draws, theta, seed):
-        return diagnose(draws, theta, tolerance=0.05, random_state=seed).acceptable
+    def ask(fits, seed, rows=slice(None)):
+        draws, theta, _ = fits
+        return diagnose(draws[rows], theta[rows], tolerance=0.05, random_state=seed)
 
     def run(seed, n_params, fault):
         fits = normal(np.random.default_rng(seed), 4001, n_params, 199, **fault)
-        first = diagnose(
-            *(v[:300] for v in fits[:2]), tolerance=0.05, random_state=seed
-        )
-        last = answer(*(v[1:] for v in fits[:2]), seed)
+        first, last = ask(fits, seed, slice(300)), ask(fits, seed, slice(1, None))
         report = replay(*fits, 4000, seed, tolerance=0.05)
-        answers = [r is a for r in (last, report.acceptable) for a in (True, False)]
+        answers = [r.acceptable is a for r in (last, report) for a in (True, False)]
         estimate = decides = np.nan
         if first.acceptable is None:
             estimate = 300 + first.simulations_needed
             more = normal(
                 np.random.default_rng([seed, 1]), estimate, n_params, 199, **fault
             )
-            decides = answer(*more[:2], seed) is not None
+            decides = ask(more, seed).acceptable is not None
         return *answers, decides, len(report.simulations), estimate
 
     print("case; True, False at 4,000; True, False in check; the estimate decides;")
@@ -211,11 +216,6 @@ def tolerance(options):
 
 def edge(options):
     """Ask at the edge of the tolerance, by its test alone, which allows many runs."""
-    cases = {
-        "narrow": {"scale": scale_at(-0.05)},
-        "wide": {"scale": scale_at(0.05)},
-        "failed fits": {"failed": 0.05},
-    }
 
     def run(seed, fault, looks):
         rng = np.random.default_rng(seed)
@@ -228,7 +228,7 @@ def edge(options):
         return answer is True, answer is False
 
     print("case; True, False in one look at 4,000; True, False in all looks")
-    for name, fault in cases.items():
+    for name, fault in at_the_edge().items():
         plans = ([4000], [1.0]), plan_looks(4000)
         print(
             name, *(repeat(options, run, fault, p).mean(0) for p in plans), flush=True
