@@ -16,6 +16,7 @@ LAYERS = [
     ["diagnostics", "surrogates"],
     ["calibration"],
     ["inference"],
+    ["regression"],
     ["tasks"],
     ["benchmark"],
 ]
@@ -48,7 +49,7 @@ ROOMS = {
         "_confidence",
         "_calibrate",
     ],
-    "interop": ["_containers"],
+    "interop": ["_containers", "_regressors"],
     "models": ["_backend", "_assemble", "_numpyro", "_pymc", "_stan"],
     "metrics": ["_inputs", "_pairs", "_two_sample", "_c2st", "_mmd"],
     "tasks": ["_reference", "_task", "_models"],
