@@ -1,8 +1,15 @@
-"""Notes: sentences for the user that a program can tell apart without reading them."""
+"""Notes and warnings: what skcalib tells the user besides its results.
+
+``warnings.catch_warnings`` swaps the filters of the whole process, so two threads that
+use it can leave each other's filters in force for good. skcalib gives its warnings
+through `warn` instead, and `silenced` holds them back in the calling thread alone.
+"""
 
 import warnings
-from collections.abc import Iterable
-from typing import Self
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple, Self
 
 
 class Note(str):
@@ -17,8 +24,50 @@ class Note(str):
         return note
 
 
+class Silence(NamedTuple):
+    """Which warnings to hold back, and those held back so far."""
+
+    category: type[Warning]
+    starts: tuple[str, ...]
+    held: list[Warning]
+
+
+SILENCES: ContextVar[tuple[Silence, ...]] = ContextVar("silences", default=())
+
+
+def warn(
+    message: str, category: type[Warning] = UserWarning, *, stacklevel: int = 1
+) -> None:
+    """Do as ``warnings.warn`` does, unless the caller has `silenced` this warning."""
+    for silence in reversed(SILENCES.get()):
+        if issubclass(category, silence.category) and message.startswith(
+            silence.starts
+        ):
+            silence.held.append(category(message))
+            return
+    warnings.warn(str(message), category, stacklevel=stacklevel + 1)
+
+
+@contextmanager
+def silenced(
+    category: type[Warning] = Warning, *, starts: Iterable[str] = ("",)
+) -> Iterator[list[Warning]]:
+    """Hold back what `warn` is given in this thread, and collect it in a list.
+
+    Only warnings of ``category`` whose text begins with one of ``starts`` are held.
+    Tasks of `skcalib._core.parallel` are silenced too, but the list gets nothing from
+    another process. Other libraries' warnings pass; NumPy's have ``np.errstate``.
+    """
+    silence = Silence(category, tuple(starts), [])
+    token = SILENCES.set((*SILENCES.get(), silence))
+    try:
+        yield silence.held
+    finally:
+        SILENCES.reset(token)
+
+
 def warn_of(notes: Iterable[Note], *, stacklevel: int = 2) -> None:
     """Warn of the notes that call for it; ``stacklevel`` counts from the caller."""
     for note in notes:
         if note.warns:
-            warnings.warn(str(note), stacklevel=stacklevel + 1)
+            warn(note, stacklevel=stacklevel + 1)

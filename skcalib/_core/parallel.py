@@ -1,0 +1,75 @@
+"""joblib's ``Parallel``, with the caller's settings in force in each task.
+
+scikit-learn's own wrapper empties and refills the process's warning filters around
+every task, even with one job. In threads that loses the user's filters.
+"""
+
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import joblib
+from joblib import delayed
+from sklearn import config_context, get_config
+
+from skcalib._core.limits import progress_bar
+from skcalib._core.notes import SILENCES
+
+__all__ = ["Parallel", "Settings", "delayed"]
+
+
+class Settings:
+    """The calling thread's scikit-learn configuration, silences and filters."""
+
+    def __init__(self) -> None:
+        self._config, self._silences = get_config(), SILENCES.get()
+        self._filters, self._pid = list(warnings.filters), os.getpid()
+
+    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function under these settings, in any thread or process."""
+        token = SILENCES.set(self._silences)
+        try:
+            with (
+                config_context(**self._config),
+                self._filters_in_worker(),
+                progress_bar("", shown=False),  # Workers' bars would garble each other.
+            ):
+                return function(*args, **kwargs)
+        finally:
+            SILENCES.reset(token)
+
+    @contextmanager
+    def _filters_in_worker(self) -> Iterator[None]:
+        """Lend the caller's filters to a process that runs one task at a time."""
+        is_main = threading.current_thread() is threading.main_thread()
+        if os.getpid() == self._pid or not is_main:
+            yield
+            return
+        with warnings.catch_warnings():
+            warnings.resetwarnings()
+            warnings.filters.extend(self._filters)  # type: ignore[attr-defined]
+            yield
+
+
+class _Task:
+    """A function bound to the settings of its caller."""
+
+    def __init__(self, function: Callable[..., Any], settings: Settings) -> None:
+        self._function, self._settings = function, settings
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._settings.call(self._function, *args, **kwargs)
+
+
+class Parallel(joblib.Parallel):
+    """Run the tasks that `delayed` makes, under the caller's `Settings`."""
+
+    def __call__(self, tasks: Iterable[Any]) -> Any:
+        settings = Settings()  # Now, since joblib may take tasks in another thread.
+        return super().__call__(
+            (_Task(function, settings), args, kwargs)
+            for function, args, kwargs in tasks
+        )
