@@ -1,6 +1,5 @@
 """The one validator of draws, true parameters and the arrays that go with them."""
 
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from sklearn.utils import check_array
 
 from skcalib._core.blocks import row_blocks
 from skcalib._core.draws.precision import match_precision
+from skcalib._core.notes import warn
 from skcalib._core.typing import Array
 
 _LARGEST = 1e150  # Sums of a great many squares still fit in a float64.
@@ -217,7 +217,7 @@ def is_transposed(draws: Array, theta: Array) -> bool:
 
 def _warn_if_transposed(draws: Array, theta: Array) -> None:
     if len(draws) == draws.shape[1] and is_transposed(draws, theta):
-        warnings.warn(
+        warn(
             f"X has shape {draws.shape}, and y follows its second axis rather than its "
             "first. If draws come first, pass X.swapaxes(0, 1).",
             stacklevel=4,

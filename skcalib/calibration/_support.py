@@ -1,6 +1,5 @@
 """Where each parameter lives, and the scale on which it is corrected."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from skcalib._core.bounds import (
     to_constrained,
     to_unconstrained,
 )
+from skcalib._core.notes import warn
 from skcalib._core.typing import Array
 
 
@@ -98,7 +98,7 @@ class Support(NamedTuple):
             return
         j = escaped[np.argmax(shares[escaped].sum(axis=1))]
         others = f" (and {len(escaped) - 1} more parameters)" * (len(escaped) > 1)
-        warnings.warn(
+        warn(
             f"The correction moved {100 * shares[j].sum():.2g}% of the draws of "
             f"{names[j]}{others} outside [{self.seen[j, 0]:.4g}, "
             f"{self.seen[j, 1]:.4g}], the range of all values seen in fit. If the "

@@ -1,7 +1,6 @@
 """Train and sample the networks of the sbi package, with NumPy at the edges."""
 
 import io
-import warnings
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from math import ceil
@@ -106,6 +105,16 @@ def _torch_prior(prior: Any, units: _Units) -> Any:
     return kind(event_shape=torch.Size([n_params]), validate_args=False)
 
 
+def _unused_proposal() -> Any:
+    """Return a proposal that switches on the atomic loss, which never evaluates it.
+
+    sbi warns of one that is not a posterior with an observation.
+    """
+    base = import_sbi("inference.posteriors.base_posterior").NeuralPosterior
+    members = dict.fromkeys(base.__abstractmethods__) | {"default_x": ()}
+    return object.__new__(type("Proposal", (base,), members))
+
+
 class Trainer:
     """Trains one network, on all rounds of simulations so far."""
 
@@ -133,7 +142,6 @@ class Trainer:
             seeded_torch(rng),
             one_thread(),
             redirect_stdout(io.StringIO()),
-            warnings.catch_warnings(),
         ):
             if self._sbi is None:
                 self._theta = _Units.of(theta)
@@ -145,10 +153,7 @@ class Trainer:
                     show_progress_bars=False,
                 )
             elif self._target == "posterior":
-                # The atomic loss never evaluates the proposal: any object other than
-                # sbi's own prior switches it on.
-                options["proposal"] = _torch_prior(prior, self._theta)
-                warnings.filterwarnings("ignore", "The proposal you passed is neither")
+                options["proposal"] = _unused_proposal()
             self._sbi.append_simulations(
                 self._theta.to_tensor(theta),
                 self._data.to_tensor(flatten(data)),

@@ -3,7 +3,6 @@
 A test is exact whatever function of the data it looks at, so this only affects power.
 """
 
-import warnings
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -72,9 +71,9 @@ def learn_coding(sets: DataSets, names: list[str]) -> Coding:
         if is_text.any():
             levels.append((int(j), _common_words(table[is_text, j])))
             missing[:, j] &= ~is_text
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "All-NaN")
-        fill = np.nanmedian(values, axis=0)
+    seen = ~np.isnan(values).all(axis=0)  # NumPy warns of a column of gaps alone.
+    fill = np.full(len(seen), np.nan, values.dtype)
+    fill[seen] = np.nanmedian(values[:, seen], axis=0, overwrite_input=True)
     gaps = np.flatnonzero(missing.any(axis=0))
     labels = [name for name, value in zip(names, fill, strict=True) if value == value]
     for column, words in levels:
@@ -148,12 +147,12 @@ def _table(sets: DataSets, plan: Any) -> Array:
 def _summarise(rows: Array, words: tuple[str, ...]) -> Array:
     """Describe the columns of a sample or a series, (length, width)."""
     values = _numbers(rows) if len(rows) else np.full((1, rows.shape[1]), np.nan)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # A column may be all gaps.
-        moments = [np.nanmean(values, axis=0), np.nanstd(values, axis=0)]
-        quantiles = np.nanquantile(values, [0, 0.5, 1], axis=0)
+    seen = ~np.isnan(values).all(axis=0)  # NumPy warns of a column of gaps alone.
+    known = np.where(seen, values, 0)
+    with np.errstate(invalid="ignore", over="ignore"):
+        moments = [np.nanmean(known, axis=0), np.nanstd(known, axis=0)]
+        quantiles = np.nanquantile(known, [0, 0.5, 1], axis=0)
+    summaries = np.where(seen, np.vstack([*moments, quantiles]), np.nan)
     shares = [np.sum(rows == word) / max(len(rows), 1) for word in words]
     counts = [len(rows), np.sum(rows != rows)]
-    return np.concatenate(
-        [*moments, quantiles, values[[0, -1]], counts, shares], axis=None
-    )
+    return np.concatenate([summaries, values[[0, -1]], counts, shares], axis=None)

@@ -6,8 +6,8 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils.parallel import Parallel, delayed
 
+from skcalib._core.parallel import Parallel, delayed
 from skcalib._core.random import draw_seed
 from skcalib._core.settings import check_option
 from skcalib._core.signatures import signature

@@ -1,12 +1,12 @@
 """The ratio of two densities, neither of which need be normalised."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import log_expit, logsumexp
 
+from skcalib._core.notes import warn
 from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats
 from skcalib.metrics._inputs import check_samples
@@ -68,7 +68,7 @@ def log_constant(first: Array, second: Array) -> float:
         maxiter=2000,
     )
     if overlaps(constant)[0] < np.log(min(_MIN_OVERLAP, len(finite) / 20)):
-        warnings.warn(
+        warn(
             "The two samples hardly overlap, so the divergence is large and its value "
             "is only rough.",
             stacklevel=3,

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
-from sklearn.utils.parallel import Parallel, delayed
 
 from skcalib._core.models import check_classifier
+from skcalib._core.parallel import Parallel, delayed
 from skcalib._core.random import make_rng
 from skcalib._core.ranks import normal_scores
 from skcalib._core.resampling import pick_candidates

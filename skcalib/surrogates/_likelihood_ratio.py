@@ -1,11 +1,11 @@
 """Test the likelihood-ratio statistic against its asymptotic chi-squared law."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from scipy.stats import chi2, kstwo
 
+from skcalib._core.notes import warn
 from skcalib._core.result import CheckResult
 from skcalib._core.settings import check_alpha, check_count
 from skcalib._core.typing import Array
@@ -96,7 +96,7 @@ def likelihood_ratio_test(
             f"{cause}. The chi-squared law does not apply, so there is no verdict. "
             "Raise n_replicates, or use score_test."
         )
-        warnings.warn(caveat, stacklevel=2)
+        warn(caveat, stacklevel=2)
     coverage = float(np.mean(statistics <= law.isf(alpha)))
     return CheckResult(
         name="Likelihood-ratio test",

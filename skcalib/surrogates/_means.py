@@ -1,12 +1,12 @@
 """Tests of the mean of values that are positive and may have a long upper tail."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, ndtr, softmax
 
+from skcalib._core.notes import warn
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size, pareto_k
 
@@ -67,7 +67,7 @@ def unit_mean_test(log_weight: Array, remedy: str) -> MeanTest:
             f"The weights leave fewer than {MIN_EFFECTIVE} effective rows, so only a "
             f"value above 1 could be detected. {remedy}"
         )
-        warnings.warn(caveat, stacklevel=3)
+        warn(caveat, stacklevel=3)
     stderr = weight.std(ddof=1) / np.sqrt(len(weight))
     return MeanTest(float(weight.mean()), float(stderr), min(2 * pvalue, 1.0), caveat)
 

@@ -1,6 +1,5 @@
 """Find the rows of two samples that are not independent: copies and chains."""
 
-import warnings
 from math import ceil
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ from skcalib._core.draws.autocorrelation import integrated_time
 from skcalib._core.draws.chains import Correlogram, chain_series, correlogram
 from skcalib._core.draws.order import count_walkers, drifts, is_sorted
 from skcalib._core.draws.repeats import copy_groups
+from skcalib._core.notes import warn
 from skcalib._core.settings import check_option
 from skcalib._core.typing import Array
 
@@ -48,7 +48,7 @@ def find_dependence(first: Array, second: Array, groups: Any) -> Dependence:
         rows, size = start + order, len(sample)
         worth = min(size / tau, len(np.unique(group[rows])))
         if size >= 2 * MIN_UNITS and worth <= MIN_UNITS and np.ptp(group[rows]):
-            warnings.warn(
+            warn(
                 f"The {size} rows of the {'second' if start else 'first'} sample are "
                 f"so autocorrelated or repeated that they are worth about {worth:.0f} "
                 "independent draws, so the comparison says little. Sample for longer, "

@@ -1,10 +1,11 @@
 """What a calibrator applied, what it held back, and what is still wrong."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from skcalib._core.notes import warn
 
 NO_GAIN = "it brought no clear gain"
 NO_GAIN_NEARBY = "like the observation it brought no clear gain"
@@ -93,7 +94,7 @@ class CorrectionReport:
     def _warn(self, stacklevel: int) -> None:
         if self.held_out and self._faults():
             message = " ".join([*self._faults(), *self._holds()[:2], "See report_."])
-            warnings.warn(message, CorrectionWarning, stacklevel=stacklevel + 1)
+            warn(message, CorrectionWarning, stacklevel=stacklevel + 1)
 
 
 def listed(words: Sequence[str], limit: int = 5) -> str:

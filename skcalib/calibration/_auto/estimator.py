@@ -1,6 +1,5 @@
 """The calibrator that chooses among the others."""
 
-import warnings
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
+from skcalib._core.notes import silenced
 from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
@@ -166,8 +166,8 @@ class AutoCalibrator(LearningCalibrator):
         rows = slice(None) if is_all else training.kept[part]  # A slice copies nothing.
         nearby = None if self._nearby is None else self._nearby.take(rows)
         metadata = _with_data(candidate, None if data is None else data[part])
-        with warnings.catch_warnings(), candidate._judged_on(nearby):
-            warnings.simplefilter("ignore", CorrectionWarning)  # Ours is the report.
+        # The report that warns is the contest's.
+        with silenced(CorrectionWarning), candidate._judged_on(nearby):
             return candidate.fit(
                 paired.draws[rows],
                 paired.theta[rows],
@@ -190,8 +190,7 @@ class AutoCalibrator(LearningCalibrator):
         for inside in fold == np.unique(fold)[:, None]:
             if np.sum(~inside) < 2:  # Nothing to learn from.
                 continue
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # The winner's own fit gives them.
+            with silenced():  # The winner's own fit gives them.
                 fitted = self._fit_on(candidate, paired, training, data, ~inside)
                 metadata = _with_data(fitted, None if data is None else data[inside])
                 moved[inside] = fitted.transform(draws[inside], **metadata)

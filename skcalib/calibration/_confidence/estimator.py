@@ -1,12 +1,12 @@
 """The estimator of confidence sets."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from skcalib._core.notes import warn
 from skcalib._core.random import make_rng
 from skcalib._core.result import listing
 from skcalib._core.settings import check_count, check_number
@@ -341,7 +341,7 @@ class ConfidenceSets(BaseEstimator):
         if is_cut.any() or not len(points):
             what = "reaches the end of" if len(points) else "is empty within"
             cut = names[is_cut] if len(points) else names
-            warnings.warn(
+            warn(
                 f"The set {what} the simulated values of {listing(cut.tolist())}. If "
                 "the truth can lie beyond range_, fit on truths from a wider range.",
                 stacklevel=3,
@@ -363,7 +363,7 @@ class ConfidenceSets(BaseEstimator):
         # New truths from the same law fall in its tails now and then.
         if (are_many := is_sparse.sum(axis=1) > 0.1 * len(theta)).any():
             names = listing(np.array(self.parameter_names_)[group][are_many].tolist())
-            warnings.warn(
+            warn(
                 f"Few truths in fit were near some of these values of {names}, so the "
                 "critical value is extrapolated there, and the coverage may be far "
                 "off. Fit on truths that are spread evenly over them.",

@@ -1,14 +1,14 @@
 """Repair each marginal's coverage by a monotone map of its quantile levels."""
 
-import warnings
 from itertools import compress
 from math import ceil
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.parallel import Parallel, delayed
 
 from skcalib._core.blocks import row_blocks
+from skcalib._core.notes import warn
+from skcalib._core.parallel import Parallel, delayed
 from skcalib._core.random import make_rng
 from skcalib._core.result import listing
 from skcalib._core.settings import check_number
@@ -307,7 +307,7 @@ class CoverageCalibrator(BaseCalibrator):
                 names = reading.places.columns()
             elif np.any(np.diff(order) < 0):
                 listed = listing([self.parameter_names_[j] for j in order], 8)
-                warnings.warn(
+                warn(
                     f"The intervals follow the order of X, {listed}, which is not "
                     "that of parameter_names_.",
                     stacklevel=2,
@@ -319,14 +319,14 @@ class CoverageCalibrator(BaseCalibrator):
     def _warn_of_limits(self, level: float, n_draws: int) -> None:
         needed, n_rows = ceil(2 / (1 - level) - 1 - 1e-9), 1 / self._weights.max()
         if n_rows + 1e-6 < 2 / (1 - level) - 1:
-            warnings.warn(
+            warn(
                 f"Intervals of level {level:g} need at least {needed} simulations, and "
                 f"those in fit are worth {n_rows:.3g}, so these span the whole "
                 "support. Fit on more simulations, or lower the level.",
                 stacklevel=3,
             )
         elif n_draws < self.n_features_in_:
-            warnings.warn(
+            warn(
                 f"X has {n_draws} draws and fit saw {self.n_features_in_}. Fewer draws "
                 "give noisier intervals, which may cover less often than stated. Fit "
                 f"on {n_draws} draws of each simulation to keep the guarantee.",

@@ -1,6 +1,5 @@
 """What the calibrators that learn a density share: how it is applied to draws."""
 
-import warnings
 from collections.abc import Callable
 from copy import deepcopy
 from itertools import compress, product
@@ -10,6 +9,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from skcalib._core.bounds import to_constrained
+from skcalib._core.notes import warn
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.settings import MAX_CONDITIONAL_DATA
 from skcalib._core.typing import Array, RandomState
@@ -341,7 +341,7 @@ def _turns(periods: Array) -> Array:
 
 def warn_if_unlike_fit(density: Density, is_far: Array, n_draws: int) -> None:
     if np.mean(is_far) > 0.1:
-        warnings.warn(
+        warn(
             f"{is_far.sum()} of {len(is_far)} posteriors, or their data, lie far "
             "outside the range seen in fit, where the learned density is only a guess. "
             "Check the units of data, or fit on simulations more like these.",
@@ -349,7 +349,7 @@ def warn_if_unlike_fit(density: Density, is_far: Array, n_draws: int) -> None:
         )
     needed = min(density.whole.n_fitted // 2, 10 * (len(density.whole.columns) + 1))
     if n_draws < needed:
-        warnings.warn(
+        warn(
             f"The learned density rests on the mean and covariance of the draws, and "
             f"{n_draws} draws give them less firmly than those in fit did. Pass at "
             f"least {needed}.",

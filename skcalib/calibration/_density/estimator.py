@@ -1,10 +1,10 @@
 """The calibrator that learns a density."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
+from skcalib._core.notes import warn
 from skcalib._core.random import make_rng
 from skcalib._core.settings import check_count
 from skcalib._core.typing import Array, RandomState
@@ -130,7 +130,7 @@ class DensityCalibrator(LearningCalibrator):
         if reason := too_few(training.weight, len(picked)):
             self._density = normal_law(rows)
             self.report_ = accept(trial, [], names)[1]
-            warnings.warn(
+            warn(
                 f"DensityCalibrator leaves the draws as they are, since {reason}. "
                 "ScoringRuleCalibrator needs fewer.",
                 CorrectionWarning,

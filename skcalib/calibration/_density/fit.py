@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import mode
-from sklearn.utils.parallel import Parallel, delayed
 
 from skcalib._core.blocks import row_blocks
+from skcalib._core.parallel import Parallel, delayed
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
 from skcalib.calibration._acceptance import (

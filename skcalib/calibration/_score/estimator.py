@@ -1,12 +1,12 @@
 """Bayesian score calibration as a scikit-learn transformer."""
 
-import warnings
 from collections.abc import Callable
 from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 
+from skcalib._core.notes import warn
 from skcalib._core.random import make_rng
 from skcalib._core.typing import Array, RandomState
 from skcalib.calibration._acceptance import CorrectionReport, take_trial
@@ -376,7 +376,7 @@ class ScoringRuleCalibrator(BaseCalibrator):
 
 def _warn_if_far(far: Array) -> None:
     if far.mean() > 0.1:
-        warnings.warn(
+        warn(
             f"{far.sum()} of {len(far)} posteriors, or their data, lie far outside "
             "the range seen in fit, where the conditional map is only a guess. "
             "Check the units of data, or fit on simulations more like these.",

@@ -1,12 +1,12 @@
 """Minimise an objective, with a fixed penalty or with shrinkage set by the data."""
 
-import warnings
 from copy import copy
 
 import numpy as np
 from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 
+from skcalib._core.notes import warn
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
 from skcalib.calibration._acceptance import N_FOLDS
@@ -89,7 +89,7 @@ def _minimise(
         options={"gtol": tol, "ftol": 1e-10, "maxiter": _MAX_ITER},
     )
     if result.nit >= _MAX_ITER:
-        warnings.warn(
+        warn(
             f"The fit had not settled after {_MAX_ITER} iterations. Use more "
             "simulations, a simpler family or a penalty.",
             ConvergenceWarning,

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.utils.parallel import Parallel, delayed
 
 from skcalib._core.blocks import row_blocks
+from skcalib._core.parallel import Parallel, delayed
 from skcalib._core.typing import Array
 from skcalib.calibration._acceptance import Training
 from skcalib.calibration._support import Support

@@ -1,6 +1,5 @@
 """What stacking chose, and how that fared on held-out rows."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from skcalib._core.bounds import read_bounds
+from skcalib._core.notes import warn
 from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
 from skcalib._core.weights import pareto_k
@@ -87,7 +87,7 @@ class StackingReport:
         if self.remaining:
             faults = " ".join(self.remaining)
             message = f"A fault remains after stacking. {faults} See report_."
-            warnings.warn(message, CorrectionWarning, stacklevel=stacklevel + 1)
+            warn(message, CorrectionWarning, stacklevel=stacklevel + 1)
 
 
 def short_check(

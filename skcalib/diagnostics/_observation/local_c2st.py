@@ -1,16 +1,15 @@
 """Test whether the posterior is right at one observation."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import ndtri
 from sklearn.base import BaseEstimator
-from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 from skcalib._core.models import check_classifier
-from skcalib._core.notes import warn_of
+from skcalib._core.notes import warn, warn_of
+from skcalib._core.parallel import Parallel, delayed
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.result import CheckResult, listing
 from skcalib._core.settings import check_alpha, check_n_resamples
@@ -279,7 +278,7 @@ class LocalC2ST(BaseEstimator):
             )
         else:
             return []
-        warnings.warn(caveat, stacklevel=3)
+        warn(caveat, stacklevel=3)
         return [caveat]
 
     def _draws(self, draws: Any) -> Array:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.parallel import Parallel, delayed
 
 from skcalib._core.blocks import row_blocks
 from skcalib._core.constraints.scale import Constraints
 from skcalib._core.draws.thinning import Thinning
 from skcalib._core.notes import Note
+from skcalib._core.parallel import Parallel, delayed
 from skcalib._core.ranks import rank_spans
 from skcalib._core.resampling import pick_candidates
 from skcalib._core.typing import Array

@@ -4,13 +4,13 @@ A copy in which each value is its own position goes through the one reader. What
 out tells where every draw came from, so reading and writing cannot disagree.
 """
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from skcalib._core.notes import silenced, warn
 from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats, text_labels
 from skcalib.interop._containers.datasets import draw_dims, is_data_array
@@ -92,7 +92,7 @@ class Places:
             shown = ", ".join(stale[:8]) + f" and {len(stale) - 8} more" * (
                 len(stale) > 8
             )
-            warnings.warn(
+            warn(
                 f"{name} also holds what the calibrator was not fitted on, which is "
                 f"kept as it came: {shown}. Whatever is derived from the corrected "
                 "parameters is now stale; compute it again.",
@@ -275,8 +275,7 @@ def _stacks(items: Any, layout: Layout, flat: bool) -> bool:
         return False
     try:
         stacked = as_floats(items, "")
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with silenced():
             found = np.array(_read(items, layout, ""))
     except (TypeError, ValueError):
         return False

@@ -1,11 +1,11 @@
 """Bring fits of unequal length or with weights to one length of equal weights."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from skcalib._core.notes import warn
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size, resample_systematically
 from skcalib.interop._containers.variables import to_floats
@@ -28,7 +28,7 @@ def stack_fits(fits: Sequence[Array], n_draws: int | None = None) -> Array:
         n_draws = min(length for length in lengths if 2 * length >= usual)
         if shortest < longest:
             n_short = sum(length < n_draws for length in lengths)
-            warnings.warn(
+            warn(
                 f"The fits have unequal lengths, from {shortest} to {longest} draws; "
                 f"each was thinned to {n_draws}"
                 + f", but for {n_short} far shorter, whose draws repeat" * (n_short > 0)
@@ -58,7 +58,7 @@ def resample_fits(
         # More draws than the weights are worth would be copies, which a test reads as
         # too narrow a posterior. The minimum would let one bad fit starve them all.
         n_draws = int(np.quantile(sizes, 0.1, method="lower") + 1e-6)
-    warnings.warn(
+    warn(
         f"The weighted draws were resampled to {n_draws} for each simulation. Their "
         f"effective number ranges from {sizes.min():.0f} to {sizes.max():.0f}.",
         stacklevel=4,

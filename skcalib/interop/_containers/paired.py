@@ -1,6 +1,5 @@
 """The one path by which every check, metric and calibrator reads simulations."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from skcalib._core.draws.sampler_stats import STATS, stats_of, with_stats
+from skcalib._core.notes import silenced, warn
 from skcalib._core.random import make_rng
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import (
@@ -188,8 +188,7 @@ class Paired:
             return values
         rows = source.beside(values, name, len(self.theta), layout)
         if isinstance(rows, list):
-            with warnings.catch_warnings():  # The draws have been thinned alike.
-                warnings.filterwarnings("ignore", "The fits have unequal lengths")
+            with silenced():  # The draws have been thinned alike.
                 rows = stack_fits(rows)
         return rows[..., 0] if layout is None and rows.shape[2] == 1 else rows
 
@@ -345,7 +344,7 @@ def _by_position(fits: Fits, layout: Layout, n_params: int) -> Layout:
                 f"The columns of X must come in the order {own.names} in every fit, "
                 f"since y has no names to match them with; got {names}."
             )
-    warnings.warn(
+    warn(
         f"y has no names, so its columns are taken to be {own.names}, as in X. Pass "
         "parameter_names= to match them by name.",
         stacklevel=5,

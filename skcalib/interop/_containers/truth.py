@@ -1,11 +1,11 @@
 """Read the true parameters, which set the names and the order of everything else."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from skcalib._core.notes import warn
 from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats, check_names, given_names
 from skcalib.interop._containers.datasets import as_dataset, is_data_array, is_xarray
@@ -75,7 +75,7 @@ def read_truth(
     layout = like or own_layout(truth, found, names)
     if isinstance(truth, Table | dict) and not is_xarray(truth):
         for name in {*LOG_WEIGHTS} & {*variable_names(truth)} - {*found}:
-            warnings.warn(
+            warn(
                 f"The truth holds {name!r}, which was not used. If it weights the "
                 "simulations, pass its exponential as sample_weight=; if it is a "
                 "parameter, list it in parameter_names=.",

@@ -1,12 +1,12 @@
 """Find the weights that fits carry beside their draws."""
 
 import re
-import warnings
 from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 
+from skcalib._core.notes import warn
 from skcalib._core.random import make_rng
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size, resample_systematically
@@ -56,7 +56,7 @@ def warn_of_weights(names: Iterable[str]) -> None:
     """Name any variable that may be weights, since the draws count equally."""
     for name in sorted(filter(is_weight_name, names)):
         argument = "log_weights" if name.lower().lstrip(".")[0] == "l" else "weights"
-        warnings.warn(
+        warn(
             f"The draws hold {name!r}, which was not used to weight them. If it holds "
             f"their weights, convert them with as_draws({argument}={name!r}), or pass "
             "its values there if it is not among the posterior's variables.",
@@ -83,7 +83,7 @@ def equally_weighted(fit: Array, weights: Array, name: str) -> Array:
     if not np.isfinite(fit).all():
         return fit
     shares = weight_shares(weights, len(fit), 0)
-    warnings.warn(
+    warn(
         f"The draws were resampled by their {name!r}, to its effective size.",
         stacklevel=4,
     )

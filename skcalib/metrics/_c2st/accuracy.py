@@ -1,13 +1,13 @@
 """The classifier two-sample test."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils.parallel import Parallel, delayed
 
 from skcalib._core.draws.two_samples import MIN_UNITS, check_n_groups
 from skcalib._core.models import check_classifier
+from skcalib._core.notes import warn
+from skcalib._core.parallel import Parallel, delayed
 from skcalib._core.random import make_rng
 from skcalib._core.settings import check_alpha, check_count, check_n_resamples
 from skcalib._core.typing import Array, RandomState
@@ -188,7 +188,7 @@ def c2st_test(
         check_n_groups(table.group, table.label, MIN_UNITS)
     accuracy, stderr = _accuracy(table, classifier, n_jobs, rng)
     if np.ptp(table.weight) > 0:
-        warnings.warn(
+        warn(
             "With sample_weight the test is approximate and weaker: it uses the "
             f"{np.sum(table.thinned & table.label)} of {table.label.sum()} simulations "
             "that rejection sampling by weight keeps. For an exact test on all of "

@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.parallel import Parallel, delayed
 
 from skcalib._core.models import class_scores, seeded_clone
+from skcalib._core.parallel import Parallel, delayed
 from skcalib._core.typing import Array
 from skcalib.metrics._c2st.stack import balanced_rows, stack_logits
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 from sklearn.linear_model import RidgeCV
-from sklearn.utils.parallel import Parallel, delayed
 
+from skcalib._core.parallel import Parallel, delayed
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
 from skcalib.calibration._acceptance import N_FOLDS
