@@ -111,8 +111,8 @@ def _unused_proposal() -> Any:
     sbi warns of one that is not a posterior with an observation.
     """
     base = import_sbi("inference.posteriors.base_posterior").NeuralPosterior
-    members = dict.fromkeys(base.__abstractmethods__) | {"default_x": ()}
-    return object.__new__(type("Proposal", (base,), members))
+    members = dict.fromkeys(getattr(base, "__abstractmethods__", ()))
+    return object.__new__(type("Proposal", (base,), members | {"default_x": ()}))
 
 
 class Trainer:
