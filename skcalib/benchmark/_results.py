@@ -7,6 +7,7 @@ import numpy as np
 
 from skcalib._core.extras import import_extra
 from skcalib._core.settings import check_number, check_option
+from skcalib._core.text import printable, text_frame
 from skcalib._core.typing import Array
 from skcalib.plot import BenchmarkDisplay
 
@@ -78,6 +79,7 @@ class BenchmarkResults:
                     *(f"{c['mean']:.3g} +- {c['stderr']:.2g}" for c in cells),
                 ]
             )
+        lines = [list(map(printable, line)) for line in lines]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         return "\n".join(
             "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines
@@ -95,7 +97,7 @@ class BenchmarkResults:
         -------
         table : DataFrame
         """
-        return import_extra("pandas", extra="pandas").DataFrame(self.rows)
+        return text_frame(import_extra("pandas", extra="pandas").DataFrame(self.rows))
 
     def summary(self, metric: str | None = None) -> list[dict[str, Any]]:
         """Average a metric over the observations.

@@ -1,11 +1,12 @@
 """Run every algorithm on every task, budget and observation."""
 
-import warnings
 from itertools import product
 from typing import Any
 
+from skcalib._core.notes import warn
 from skcalib._core.settings import check_count, check_option
 from skcalib._core.storage import FilePath
+from skcalib._core.text import printable_lines
 from skcalib._core.typing import RandomState
 from skcalib.benchmark._identity import claim_names
 from skcalib.benchmark._inputs import (
@@ -136,10 +137,10 @@ def run_benchmark(
         draws = {run: stages.draws(run) for run in runs}
     results = BenchmarkResults(rows, draws)
     if results.failures:
-        warnings.warn(
+        warn(
             f"{len(results.failures)} of {len(runs)} runs failed; see results.failures,"
             ' or pass on_error="raise", which tries them again. The first: '
-            + results.failures[0]["error"],
+            + printable_lines(results.failures[0]["error"]),
             stacklevel=2,
         )
     return results

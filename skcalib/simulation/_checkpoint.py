@@ -2,7 +2,6 @@
 
 import os
 import sqlite3
-import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -12,6 +11,7 @@ from uuid import uuid4
 
 import numpy as np
 
+from skcalib._core.notes import warn
 from skcalib._core.random import make_rng
 from skcalib._core.storage import FilePath, atomic_file
 from skcalib._core.typing import RandomState
@@ -110,7 +110,7 @@ class Checkpoint:
             path for path, (_, intact) in files.items() if not intact or not runs
         ]
         if damaged:
-            warnings.warn(
+            warn(
                 f"The checkpoint {folder} is damaged in {[p.name for p in damaged]}. "
                 "The pieces that were lost will be redone.",
                 stacklevel=4,

@@ -1,6 +1,5 @@
 """A planned set of simulations, of which any first part can be run."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from skcalib._core.draws.sampler_stats import with_stats
+from skcalib._core.notes import warn
 from skcalib._core.random import make_rng
 from skcalib._core.settings import check_count, check_option
 from skcalib._core.storage import FilePath
@@ -189,7 +189,7 @@ class Running:
     def _warn_if_transposed(self, draws: Array, theta: Array) -> None:
         is_square = draws.shape[1] == min(self.plan.batch_size, len(theta))
         if self.plan.vectorized_sampler and is_square and is_transposed(draws, theta):
-            warnings.warn(
+            warn(
                 "The vectorized sampler must return (m, n_draws, n_params), but theta "
                 "follows the second axis of its output rather than the first. If draws "
                 "come first, as from sbi, return draws.swapaxes(0, 1).",

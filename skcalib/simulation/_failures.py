@@ -1,8 +1,9 @@
 """What is known of a simulation that failed."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+from skcalib._core.notes import warn
 
 ON_ERROR = ("raise", "record")
 
@@ -59,7 +60,7 @@ def report_failures(
     example = f"simulation {first.index}, in the {first.stage}: {first.message}"
     if len(failures) == n_total:
         raise SimulationError(f"All {n_total} simulations failed. The first: {example}")
-    warnings.warn(
+    warn(
         f"{len(failures)} of {n_total} simulations failed and were dropped from every "
         "array; see .failures. If failing depends on the parameters and not on the "
         "data alone, this filtering biases a calibration test. The first was "

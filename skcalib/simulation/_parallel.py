@@ -1,14 +1,16 @@
 """Run independent calls on any joblib backend, and yield each result as it comes."""
 
-import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
 from joblib import effective_n_jobs
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 from joblib.parallel import MultiprocessingBackend, get_active_backend
-from sklearn.utils.parallel import Parallel, delayed
+
+from skcalib._core.parallel import Parallel, delayed
 
 _CHUNK_SECONDS = 0.1
 
@@ -86,9 +88,8 @@ def _dispatch(
             running.difference_update(positions)
             yield from zip(positions, results, strict=True)
     finally:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # joblib warns of the tasks it cancels.
-            chunks.close()
+        with suppress(CancelledError):  # Closing it would warn of the cancelled tasks.
+            chunks.throw(CancelledError())
 
 
 def _run_chunk(

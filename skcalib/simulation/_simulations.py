@@ -1,6 +1,5 @@
 """A table of simulations, one to a row."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from functools import reduce
@@ -10,6 +9,7 @@ import numpy as np
 from scipy.special import softmax
 
 from skcalib._core.draws.sampler_stats import STATS, stats_of, with_stats
+from skcalib._core.notes import warn
 from skcalib._core.settings import check_option
 from skcalib._core.storage import FilePath, read_archive, write_archive
 from skcalib._core.typing import Array
@@ -436,7 +436,7 @@ def _warn_of_copies(thetas: list[Array]) -> None:
         return
     n_copies = len(theta) - len(np.unique(theta, axis=0))
     if n_copies and np.any(theta != np.round(theta)):
-        warnings.warn(
+        warn(
             f"{n_copies} simulations repeat the parameters of another table, as runs "
             "with the same random_state do. Tests need independent simulations: give "
             "each run its own random_state.",

@@ -1,9 +1,8 @@
 """Draw the parameters of a run, and weight those that come from a proposal."""
 
-import warnings
-
 import numpy as np
 
+from skcalib._core.notes import warn
 from skcalib._core.typing import Array
 from skcalib._core.validation import check_finite
 from skcalib.interop import Prior
@@ -69,7 +68,7 @@ def importance_ratios(
 ) -> dict[str, Array]:
     """Return ``sample_weight``, with mean 1, and ``log_ratio`` if there are draws."""
     if not (prior.has_density and proposal.has_density):
-        warnings.warn(
+        warn(
             "The prior or the proposal has no density, so the simulations get no "
             "sample_weight, and tests would treat the proposal as the prior.",
             stacklevel=4,

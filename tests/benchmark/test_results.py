@@ -78,3 +78,11 @@ def test_names_stay_text_and_failed_cells_are_skipped():
     results.plot(ax=ax).figure_.canvas.draw()
 
     assert len(ax.get_legend().get_texts()) == 2
+
+
+def test_names_stay_text_in_a_spreadsheet_and_a_terminal():
+    results = table({("=1+1", 100): [0.5]}, task="\x1b[31mred")
+
+    assert r"\x1b[31mred,'=1+1," in results.to_frame().to_csv()
+    assert r"\x1b[31mred" in repr(results)
+    assert results.rows[0]["algorithm"] == "=1+1"

@@ -1,6 +1,6 @@
 """The calibrator of ``calibrate``: check it, fit it, and correct the observed draws."""
 
-import warnings
+from contextlib import nullcontext
 from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from skcalib._core.bounds import read_bounds
+from skcalib._core.notes import silenced
 from skcalib._core.typing import Array
 from skcalib.calibration._acceptance import CorrectionWarning, Nearby
 from skcalib.calibration._calibrate.observation import as_numbers, refuse_labels
@@ -86,8 +87,7 @@ def check_calibrator(
         refuse_labels(observed, name)
     members = space.pool[: 20 * 21, space.chosen].reshape(20, 21, -1)
     data = data_for(calibrator, None if row is None else np.stack([row] * 20))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with silenced(), np.errstate(all="ignore"):
         clone(calibrator).fit(
             members[:, 1:], members[:, 0], sample_weight=np.ones(20), **data
         )
@@ -108,11 +108,11 @@ def fit_and_correct(
         training, inflation = _detrended(rounds, weights.values, calibrator)
     if calibrator.get_params().get("random_state", 0) is None:
         calibrator = clone(calibrator).set_params(random_state=seed)
-    with warnings.catch_warnings():
-        if isinstance(calibrator, BUILT_IN):  # `calibrate` warns from their report.
-            warnings.simplefilter("ignore", CorrectionWarning)
+    # `calibrate` warns from the report of a built-in calibrator.
+    is_built_in = isinstance(calibrator, BUILT_IN)
+    with silenced(CorrectionWarning) if is_built_in else nullcontext():
         calibrator = training.fit(calibrator, weights.values)
-    if isinstance(calibrator, BUILT_IN) and weights.kind == "auto":
+    if is_built_in and weights.kind == "auto":
         # These weights are bounded, so only their effective size, which `weigh`
         # has judged, tells of trouble.
         calibrator.report_ = replace(calibrator.report_, heavy_weights=False)

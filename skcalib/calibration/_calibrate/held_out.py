@@ -1,11 +1,11 @@
 """Judge the correction of ``calibrate`` on simulations that did not fit it."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from skcalib._core.energy import energy_scores, truth_scale
+from skcalib._core.notes import silenced
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
 from skcalib.calibration._calibrate.fit import Outcome
@@ -29,8 +29,8 @@ def out_of_fold(rounds: Rounds, calibrator: Any, weight: Array) -> Array:
         if np.count_nonzero(weight[~held]) < 2:  # Nothing to learn from.
             corrected[held] = sims.draws[held]
             continue
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # The fit to all rows has given them.
+        # The fit to all rows has given the warnings.
+        with silenced(), np.errstate(all="ignore"):
             fitted = rounds.fit(calibrator, weight, ~held)
             corrected[held] = rounds.correct(fitted, sims.draws[held], sims.data[held])
     return corrected

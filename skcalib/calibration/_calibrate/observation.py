@@ -1,6 +1,5 @@
 """The observed data of ``calibrate``: their posterior, and their place among others."""
 
-import warnings
 from collections.abc import Callable
 from copy import deepcopy
 from math import ceil
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from skcalib._core.notes import silenced
 from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats
 from skcalib.calibration._calibrate.rounds import Rounds
@@ -152,8 +152,7 @@ def find_extrapolation(rounds: Rounds, observed: Any, seed: int) -> str | None:
 
 def _outlying(simulated: Array, observed: Array, seed: int) -> Any:
     alpha = max(0.01, 1.001 / (len(simulated) + 1))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with silenced(), np.errstate(all="ignore"):
         test = MisspecificationTest(alpha=alpha, random_state=seed).fit(simulated)
         result = test.test(observed)
     return result if not result.passed and result.effect > _FAR else None

@@ -1,6 +1,5 @@
 """What ``calibrate`` returns."""
 
-import warnings
 from copy import copy
 from functools import cached_property, partial
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from skcalib._core.constraints.scale import Constraints
+from skcalib._core.notes import warn
 from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats
 from skcalib.calibration._base import BaseCalibrator
@@ -147,7 +147,7 @@ class CalibrationResult:
         if self._space is not None:
             self._space.check_observed_draws(draws[0])
             if n_outside := self._space.confine(draws):
-                warnings.warn(
+                warn(
                     f"{n_outside} draws of X lay outside the prior's support, and "
                     "were replaced by others.",
                     stacklevel=2,

@@ -1,6 +1,5 @@
 """Bayesian score calibration in one call."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from skcalib._core.notes import warn
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.settings import check_alpha, check_count, check_number, check_option
 from skcalib._core.storage import FilePath
@@ -310,7 +310,7 @@ def calibrate(
             f"extrapolation: {reason}."
         )
     for note in notes:
-        warnings.warn(note, stacklevel=2)
+        warn(note, stacklevel=2)
     if isinstance(outcome.calibrator, BUILT_IN):
         outcome.calibrator.report_._warn(stacklevel=2)
     result = CalibrationResult(outcome, notes, alpha, seed)

@@ -1,12 +1,12 @@
 """Fits of a Stan program, through CmdStanPy."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from skcalib._core.notes import warn
 from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
 from skcalib.interop import Samples
@@ -42,7 +42,7 @@ class StanBackend(Backend):
             )
         except RuntimeError as error:
             # Equal values favour no member, and the finished fits are kept.
-            warnings.warn(
+            warn(
                 f"A fit's log likelihood is left out, since Stan refused it: {error}",
                 stacklevel=2,
             )
