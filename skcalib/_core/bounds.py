@@ -70,13 +70,16 @@ def check_inside(values: Array, bounds: Array, name: str, names: Sequence[str]) 
             )
 
 
+def _bounded(bounds: Array) -> list[tuple[int, Array]]:
+    """Return the parameters that have a limit, with their limits."""
+    return [(j, bounds[j]) for j in np.unique(np.nonzero(np.isfinite(bounds))[0])]
+
+
 def to_unconstrained(theta: Array, bounds: Array) -> Array:
     """Map values to the real line, in float64; a value on a limit becomes infinite."""
     z = np.array(theta, dtype=np.float64)
     with np.errstate(divide="ignore"):
-        for j, (low, high) in enumerate(bounds):
-            if np.isinf(low) and np.isinf(high):
-                continue
+        for j, (low, high) in _bounded(bounds):
             column = np.clip(z[..., j], low, high)
             from_low = np.log(column - low) if np.isfinite(low) else 0.0
             from_high = np.log(high - column) if np.isfinite(high) else 0.0
@@ -87,7 +90,7 @@ def to_unconstrained(theta: Array, bounds: Array) -> Array:
 def to_constrained(z: Array, bounds: Array) -> Array:
     """Invert `to_unconstrained`; the result never leaves ``bounds``."""
     theta = np.array(z, dtype=np.float64)
-    for j, (low, high) in enumerate(bounds):
+    for j, (low, high) in _bounded(bounds):
         column = theta[..., j]
         if np.isfinite(low) and np.isfinite(high):
             theta[..., j] = np.minimum(low + (high - low) * expit(column), high)

@@ -1,11 +1,13 @@
 """Ranks within a simulation, and what is computed from them."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 from scipy.special import ndtri
 from scipy.stats import binom, rankdata
 
+from skcalib._core.blocks import row_blocks
 from skcalib._core.typing import Array
 
 N_RANK_SCORES = 10
@@ -25,10 +27,10 @@ def rank_spans(
     values = np.take_along_axis(members, picks[:, None], axis=2)
     ordered = np.sort(members)
     low = _count_preceding(ordered, values, np.less)
-    if np.any(ordered[..., 1:] == ordered[..., :-1]):
-        high = _count_preceding(ordered, values, np.less_equal)
-    else:
-        high = low + 1
+    high = low + 1
+    tied = np.any(ordered[..., 1:] == ordered[..., :-1], axis=2)
+    if tied.any():
+        high[tied] = _count_preceding(ordered[tied], values[tied], np.less_equal)
     if probability is not None:
         mass = np.take_along_axis(probability[:, None], np.argsort(members), axis=2)
         below = n_members * np.pad(mass.cumsum(axis=2), [(0, 0), (0, 0), (1, 0)])
@@ -53,9 +55,12 @@ def random_ranks(
     low: Array, high: Array, n_members: int, rng: np.random.Generator
 ) -> Array:
     """Return integer ranks in 0..n_members - 1, breaking ties at random."""
-    # Counting ties on one side would reject exact discrete posteriors.
-    points = low + rng.random(low.shape) * (high - low)
-    return np.minimum(points.astype(np.intp), n_members - 1)
+    ranks = np.empty(low.shape, np.int32)
+    for rows in row_blocks(len(low), low[:1].size):
+        # Counting ties on one side would reject exact discrete posteriors.
+        points = low[rows] + rng.random(low[rows].shape) * (high[rows] - low[rows])
+        ranks[rows] = np.minimum(points, n_members - 1)
+    return ranks
 
 
 def covered_share(low: Array, high: Array, start: Array, stop: Array) -> Array:
@@ -90,14 +95,26 @@ def rank_scores(n_members: int) -> Array:
 def span_means(table: Array, low: Array, high: Array) -> Array:
     """Average a table's rows over each span of ranks; ties then add no noise."""
     first = np.minimum(low.astype(np.intp), len(table) - 1)
-    last = np.clip(np.ceil(high).astype(np.intp), first + 1, len(table))
-    if np.all(last - first == 1):
-        return table.take(first, axis=0)
-    sums = np.insert(table.cumsum(axis=0), 0, 0, axis=0)
-    count = (
-        (last - first).astype(table.dtype).reshape(low.shape + (1,) * (table.ndim - 1))
+    means = table.take(first, axis=0)
+    tied = np.flatnonzero(high > (first + 1).astype(high.dtype))
+    if tied.size:
+        start = first.take(tied)
+        stop = np.minimum(np.ceil(high.take(tied)).astype(np.intp), len(table))
+        sums = np.insert(table.cumsum(axis=0), 0, 0, axis=0)
+        count = (stop - start).astype(table.dtype).reshape(-1, *[1] * (table.ndim - 1))
+        means.reshape(-1, *table.shape[1:])[tied] = (sums[stop] - sums[start]) / count
+    return means
+
+
+def column_quantiles(values: Array, levels: Sequence[float]) -> Array:
+    """Return ``np.quantile(values, levels, axis=-2)``, by a sort, which is faster."""
+    ordered = values.mT.copy()
+    ordered.sort()
+    places = np.multiply(levels, ordered.shape[-1] - 1)
+    below, above = (
+        ordered[..., rounded(places).astype(np.intp)] for rounded in (np.floor, np.ceil)
     )
-    return (sums.take(last, axis=0) - sums.take(first, axis=0)) / count
+    return np.moveaxis(below + (above - below) * (places % 1), -1, 0)
 
 
 def quantile_levels(values: Array, axis: int = 0) -> Array:

@@ -8,13 +8,18 @@ within a group these sums are exchangeable. A resample picks one position in eac
 group. It is exact for any number of groups, and costs that number, not n_sims.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from scipy import sparse
 
 from skcalib._core.blocks import row_blocks
 from skcalib._core.typing import Array
+
+# Of groups times candidates. They fix the null variance well enough to cost no power.
+N_SUMS = 1024
+# About what the largest of 10,000 to 500,000 z-scores must reach to reject.
+_SCREENING_Z = 5.5
 
 
 def pick_candidates(
@@ -60,13 +65,17 @@ class Resampler:
     """Sums features over simulations, for the truths and for each resample."""
 
     def __init__(
-        self, n_sims: int, n_candidates: int, n_resamples: int, rng: np.random.Generator
+        self,
+        n_sims: int,
+        n_candidates: int,
+        n_resamples: int,
+        rng: np.random.Generator,
+        n_sums: int = N_SUMS,
     ) -> None:
         self.n_sims, self.n_candidates, self.n_resamples = 0, n_candidates, n_resamples
         self.groups: list[slice] = []
         self._picks = np.empty((n_resamples + 1, 0), int)
-        # About a thousand sums fix the null variance well enough to cost no power.
-        self.extend(n_sims, int(np.clip(1024 // n_candidates, 16, 128)), rng)
+        self.extend(n_sims, int(np.clip(n_sums // n_candidates, 16, 128)), rng)
 
     def extend(self, n_sims: int, n_groups: int, rng: np.random.Generator) -> None:
         """Grow to n_sims, by new groups; each resample keeps its earlier picks."""
@@ -87,6 +96,7 @@ class Resampler:
             ),
             shape=(len(picks), n_groups * self.n_candidates),
         )
+        self._whole_selection = self._selection.astype(np.int16)
 
     def sums(self, feature: Callable[[slice], Array]) -> Array:
         """Sum ``feature(rows)``, (n_rows, n_candidates, ...), within each group."""
@@ -107,6 +117,24 @@ class Resampler:
             ]
         )
 
+    def tiled_products(
+        self, left: Array, right: Array, tiles: Iterable[tuple[slice, slice]]
+    ) -> Iterator[Array]:
+        """Yield `products` for each pair of slices of the left and right columns."""
+        left = self._by_group(left[:, None] if left.ndim == 2 else left)
+        left, right = np.ascontiguousarray(left.mT), self._by_group(right)
+        return (left[:, :, some] @ right[..., others] for some, others in tiles)
+
+    def _by_group(self, feature: Array) -> Array:
+        """Return (n_groups, n_candidates, n_rows, k), short groups filled with 0."""
+        parts = [feature[rows].swapaxes(0, 1) for rows in self.groups]
+        n_candidates, _, k = parts[0].shape
+        n_rows = max(part.shape[1] for part in parts)
+        grouped = np.zeros((len(parts), n_candidates, n_rows, k), feature.dtype)
+        for target, part in zip(grouped, parts, strict=True):
+            target[:, : part.shape[1]] = part
+        return grouped
+
     def totals(self, sums: Array) -> Array:
         """Add up group sums (n_groups, n_candidates, k); row 0 is for the truths."""
         return self._selection @ sums.reshape(-1, sums.shape[2]).astype(np.float32)
@@ -118,25 +146,48 @@ class Resampler:
         null maximum. It is shrunk to the normal deviate of a Poisson law with its
         kurtosis (the rate function of Bennett, 1962).
         """
+        table, sd, jump = self._centred(sums)
+        z = self._selection @ table
+        z /= sd
+        heavy = np.flatnonzero(jump)
+        z[:, heavy] = _shrunk(z[:, heavy], jump[heavy])
+        return z.reshape(len(z), *sums.shape[2:])
+
+    def screening_z_scores(self, sums: Array) -> Array:
+        """Return `z_scores` in half the time, for a family of very many sums.
+
+        Only z-scores near `_SCREENING_Z` can reject there, so a heavy-tailed sum is
+        shrunk by the one factor that is right at that value. The groups are added in 16
+        bits, which errs by 0.001. Both treat all candidates alike, so tests stay exact.
+        """
+        table, sd, jump = self._centred(sums)
+        if np.isnan(sd).any():  # Whole numbers would hide it.
+            return self.z_scores(sums)
+        heavy = np.flatnonzero(jump)
+        sd[heavy] *= _SCREENING_Z / _shrunk(_SCREENING_Z, jump[heavy])
+        # By Cauchy-Schwarz, no z-score is above the root of the number of sums.
+        unit = np.float32(len(table) ** 0.5 / (32_000 - len(self.groups)))
+        table *= 1 / (unit * sd)
+        whole = self._whole_selection @ np.rint(table, out=table).astype(np.int16)
+        z = whole.astype(np.float32)
+        z *= unit
+        return z.reshape(len(z), *sums.shape[2:])
+
+    def _centred(self, sums: Array) -> tuple[Array, Array, Array]:
+        """Return centred sums as rows, each column's sd, and its Poisson law's jump."""
         n_groups, n_candidates = sums.shape[:2]
-        table = sums.reshape(n_groups, n_candidates, -1).astype(np.float32)
-        table -= table.mean(axis=1, keepdims=True)
-        squares = table**2
-        variances = squares.mean(axis=1)
+        table = sums.reshape(n_groups, n_candidates, -1).astype(np.float32, copy=False)
+        table = table - table.mean(axis=1, keepdims=True)
+        squares = np.square(table)
+        variances = np.full(n_candidates, 1 / n_candidates, np.float32) @ squares
         cumulant = np.einsum("gck,gck->k", squares, squares) / n_candidates
         cumulant -= 3 * np.sum(variances**2, axis=0)
         # Features are of order 1, so a smaller variance is rounding error.
         variance = variances.sum(axis=0)
         variance[variance < 1e-4 + 1e-7 * self.n_sims] = np.inf
-        z = self._selection @ table.reshape(n_groups * n_candidates, -1)
-        z /= np.sqrt(variance)
         excess = cumulant / variance**2 - 0.03
-        heavy = np.flatnonzero(excess > 0.003)
-        jump = np.sqrt(excess[heavy])
-        u = np.abs(z[:, heavy]) * jump
-        deviance = np.maximum(2 * ((1 + u) * np.log1p(u) - u), 0)
-        z[:, heavy] = np.copysign(np.sqrt(deviance) / jump, z[:, heavy])
-        return z.reshape(len(z), *sums.shape[2:])
+        jump = np.sqrt(np.where(excess > 0.003, excess, 0))
+        return table.reshape(n_groups * n_candidates, -1), np.sqrt(variance), jump
 
     def effects(self, sums: Array) -> Array:
         """Standardise the truths' sums by the other candidates' alone.
@@ -150,6 +201,12 @@ class Resampler:
         )
         variance = np.maximum(spread.sum(axis=0), self.n_sims / 10) * (1 + 1 / n_others)
         return np.sum(sums[:, 0] - others.mean(axis=1), axis=0) / np.sqrt(variance)
+
+
+def _shrunk(z: Array | float, jump: Array) -> Array:
+    u = np.abs(z) * jump
+    deviance = np.maximum(2 * ((1 + u) * np.log1p(u) - u), 0)
+    return np.copysign(np.sqrt(deviance) / jump, z)
 
 
 def pvalues(observed: Array, resampled: Array, slack: float = 1e-5) -> Array:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from skcalib._core.blocks import row_blocks
 from skcalib._core.notes import warn_of
 from skcalib._core.random import make_rng
 from skcalib._core.ranks import wilson_interval
@@ -21,7 +22,7 @@ from skcalib.diagnostics._measure.regions import (
 )
 from skcalib.diagnostics._prepare.members import Members, side_by_side
 from skcalib.diagnostics._report.selection import choose
-from skcalib.diagnostics._test.uniformity import max_test
+from skcalib.diagnostics._test.uniformity import column_blocks, max_test
 from skcalib.diagnostics._validator import Validator
 from skcalib.interop import log_prob_from, read_simulations
 from skcalib.plot import CoverageDisplay
@@ -189,9 +190,15 @@ class CoverageTest(Validator):
         rows = members.prior_rows(rng)
         inside = partial(covered, self.region, levels, members.n_members)
         engine = Resampler(len(rows), low.shape[1], n_resamples, rng)
-        sums = engine.sums(lambda group: inside(low[rows[group]], high[rows[group]]))
-        statistics = np.abs(engine.z_scores(sums)).max(axis=2)
-        self.pvalues_, pvalue = max_test(statistics)
+
+        def statistics(some: slice) -> Array:
+            sums = engine.sums(
+                lambda group: inside(*(v[rows[group], :, some] for v in (low, high)))
+            )
+            return np.abs(engine.z_scores(sums)).max(axis=2)
+
+        blocks = map(statistics, column_blocks(low.shape[2], n_resamples))
+        _, self.pvalues_, pvalue = max_test(blocks, low.shape[2])
         self._store_verdict(members, pvalue)
         warn_of(members.notes)
         return self
@@ -290,9 +297,12 @@ class CoverageTest(Validator):
     def _coverage(
         self, members: Members, levels: Array, low: Array, high: Array
     ) -> Array:
-        truth = low[:, 0].astype(np.float64), high[:, 0].astype(np.float64)
-        shares = covered(self.region, levels, members.n_members, *truth)
-        return np.average(shares, axis=0, weights=members.rank_weight)
+        parts = []
+        for some in row_blocks(low.shape[2], len(low) * len(levels)):
+            truth = (v[:, 0, some].astype(np.float64) for v in (low, high))
+            shares = covered(self.region, levels, members.n_members, *truth)
+            parts.append(np.average(shares, axis=0, weights=members.rank_weight))
+        return np.hstack(parts)
 
     def _densities(
         self, estimator: Any, X: Any, draws: Array, y: Any, data: Any

@@ -117,15 +117,17 @@ class SBCValidator(RankValidator):
         self.names_, self.constant_, ranks, error, sd = self._rank(
             members, N_CANDIDATES, rng
         )
-        tested = ranks[members.prior_rows(rng)]
-        statistics = uniformity_statistics(tested, members.n_members, n_resamples, rng)
-        statistics[:, self.constant_] = -10
-        self.pvalues_, pvalue = max_test(statistics)
+        rows = members.prior_rows(rng)
+        tested = ranks if len(rows) == len(ranks) else ranks[rows]
+        blocks = uniformity_statistics(
+            tested, self.constant_, members.n_members, n_resamples, rng
+        )
+        statistics, self.pvalues_, pvalue = max_test(blocks, len(self.names_))
         self._store_verdict(members, pvalue)
 
-        self.ranks_ = ranks[:, 0].copy()
+        self.ranks_ = ranks[:, 0].astype(np.intp)
         self._counts = rank_counts(tested[:, 0], members.n_members)
-        self._worst_first = np.argsort(-statistics[0], kind="stable")
+        self._worst_first = np.argsort(-statistics, kind="stable")
         self._band_seed = draw_seed(rng)
         gaps = np.abs(ecdf_difference(self._counts)).max(axis=0)
         self.effect_ = np.where(self.constant_, 0, gaps)

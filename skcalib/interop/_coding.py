@@ -72,7 +72,7 @@ def learn_coding(sets: DataSets, names: list[str]) -> Coding:
             levels.append((int(j), _common_words(table[is_text, j])))
             missing[:, j] &= ~is_text
     seen = ~np.isnan(values).all(axis=0)  # NumPy warns of a column of gaps alone.
-    fill = np.full(len(seen), np.nan, values.dtype)
+    fill = np.full(values.shape[1], np.nan)
     fill[seen] = np.nanmedian(values[:, seen], axis=0, overwrite_input=True)
     gaps = np.flatnonzero(missing.any(axis=0))
     labels = [name for name, value in zip(names, fill, strict=True) if value == value]

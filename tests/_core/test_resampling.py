@@ -63,3 +63,34 @@ def test_every_ordered_choice_of_candidates_is_equally_likely():
     choices, counts = np.unique(picks[:, 1:], axis=0, return_counts=True)
     assert choices.tolist() == [list(p) for p in permutations(range(1, 5), 3)]
     assert np.abs(counts - 1000).max() < 4.5 * 1000**0.5
+
+
+def test_screening_agrees_with_plain_z_scores_where_they_reject():
+    rng = np.random.default_rng(0)
+    light, heavy = rng.normal(size=(200, 32, 50)), rng.random((200, 32, 50)) < 0.03
+    feature = np.dstack([light, heavy, 0 * light])
+    feature[:, 0, 50:100] = np.arange(200)[:, None] < 23
+    engine = Resampler(200, 32, 99, rng)
+    sums = engine.sums(lambda rows: feature[rows])
+    plain, screened = engine.z_scores(sums), engine.screening_z_scores(sums)
+    assert np.quantile(np.abs(screened - plain)[:, :50], 0.8) < 0.005
+    assert np.all(plain[0, 50:100] > 4)
+    np.testing.assert_allclose(screened[0, 50:100], plain[0, 50:100], rtol=0.1)
+    assert not screened[:, 100:].any()
+
+
+def test_screening_holds_the_largest_z_score_that_can_occur():
+    engine = Resampler(32, 32, 99, np.random.default_rng(0))
+    sums = np.zeros((32, 32, 1))
+    sums[:, 0] = 1
+    z = engine.screening_z_scores(sums)[:, 0]
+    assert z[0] == z.max() > 15
+
+
+def test_tiled_products_are_the_products():
+    rng = np.random.default_rng(0)
+    engine = Resampler(45, 32, 9, rng)  # Groups of unequal sizes.
+    right, tile = rng.normal(size=(45, 32, 7)), (slice(1, 3), slice(2, 7))
+    for left in (rng.normal(size=(45, 32, 4)), rng.normal(size=(45, 4))):
+        (found,) = engine.tiled_products(left, right, [tile])
+        np.testing.assert_allclose(found, engine.products(left, right)[..., *tile])

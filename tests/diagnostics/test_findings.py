@@ -17,7 +17,7 @@ from skcalib.diagnostics._explain.advice import (
     Adviser,
 )
 from skcalib.diagnostics._explain.distortion import confirmed
-from skcalib.diagnostics._explain.limits import _ranks
+from skcalib.diagnostics._explain.limits import _ranker
 from skcalib.diagnostics._explain.modes import fragile, missing_mode
 from tests.posteriors import gaussian
 
@@ -206,7 +206,7 @@ def test_a_planted_truth_is_ranked_among_the_other_members():
     z = np.sort(np.random.default_rng(0).standard_cauchy((5, 12)))
     for moved in (z + 0.7, z - 0.7, 3 * z):
         below = (z[:, None] < moved[..., None]) & ~np.eye(12, dtype=bool)
-        assert np.array_equal(_ranks(moved, z), below.sum(axis=2))
+        assert np.array_equal(_ranker(z)(moved), below.sum(axis=2))
 
 
 @pytest.mark.slow

@@ -233,8 +233,7 @@ def _bends(judge: Judge, new: Array, old: Array, wanted: Array) -> Array:
 
     if not harms(wanted):
         return none
-    helps = none.copy()
-    for j in np.flatnonzero(wanted).tolist():
-        after = judge.joint(errors + judge.whiten(change, j))
-        helps[j] = after.gain_over(before, weight, groups).value.mean() > 0
+    each = judge.joint_after_each(errors, change)
+    alike = Overlap(*(np.broadcast_to(v[..., None], each.truth.shape) for v in before))
+    helps = wanted & (each.gain_over(alike, weight, groups).value.mean(axis=0) > 0)
     return wanted if harms(helps) else wanted & ~helps

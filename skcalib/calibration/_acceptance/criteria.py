@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 from scipy.stats import mode
 
+from skcalib._core.ranks import column_quantiles
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
 from skcalib.calibration._acceptance.trial import Trial, usable_widths
@@ -123,7 +124,7 @@ class RankedScore:
 
     def __init__(self, trial: Trial, scale: Callable[[Array], Array]) -> None:
         self._scale, theta = scale, scale(trial.theta[:, None])
-        self._centre = np.median(scale(trial.others), axis=1, keepdims=True)
+        self._centre = column_quantiles(scale(trial.others), [0.5])[0, :, None]
         errors = np.abs(theta - self._centre)[:, 0]
         self._unit = 3 * usable_widths(np.quantile(errors, [0.75], axis=0), errors)
         self._truth = self._bounded(trial.theta[:, None])
@@ -174,18 +175,29 @@ class Judge:
         overlap = Overlap(*map(np.hstack, zip(smooth, sharp, strict=True)))
         return Marks(_covered(errors), self.score(draws), overlap)
 
-    def whiten(self, errors: Array, column: int | None = None) -> Array:
-        """Return errors in each row's own coordinates, or one parameter's part."""
+    def whiten(self, errors: Array) -> Array:
+        """Return errors in each row's own coordinates."""
         matrix = self._whitening
-        if matrix.shape[1] == 1:
-            keep = True if column is None else np.arange(errors.shape[2]) == column
-            return errors * (matrix * keep)
-        part = slice(None) if column is None else [column]
-        return errors[..., part] @ matrix[:, part]
+        return errors * matrix if matrix.shape[1] == 1 else errors @ matrix
 
     def joint(self, whitened: Array) -> Overlap:
         """Mark all parameters together, given the draws' whitened errors."""
         squares = _lengths(whitened), _lengths(_pairs(whitened))
+        return _overlap(*squares, self._joint_bandwidths)
+
+    def joint_after_each(self, whitened: Array, change: Array) -> Overlap:
+        """Return `joint` once one parameter has changed, for each on a last axis."""
+        matrix = self._whitening
+        is_diagonal = matrix.shape[1] == 1
+        sizes = matrix**2 if is_diagonal else np.vecdot(matrix, matrix)[:, None]
+
+        def lengths(errors: Array, step: Array) -> Array:
+            # A step along one axis changes a squared length by two terms.
+            along = errors * matrix if is_diagonal else errors @ matrix.mT
+            squares = _lengths(errors)[..., None] + step * (2 * along + step * sizes)
+            return np.maximum(squares, 0)
+
+        squares = lengths(whitened, change), lengths(_pairs(whitened), _pairs(change))
         return _overlap(*squares, self._joint_bandwidths)
 
 
@@ -230,7 +242,10 @@ def _bandwidths(squares: Array, means: tuple[float, ...]) -> Array:
 
 def _overlap(to_truth: Array, between: Array, bandwidths: Array) -> Overlap:
     def kernel(squares: Array) -> Array:
-        means = [np.exp(-np.minimum(squares / h, 50)).mean(axis=1) for h in bandwidths]
+        means = []
+        for h in bandwidths:
+            logs = squares / -h
+            means.append(np.exp(np.maximum(logs, -50, out=logs), out=logs).mean(axis=1))
         return np.stack(means, axis=1)
 
     return Overlap(kernel(to_truth), kernel(between))

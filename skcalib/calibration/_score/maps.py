@@ -25,8 +25,10 @@ class Map(NamedTuple):
         residuals = draws - centre[:, None]
         moved = residuals if self.matrix is None else residuals @ self.matrix.T
         # As a change, so that the identity is exact.
-        change = moved * self.stretch[:, None] - residuals
-        return draws + (change + np.broadcast_to(self.shift, centre.shape)[:, None])
+        change = moved * self.stretch[:, None]
+        change -= residuals
+        change += np.broadcast_to(self.shift, centre.shape)[:, None]
+        return draws + change
 
 
 class Terms(NamedTuple):

@@ -7,6 +7,7 @@ marginal one is the continuous ranked probability score.
 import numpy as np
 from scipy.optimize import minimize
 
+from skcalib._core.blocks import row_blocks
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
 from skcalib.calibration._acceptance import N_FOLDS, failed_fits
@@ -23,7 +24,7 @@ class _MarginalScores:
 
     The terms are the shift, the log scale, and the factors on ``moves`` and ``logs``.
     Coefficients are steps from a robust start, in units that cost about the same.
-    Arrays are (n_params, n_sims, 2 halves of the draws, ...).
+    Arrays are built as (n_params, n_sims, 2 halves of the draws, ...).
     """
 
     def __init__(self, sample: Sample, beta: float, moves: Array, logs: Array) -> None:
@@ -66,25 +67,38 @@ class _MarginalScores:
         self.units[1::2] *= self.has_width
         self.terms = terms * self.units[..., None]
         self.start = np.array([shift, np.log(scale), *(sizes[2:] > 0)])
+        # NumPy is slow along a short last axis, so from here on that is n_sims.
+        self.errors, self.gain, self.residuals = (
+            np.ascontiguousarray(np.moveaxis(values, 1, -1))
+            for values in (self.errors, self.gain, self.residuals)
+        )
 
     def __call__(self, coef: Array) -> tuple[Array, Array]:
         """Return (n_params, n_sims) scores and their gradients, both weighted."""
         shift, logs, move, local = self.terms * coef[..., None]
         scale = np.exp(np.clip(self.start_logs + logs + local, -30, 30))
-        gaps = self.residuals * scale[..., None, None]
-        gaps += ((shift + move)[..., None] * self.gain - self.errors)[..., None]
-        squares = gaps**2 + _SMOOTHING**2
-        lengths = squares ** (self.beta / 2)
-        gaps *= lengths
-        gaps /= squares
+        offsets = (shift + move)[:, None] * self.gain - self.errors
+        lengths, in_shift, in_log = np.empty((3, *scale.shape))
+        for some in row_blocks(len(scale), self.residuals[0].size, max_size=2**15):
+            residuals = self.residuals[some]
+            gaps = residuals * scale[some, None, None]
+            gaps += offsets[some, :, None]
+            squares = np.square(gaps)
+            squares += _SMOOTHING**2
+            powers = squares ** (self.beta / 2)
+            gaps *= powers
+            gaps /= squares
+            lengths[some] = powers.mean(axis=(1, 2))
+            in_shift[some] = np.sum(gaps.sum(axis=2) * self.gain[some], axis=1)
+            in_log[some] = np.einsum("jhki,jhki->ji", gaps, residuals)
         # A row's mean is noisy, and that noise is part of its draws' spread.
         variance = (1 - self.noise) * scale**2 + self.noise
         spread = self.spread * variance ** (self.beta / 2)
-        share = self.beta / gaps[0, 0].size
-        in_shift = share * np.vecdot(gaps.sum(axis=3), self.gain)
-        in_log = share * scale * np.vecdot(gaps, self.residuals).sum(axis=2)
+        share = self.beta / self.residuals[0, ..., 0].size
+        in_shift *= share
+        in_log *= share * scale
         in_log -= self.beta * spread * (1 - self.noise / variance)
-        scores = lengths.mean(axis=(2, 3)) - spread
+        scores = lengths - spread
         slopes = self.terms * np.array([in_shift, in_log] * 2)
         return scores * self.weight, slopes * self.weight
 

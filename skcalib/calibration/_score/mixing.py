@@ -26,7 +26,7 @@ _MARGIN, _EVIDENCE = 3.0, 1.3
 
 
 class _Target(NamedTuple):
-    """A covariance: ``root @ diag(values) @ root.T``."""
+    """Covariances ``root @ diag(v) @ root.T``, for each row v of ``values``."""
 
     root: Array
     inverse: Array
@@ -35,10 +35,10 @@ class _Target(NamedTuple):
     own_sds: bool  # Only its correlations are meant.
 
     def losses(self, errors: Array, ridge: Array) -> Array:
-        """Return minus twice the normal log density of each row, up to a constant."""
-        precision = 1 / self.values
-        constant = precision @ (self.inverse**2 @ ridge) + np.log(self.values).sum()
-        return (errors @ self.inverse.T) ** 2 @ precision + constant + self.log_det
+        """Return minus twice the normal log densities, up to a constant."""
+        squares = (errors @ self.inverse.T) ** 2 + self.inverse**2 @ ridge
+        log_dets = np.log(self.values).sum(axis=1) + self.log_det
+        return squares @ (1 / self.values).T + log_dets
 
 
 def fit_mixing(
@@ -76,9 +76,9 @@ def fit_mixing(
     claimed = claimed / sd / sd[:, None] + _RIDGE * np.eye(len(free))
     errors = errors[:, free] * gain[:, None] / sd
     ridge = _RIDGE * scales[0] ** 2
-    root, inverse = _power(claimed, 0.5), _power(claimed, -0.5)
+    root, inverse = _powers(claimed, 0.5, -0.5)
     plain = _Target(
-        root, inverse, np.linalg.slogdet(claimed)[1], np.ones(len(sd)), True
+        root, inverse, np.linalg.slogdet(claimed)[1], np.ones((1, len(sd))), True
     )
 
     def targets(k: int) -> list[_Target]:
@@ -87,10 +87,10 @@ def fit_mixing(
         return list(_targets(found, effective_size(w), plain, scales[1 + k]))
 
     by_fold = [targets(k) for k in range(N_FOLDS)]
-    losses = np.empty((len(weight), len(by_fold[0])))
+    losses = np.empty((len(weight), sum(len(c.values) for c in by_fold[0])))
     for k, candidates in enumerate(by_fold):
         rows = fold == k
-        losses[rows] = np.array([c.losses(errors[rows], ridge) for c in candidates]).T
+        losses[rows] = np.hstack([c.losses(errors[rows], ridge) for c in candidates])
     best = int(np.argmin(weight @ losses))
     if (
         not estimate(losses[:, [best]] - losses[:, :2], weight)
@@ -100,12 +100,12 @@ def fit_mixing(
         return None
 
     for k, candidates in enumerate([targets(-1), *by_fold]):
-        target = candidates[best]
-        wanted = (target.root * target.values) @ target.root.T
+        target, values = [(c, v) for c in candidates for v in c.values][best]
+        wanted = (target.root * values) @ target.root.T
         if target.own_sds:
             factor = scales[k] / np.sqrt(np.diag(wanted))
             wanted *= factor * factor[:, None]
-        matrix = _transport(claimed, wanted, scales[k], triangular)
+        matrix = _transport(claimed, plain, wanted, scales[k], triangular)
         matrices[k][np.ix_(free, free)] = matrix * sd[:, None] / sd
     return matrices
 
@@ -116,7 +116,7 @@ def _targets(
     """Yield two covariances with the draws' own correlations, and then the others."""
     sds = np.sqrt(np.diag(found))
     fitted = _scaled(plain, scales)
-    size = np.trace(fitted.inverse @ found @ fitted.inverse.T) / len(found)
+    size = np.vdot(fitted.inverse @ found, fitted.inverse) / len(found)
     yield fitted._replace(values=size * fitted.values)
     yield _scaled(plain, sds)
     # Scales of their own suit most faults, but turn a ridge that lies across the axes.
@@ -124,7 +124,7 @@ def _targets(
         whitened = base.inverse @ found @ base.inverse.T
         for axes, spectra in _structures(whitened, n_rows):
             turned = base._replace(root=base.root @ axes, inverse=axes.T @ base.inverse)
-            yield from (turned._replace(values=values) for values in spectra)
+            yield turned._replace(values=np.array(spectra))
 
 
 def _scaled(target: _Target, scales: Array) -> _Target:
@@ -159,18 +159,20 @@ def _structures(found: Array, n_rows: float) -> Iterator[tuple[Array, list[Array
     yield axes, [np.maximum(values, floor * values.mean()) for floor in (0.05, 0.3)]
 
 
-def _transport(start: Array, end: Array, scales: Array, triangular: bool) -> Array:
-    """Return a matrix that turns one covariance into another."""
+def _transport(
+    start: Array, roots: _Target, end: Array, scales: Array, triangular: bool
+) -> Array:
+    """Return a matrix that turns ``start``, with symmetric ``roots``, into ``end``."""
     if triangular:
         return np.tril(
             np.linalg.cholesky(end) @ np.linalg.inv(np.linalg.cholesky(start))
         )
     # The optimal transport, after the scales, moves the draws least.
-    root, inverse = _power(start, 0.5), _power(start, -0.5)
-    middle = _power(root @ (end / scales / scales[:, None]) @ root, 0.5)
+    root, inverse = roots.root, roots.inverse
+    (middle,) = _powers(root @ (end / scales / scales[:, None]) @ root, 0.5)
     return scales[:, None] * (inverse @ middle @ inverse)
 
 
-def _power(matrix: Array, exponent: float) -> Array:
+def _powers(matrix: Array, *exponents: float) -> list[Array]:
     values, axes = np.linalg.eigh(matrix)
-    return (axes * np.maximum(values, 1e-300) ** exponent) @ axes.T
+    return [(axes * np.maximum(values, 1e-300) ** e) @ axes.T for e in exponents]

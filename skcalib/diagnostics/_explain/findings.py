@@ -213,7 +213,7 @@ class Explainer:
                 alpha=SECOND_LEVEL,
                 n_resamples=299,
                 rng=self.rng,
-                learn=False,
+                only_explains=True,
             )
             # A shift keeps every ridge and mode, so a trace of it is only noise.
             is_shift = {*self.causes} == {"bias"}
@@ -398,7 +398,7 @@ class Explainer:
             alpha=SECOND_LEVEL,
             n_resamples=299,
             rng=self.rng,
-            learn=False,
+            only_explains=True,
         )
         return again.pvalue > SECOND_LEVEL
 
@@ -449,4 +449,5 @@ def _topic(piece: Evidence) -> str:
 
 
 def _worst_first(size: Array, chosen: Array) -> list[int]:
-    return [int(j) for j in np.argsort(-size, kind="stable") if chosen[j]]
+    js = np.flatnonzero(chosen)
+    return js[np.argsort(-size[js], kind="stable")].tolist()

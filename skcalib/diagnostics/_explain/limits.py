@@ -1,5 +1,6 @@
 """What a pass does not prove, and how large a fault it could have missed."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -136,15 +137,14 @@ def _sizes(z: Array, n_sims: float, location: float, spread: float) -> Array:
         (lambda t: z * np.exp(-t), table[:, 1], spread, 2**0.5, wide),
     ]
     found: list[float] = []
+    ranks, margin = _ranker(z), ndtri(POWER)
     for truths, score, critical, slope, largest in faults:
-        usual = (critical + ndtri(POWER)) / (slope * np.sqrt(n_sims))
-        tried, reached = [0.0], [-ndtri(POWER)]
+        usual = (critical + margin) / (slope * np.sqrt(n_sims))
+        tried, reached = [0.0], [-margin]
         for size in np.minimum(usual * _TRIALS, largest):
-            scores = score[_ranks(truths(size), z)]
+            scores = score[ranks(truths(size))]
             tried.append(size)
-            reached.append(
-                n_sims**0.5 * abs(scores.mean()) - ndtri(POWER) * scores.std()
-            )
+            reached.append(n_sims**0.5 * abs(scores.mean()) - margin * scores.std())
             if reached[-1] > critical:
                 found.append(np.interp(critical, reached[-2:], tried[-2:]))
                 break
@@ -153,11 +153,16 @@ def _sizes(z: Array, n_sims: float, location: float, spread: float) -> Array:
     return np.array([max(found[:2]), *found[2:]])
 
 
-def _ranks(moved: Array, z: Array) -> Array:
-    """Rank each moved member among the others of its row, which are sorted."""
+def _ranker(z: Array) -> Callable[[Array], Array]:
+    """Return what ranks each moved member among the others of its sorted row."""
     n_fits, size = z.shape
     # Rows that cannot overlap can be searched as one.
-    start = 4 * np.arange(n_fits)[:, None]
-    keys, rows = ((np.arctan(v) + start).ravel() for v in (moved, z))
-    below = np.searchsorted(rows, keys) - (rows < keys)
-    return below.reshape(z.shape) - size * np.arange(n_fits)[:, None]
+    each = np.arange(n_fits)[:, None]
+    rows = (np.arctan(z) + 4 * each).ravel()
+
+    def ranks(moved: Array) -> Array:
+        keys = (np.arctan(moved) + 4 * each).ravel()
+        below = np.searchsorted(rows, keys) - (rows < keys)
+        return below.reshape(z.shape) - size * each
+
+    return ranks

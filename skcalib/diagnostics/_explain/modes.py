@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import binom
 
 from skcalib._core.blocks import row_blocks
+from skcalib._core.ranks import column_quantiles
 from skcalib._core.typing import Array
 from skcalib.diagnostics._measure.features import standardise
 
@@ -52,7 +53,7 @@ def _missing_mode(values: Array) -> Outside | None:
     n_sims, size, n_params = values.shape
     errors = np.empty((n_sims, _MIN_DRAWS + 1, n_params))
     for rows in row_blocks(n_sims, size * n_params):
-        low, centre, high = np.quantile(values[rows], [0.1, 0.5, 0.9], axis=1)
+        low, centre, high = column_quantiles(values[rows], [0.1, 0.5, 0.9])
         # Draws that are mostly equal have no scale, and show nothing here.
         width = np.where(high > low, high - low, np.inf)[:, None]
         errors[rows] = (values[rows, : _MIN_DRAWS + 1] - centre[:, None]) / width
@@ -73,6 +74,8 @@ def _outside(errors: Array, rate: float) -> Array:
     truths, draws = np.abs(errors[:, 0]), np.abs(errors[:, 1:])
     limit = np.quantile(draws, 1 - _OUTSIDE)
     outside, n_sims = truths > limit, len(truths)
+    if outside.sum() < 5:
+        return np.zeros(n_sims, bool)
     # The medians of the inside and of the outside truths, and bounds on them.
     levels = np.array([0, 0.5]) + (1 - outside.mean()) / 2
     ordered = np.r_[0, np.sort(truths), np.inf]
@@ -80,7 +83,7 @@ def _outside(errors: Array, rate: float) -> Array:
     outer = ordered[int(binom.ppf(rate**0.5, n_sims, levels[1]))]
     low, high = np.quantile(truths, levels)
     usual_low, usual_high = np.quantile(draws, levels)
-    if outside.sum() < 5 or min(low, usual_low) == 0:
+    if min(low, usual_low) == 0:
         return np.zeros(n_sims, bool)
     usual = usual_high / usual_low
     # A tail thins out past the limit, and a near mode does not.

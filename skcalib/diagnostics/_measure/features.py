@@ -5,6 +5,7 @@ exact, so none may ever single out position 0, the truth.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -36,6 +37,13 @@ class Features:
     mean: Array
     sd: Array
 
+    @cached_property
+    def principal(self) -> Array:
+        """`position` on the axes of the mean correlation, the longest first."""
+        variances, vectors = np.linalg.eigh(self.correlation.mean(axis=0))
+        scaled = vectors / np.sqrt(np.abs(variances) + 1e-4)
+        return times(self.position, np.ascontiguousarray(scaled[:, ::-1]))
+
 
 def measure(pool: Pool) -> Features:
     """Compute the features of a pool."""
@@ -57,20 +65,23 @@ def measure(pool: Pool) -> Features:
     precision = np.linalg.inv(correlation + 1e-4 * np.eye(n_params)).astype(np.float32)
     scale = np.sqrt(np.diagonal(precision, axis1=1, axis2=2))[:, None]
     blocks = row_blocks(n_sims, size * max(m, 2 * n_params))
-    own = np.broadcast_to(precision, (n_sims, n_params, n_params))
+    weighted = times(natural, precision)
+    given = weighted[:, :m] if is_normal.all() else times(position[:, :m], precision)
     quadratic = 2 <= n_params <= min(size // 6, 12)
     return Features(
-        normal=normal[:, :m].copy(),
-        position=position[:, :m].copy(),
-        residual=position[:, :m] @ (precision / scale),
+        normal=np.ascontiguousarray(normal[:, :m]),
+        position=np.ascontiguousarray(position[:, :m]),
+        residual=given / scale,
         quadratic_residual=np.vstack(
             [_quadratic_residual(natural[b], m) for b in blocks]
         )
         if quadratic
         else None,
-        natural=natural[:, :m].copy(),
+        natural=np.ascontiguousarray(natural[:, :m]),
         spacing=np.vstack([_spacing(natural[b], m) for b in blocks]),
-        knn_distance=np.vstack([_knn_distance(natural[b], own[b], m) for b in blocks]),
+        knn_distance=np.vstack(
+            [_knn_distance(natural[b], weighted[b], m) for b in blocks]
+        ),
         is_normal=is_normal,
         correlation=correlation.astype(np.float32),
         mean=mean,
@@ -111,7 +122,8 @@ def _correlation(position: Array) -> Array:
     n_sims, size, n_params = position.shape
     diagonal = np.arange(n_params)
     pooled = np.zeros((1, n_params, n_params))
-    for rows in row_blocks(n_sims, size * n_params):
+    # A block smaller than the result would spend its time on adding that up.
+    for rows in row_blocks(n_sims, size * n_params, max_size=2**18 + 2 * pooled.size):
         flat = position[rows].reshape(-1, n_params).astype(np.float64)
         pooled += flat.T @ flat / (n_sims * size)
     pooled[:, diagonal, diagonal] = np.maximum(pooled[:, diagonal, diagonal], 1)
@@ -150,20 +162,23 @@ def _spacing(natural: Array, m: int) -> Array:
     columns = np.ascontiguousarray(natural.swapaxes(1, 2))
     order = np.argsort(columns)
     ordered = np.take_along_axis(columns, order, axis=2)
-    padded = np.pad(ordered, [(0, 0), (0, 0), (k, k)], constant_values=np.inf)
+    ends = (-np.inf, np.inf)
+    padded = np.pad(ordered, [(0, 0), (0, 0), (k, k)], constant_values=ends)
     # The k-th nearest neighbour closes the tightest window of k + 1 values.
     reach = np.full_like(ordered, np.inf)
     for start in range(k + 1):
         left, right = (padded[..., s : s + size] for s in (start, start + k))
-        farther = np.maximum(np.abs(ordered - left), np.abs(right - ordered))
+        farther = np.maximum(ordered - left, right - ordered)
         np.minimum(reach, farther, out=reach)
     np.put_along_axis(columns, order, reach, axis=2)
     return _within_row(np.log(columns[..., :m] + 1e-3).swapaxes(1, 2))
 
 
-def _knn_distance(natural: Array, precision: Array, m: int) -> Array:
-    """Return the mean log distance to the nearest 3 and 12 members."""
-    weighted = natural @ precision
+def _knn_distance(natural: Array, weighted: Array, m: int) -> Array:
+    """Return the mean log distance to the nearest 3 and 12 members.
+
+    ``weighted`` is ``natural`` times the precision matrix.
+    """
     lengths = np.vecdot(weighted, natural)
     both = lengths[:, :m, None] + lengths[:, None]
     squares = both - 2 * weighted[:, :m] @ natural.swapaxes(1, 2)
@@ -180,20 +195,26 @@ def _within_row(feature: Array) -> Array:
 
 def spread_score(position: Array) -> Array:
     """Return the standardised square, tempered so that no outlier rules a sum."""
-    return (np.minimum(position**2, 12) - 1) / np.float32(np.sqrt(2))
+    score = np.square(position, dtype=np.result_type(position, np.float32))
+    np.minimum(score, 12, out=score)
+    score -= 1
+    score /= np.float32(np.sqrt(2))
+    return score
 
 
 def squared_radius(features: Features) -> Array:
     """Return the standardised squared Mahalanobis distance, (n_sims, m, 1)."""
     n_params = features.position.shape[2]
-    scale = np.mean(features.position * features.residual, axis=(0, 1))
-    squares = (features.position * features.residual) @ (1 / np.maximum(scale, 0.01))
+    terms = features.position * features.residual
+    squares = terms @ (1 / np.maximum(terms.mean(axis=(0, 1)), 0.01))
     return np.clip(
         (squares[..., None] - n_params) / np.float32(np.sqrt(2 * n_params)), -8, 8
     )
 
 
-def principal_axes(features: Features) -> Array:
-    """Project on the principal axes of the mean correlation, the longest first."""
-    variances, vectors = np.linalg.eigh(features.correlation.mean(axis=0))
-    return features.position @ (vectors / np.sqrt(np.abs(variances) + 1e-4))[:, ::-1]
+def times(values: Array, matrix: Array) -> Array:
+    """Return ``values @ matrix``; in one product, if all simulations share it."""
+    if matrix.ndim == 3 and len(matrix) > 1:
+        return values @ matrix
+    flat = values.reshape(-1, values.shape[2]) @ matrix.reshape(matrix.shape[-2:])
+    return flat.reshape(*values.shape[:2], -1)

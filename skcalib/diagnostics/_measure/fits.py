@@ -229,6 +229,8 @@ def _switched_truths(members: Members, z: Array) -> Array:
         switched[i, js] = _matches(truth, mean, sd)
         # The mirror image of the truth shows how often chance alone gives a match.
         n_mirrored += bool(_matches(2 * mean - truth, mean, sd).any())
+        if 3 + 4 * n_mirrored > len(off):  # No number of matches could stand out.
+            break
     n_switched = switched.any(axis=1).sum()
     return switched & (n_switched >= max(len(off) / 3, 3 + 4 * n_mirrored))
 

@@ -30,6 +30,7 @@ class Pool:
     repeats: bool
     # The size to which the pool may grow; its candidates must not change on the way.
     n_planned: int = 0
+    most_candidates: int = N_CANDIDATES
 
     def with_values(self, values: Array, *, repeats: bool) -> "Pool":
         n_sims, size, _ = values.shape
@@ -55,7 +56,8 @@ class Pool:
     def n_candidates(self) -> int:
         # Fewer cost about 3% of each z-score, which many simulations can spare.
         n_sims, size, _ = self.values.shape
-        return min(N_CANDIDATES, size, max(2**17 // max(n_sims, self.n_planned), 12))
+        affordable = max(2**17 // max(n_sims, self.n_planned), 12)
+        return min(self.most_candidates, size, affordable)
 
 
 def pool_size(members: Members, n_sims: int) -> int:

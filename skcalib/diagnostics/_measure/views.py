@@ -12,6 +12,7 @@ import numpy as np
 from skcalib._core.blocks import row_blocks
 from skcalib._core.ranks import rank_spans
 from skcalib._core.typing import Array
+from skcalib.diagnostics._measure.features import times
 from skcalib.diagnostics._measure.pool import Pool
 
 _MAX_SAMPLE, _MAX_PURSUED_PARAMETERS, _N_STEPS = 2**15, 64, 12
@@ -66,7 +67,7 @@ def learn_views(pool: Pool, rng: np.random.Generator) -> Views:
         errors[rows] = block[:, :m]
         if n_gaps:
             gaps[rows] = gap_depths(block @ directions[:n_gaps].T, m)
-    radius = np.linalg.norm(errors @ whitening, axis=2)
+    radius = np.linalg.norm(times(errors, whitening), axis=2)
     return Views(errors, directions, weights / weights.sum(), radius, gaps)
 
 

@@ -1,6 +1,7 @@
 """Statistics of errors that depend on the data."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from skcalib._core.typing import Array
 from skcalib.diagnostics._measure.covariates import Covariates, cosine_basis
 from skcalib.diagnostics._measure.features import (
     Features,
-    principal_axes,
     spread_score,
     squared_radius,
 )
@@ -65,7 +65,7 @@ def responses(features: Features) -> dict[Aspect, tuple[Array, Array]]:
     spread = [spread_score(features.normal)]
     if n_params > 1:
         common = features.position.mean(axis=2, keepdims=True) * n_params**0.5
-        location = [common, principal_axes(features)[..., :1], *location]
+        location = [common, features.principal[..., :1], *location]
         spread = [squared_radius(features), *spread]
     pooled = [-1] * (n_params > 1)
     return {
@@ -77,31 +77,50 @@ def responses(features: Features) -> dict[Aspect, tuple[Array, Array]]:
     }
 
 
-def _cross(tally: Tally, terms: Array, response: Array) -> Iterator[Array]:
-    """Yield sums with a cell for each source and response; terms is (n_sims, s, t)."""
+def _add_cross(
+    tally: Tally,
+    aspect: Aspect,
+    terms: Array,
+    response: Array,
+    owners: Array,
+    weights: Weights,
+) -> None:
+    """Test a cell for each source and response; terms is (n_sims, n_sources, t)."""
+    if terms.size:
+        chunks, cells = _cross(tally, terms, response)
+        tally.add(aspect, chunks, owners[cells], weights)
+
+
+def _cross(
+    tally: Tally, terms: Array, response: Array
+) -> tuple[Iterator[Array], Array]:
+    """Return chunks of sums (..., n_cells, t), and the response of each cell."""
     n_sims, n_sources, n_terms = terms.shape
-    n_responses = response.shape[2]
-    if not terms.size:
-        return
-    for rows in row_blocks(n_sources, n_terms * n_responses, max_size=2**11):
-        sums = tally.engine.products(terms[:, rows].reshape(n_sims, -1), response)
-        shape = sums.shape[:2]
-        yield (
-            sums.reshape(*shape, -1, n_terms, n_responses)
-            .swapaxes(3, 4)
-            .reshape(*shape, -1, n_terms)
-        )
+    each = np.arange(response.shape[2])
+    # Small tiles stay in the processor's cache.
+    tiles = [
+        (rows, some)
+        for some in row_blocks(len(each), 1, max_size=32)
+        for rows in row_blocks(n_sources, n_terms * len(each[some]), max_size=2**8)
+    ]
+    products = tally.engine.tiled_products(
+        terms.reshape(n_sims, -1),
+        response,
+        [(slice(r.start * n_terms, r.stop * n_terms), some) for r, some in tiles],
+    )
+    chunks = (
+        sums.reshape(*sums.shape[:2], -1, n_terms, sums.shape[3])
+        .swapaxes(3, 4)
+        .reshape(*sums.shape[:2], -1, n_terms)
+        for sums in products
+    )
+    cells = [np.tile(each[some], rows.stop - rows.start) for rows, some in tiles]
+    return chunks, np.concatenate(cells)
 
 
 def _against_data(tally: Tally, features: Features, covariates: Covariates) -> None:
     """Test the errors against linear, cosine-basis and interaction terms."""
-
-    def add(
-        aspect: Aspect, terms: Array, response: Array, owners: Array, weights: Weights
-    ) -> None:
-        every = np.tile(owners.reshape(len(owners), -1), (terms.shape[1], 1))
-        tally.add(aspect, _cross(tally, terms, response), every, weights)
-
+    add = partial(_add_cross, tally)
     linear = covariates.linear.values[..., None]
     cosines = cosine_basis(covariates.smooth.values[:, :64], 10)
     for aspect, (response, owners) in responses(features).items():
@@ -139,12 +158,16 @@ def _form(tally: Tally, normal: Array, covariates: Covariates) -> None:
     sources = covariates.linear.first(_MAX_SMOOTH // 4 // n_pairs).values[..., None]
     owners = np.column_stack(np.triu_indices(n_params))
 
+    if not sources.size:
+        return
+
     def chunks() -> Iterator[Array]:
         for j in range(n_params):
             products = normal[..., j, None] * normal[..., j:]
             products[..., 0] = (products[..., 0] - 3) * normal[..., j] / 2.5
-            yield from _cross(tally, sources, products)
+            yield from _cross(tally, sources, products)[0]
 
+    # So few responses make one tile, in which the cells of a source come together.
     every = [
         np.tile(owners[owners[:, 0] == j], (sources.shape[1], 1))
         for j in range(n_params)

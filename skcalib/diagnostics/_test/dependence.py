@@ -9,7 +9,6 @@ from skcalib._core.blocks import row_blocks
 from skcalib._core.typing import Array
 from skcalib.diagnostics._measure.features import (
     Features,
-    principal_axes,
     spread_score,
     squared_radius,
 )
@@ -46,7 +45,7 @@ def _conditionals(tally: Tally, features: Features, names: list[str]) -> None:
     tally.add(Aspect.LOCATION, tally.sums(residual), each, Weights(3, total=0.5), given)
     squares = tally.sums(spread_score(residual))
     tally.add(Aspect.JOINT_SPREAD, squares, each, Weights(1, signed=0.5), given)
-    radius, axes = squared_radius(features), principal_axes(features)
+    radius, axes = squared_radius(features), features.principal
     distance: Witness = lambda js: ("the distance from the centre", radius[..., 0])  # noqa: E731
     tally.add(Aspect.JOINT_SPREAD, tally.sums(radius), ALL, Weights(2), distance)
     along: Witness = lambda js: ("the longest principal axis", axes[..., 0])  # noqa: E731
@@ -76,11 +75,18 @@ def _pairs(tally: Tally, features: Features, names: list[str]) -> None:
         words: str,
     ) -> None:
         witness = _product_witness(words, names, left, right)
+        parts = row_blocks(n_params, 1, max_size=64 if n_params <= 64 else 16)
+        tiles = [(a, b) for a in parts for b in parts if chosen[a, b].any()]
         chunks = (
-            tally.engine.products(left[..., rows], right)[:, :, chosen[rows]]
-            for rows in row_blocks(n_params, n_params, max_size=2**12)
+            sums.reshape(*sums.shape[:2], -1)
+            if chosen[tile].all()
+            else sums[:, :, chosen[tile]]
+            for tile, sums in zip(
+                tiles, tally.engine.tiled_products(left, right, tiles), strict=True
+            )
         )
-        tally.add(aspect, chunks, np.argwhere(chosen), weights, witness)
+        pairs = [np.argwhere(chosen[a, b]) + np.r_[a.start, b.start] for a, b in tiles]
+        tally.add(aspect, chunks, np.vstack(pairs), weights, witness)
 
     words = "the product of the errors of {} and {}"
     add(

@@ -15,6 +15,7 @@ from skcalib.diagnostics._test.aspects import Aspect
 Witness = Callable[[list[int]], tuple[str, Array]]
 # The owner of a cell that concerns all parameters together.
 ALL = np.array([-1])
+_MANY_CELLS = 10_000
 
 
 def column_witness(words: str, names: list[str], feature: Array) -> Witness:
@@ -65,8 +66,9 @@ class Weights(NamedTuple):
 class Tally:
     """Collects evidence from sums over simulations."""
 
-    def __init__(self, engine: Resampler) -> None:
-        self.engine = engine
+    def __init__(self, engine: Resampler, *, screens: bool = False) -> None:
+        # With ``screens``, the largest families take the quicker z-scores.
+        self.engine, self.screens = engine, screens
         self.evidence: list[Evidence] = []
         # Without resamples, only the largest standardised statistic is kept.
         self.largest = 0.0
@@ -87,19 +89,23 @@ class Tally:
         n_rows = self.engine.n_resamples + 1
         pooled = {way: np.zeros(n_rows, np.float32) for way in Weights._fields}
         observed, signed = [], np.zeros((n_rows, 1), np.float32)
-        for z in self._z_scores([sums] if isinstance(sums, np.ndarray) else sums):
+        chunks = [sums] if isinstance(sums, np.ndarray) else sums
+        for z in self._z_scores(chunks, len(owners)):
             if weights.signed:
-                signed = signed + z.sum(axis=1)
-            z *= z
+                signed = signed + np.einsum("bct->bt", z)
+            np.square(z, out=z)
             observed.append(z[0].copy())
+            flat = z.reshape(n_rows, -1)
             if weights.single:
-                np.maximum(pooled["single"], z.max(axis=(1, 2)), out=pooled["single"])
+                # For short rows, argmax is three times as fast as max.
+                top = flat[np.arange(n_rows), flat.argmax(axis=1)]
+                np.maximum(pooled["single"], top, out=pooled["single"])
             for way, n_terms in (("head", 4), ("cell", z.shape[2])):
                 if getattr(weights, way):
                     in_cell = z @ (np.arange(z.shape[2]) < n_terms).astype(np.float32)
                     np.maximum(pooled[way], in_cell.max(axis=1), out=pooled[way])
             if weights.total:
-                pooled["total"] += z.sum(axis=(1, 2))
+                pooled["total"] += flat @ np.ones(flat.shape[1], np.float32)
         if not observed:
             return
         squares = np.vstack(observed)
@@ -128,7 +134,9 @@ class Tally:
                 )
             )
 
-    def _z_scores(self, chunks: Iterable[Array]) -> Iterable[Array]:
+    def _z_scores(self, chunks: Iterable[Array], n_cells: int) -> Iterable[Array]:
+        engine, screens = self.engine, self.screens and n_cells >= _MANY_CELLS
+        standardise = engine.screening_z_scores if screens else engine.z_scores
         for chunk in chunks:
             if not chunk.size:
                 continue
@@ -139,7 +147,7 @@ class Tally:
                 continue
             size = sums.shape[3] * max(self.engine.n_resamples, 1024)
             for cells in row_blocks(sums.shape[2], size):
-                yield self.engine.z_scores(sums[:, :, cells])
+                yield standardise(sums[:, :, cells])
 
 
 def strongest(evidence: list[Evidence], n_resamples: int) -> Array:

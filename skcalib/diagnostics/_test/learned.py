@@ -281,6 +281,10 @@ def add_subgroups(
 
 def _log_mean_exp(feature: Array, slope: float) -> Array:
     """Return each simulation's log mean of exp(logit) over its candidates."""
-    logits = np.float32(slope) * feature
-    top = logits.max(axis=1)
-    return top + np.log(np.exp(logits - top[:, None]).mean(axis=1))
+    parts = []
+    for rows in row_blocks(len(feature), feature[0].size, max_size=2**16):
+        logits = np.float32(slope) * feature[rows]
+        top = logits.max(axis=1)
+        logits -= top[:, None]
+        parts.append(top + np.log(np.exp(logits, out=logits).mean(axis=1)))
+    return np.concatenate(parts)

@@ -1,7 +1,10 @@
 """Statistics of the marginals, and of the distance to the nearest draws."""
 
+from functools import partial
+
 import numpy as np
 
+from skcalib._core.blocks import row_blocks
 from skcalib._core.ranks import rank_scores, span_means
 from skcalib._core.typing import Array
 from skcalib.diagnostics._measure.features import Features, spread_score
@@ -38,7 +41,9 @@ def add_marginals(
     # Modes, categories and bounds stay put on the prior's scale, not on that of ranks.
     level = _prior_level(pool.values[:, :m])
     cosines = np.pi * np.arange(1, 9, dtype=np.float32)
-    on_prior = tally.engine.sums(lambda rows: np.cos(level[rows, ..., None] * cosines))
+    on_prior = np.stack(
+        [tally.engine.sums(partial(_cosine, level, c)) for c in cosines], axis=3
+    )
     tally.add(Aspect.SHAPE, on_prior, each, Weights(0.5, cell=0.2, signed=0.2), itself)
 
 
@@ -70,14 +75,22 @@ def add_neighbours(
     )
 
 
+def _cosine(level: Array, frequency: float, rows: slice) -> Array:
+    return np.cos(level[rows] * frequency)
+
+
 def _prior_level(values: Array) -> Array:
     """Return each value's mid-rank among a sample of all simulations' candidates."""
-    level = np.empty(values.shape, np.float32)
-    for j in range(values.shape[2]):
-        ordered = np.sort(values[:: max(1, len(values) // 256), :, j], axis=None)
-        knots, counts = np.unique(
-            ordered[:: max(1, len(ordered) // 64)], return_counts=True
-        )
-        middle = (counts.cumsum() - counts / 2) / counts.sum()
-        level[..., j] = np.interp(values[..., j], knots, middle)
-    return level
+    n_sims, m, n_params = values.shape
+    level = np.empty((n_params, n_sims * m), np.float32)
+    for some in row_blocks(n_params, n_sims * m):
+        columns = np.ascontiguousarray(values[..., some].transpose(2, 0, 1))
+        for column, found in zip(columns, level[some], strict=True):
+            ordered = np.sort(column[:: max(1, n_sims // 256)], axis=None)
+            knots, counts = np.unique(
+                ordered[:: max(1, len(ordered) // 64)], return_counts=True
+            )
+            middle = (counts.cumsum() - counts / 2) / counts.sum()
+            order = np.argsort(column, axis=None)  # interp is slow on unsorted values.
+            found[order] = np.interp(column.take(order), knots, middle)
+    return np.ascontiguousarray(level.T).reshape(values.shape)

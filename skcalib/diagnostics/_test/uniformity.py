@@ -1,19 +1,36 @@
 """The test that ranks are uniform, and the maximum over columns."""
 
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
 import numpy as np
 
+from skcalib._core.blocks import row_blocks
+from skcalib._core.limits import progress_bar
 from skcalib._core.ranks import rank_edges, rank_scores
-from skcalib._core.resampling import Resampler, pvalues
+from skcalib._core.resampling import N_SUMS, Resampler, pvalues
 from skcalib._core.typing import Array
 
 # Squared z-scores pay for their multiplicity: location, spread, skewness, tails, ECDF.
 _PENALTIES = np.array([0, 0, 2, 2] + [4] * 15, dtype=np.float32)
 
 
+class MaxTest(NamedTuple):
+    """Each column's statistic and own p-value, and the p-value of their maximum."""
+
+    statistics: Array
+    pvalues: Array
+    pvalue: float
+
+
 def uniformity_statistics(
-    ranks: Array, n_members: int, n_resamples: int, rng: np.random.Generator
-) -> Array:
-    """Return (n_resamples + 1, n_columns) departures of candidates' ranks from uniform.
+    ranks: Array,
+    constant: Array,
+    n_members: int,
+    n_resamples: int,
+    rng: np.random.Generator,
+) -> Iterator[Array]:
+    """Yield (n_resamples + 1, some columns) departures of ranks from uniform.
 
     Smooth scores have the most power against bias and a wrong width; the ECDF, at up
     to 15 points, catches what they miss.
@@ -21,11 +38,28 @@ def uniformity_statistics(
     steps = np.arange(n_members)[:, None] < rank_edges(n_members, 16)[1:-1]
     table = np.hstack([rank_scores(n_members)[:, :4], steps], dtype=np.float32)
     engine = Resampler(len(ranks), ranks.shape[1], n_resamples, rng)
-    z = engine.z_scores(engine.sums(lambda rows: table.take(ranks[rows], axis=0)))
-    return np.max(z**2 - _PENALTIES[: table.shape[1]], axis=2)
+
+    def statistics(some: slice) -> Array:
+        sums = engine.sums(lambda rows: table.take(ranks[rows, :, some], axis=0))
+        squares = engine.z_scores(sums) ** 2 - _PENALTIES[: table.shape[1]]
+        return np.where(constant[some], -10, squares.max(axis=2))
+
+    return map(statistics, column_blocks(len(constant), n_resamples))
 
 
-def max_test(statistics: Array) -> tuple[Array, Array]:
-    """Return each column's own p-value, and the one of the maximum over columns."""
-    largest = statistics.max(axis=1)
-    return pvalues(statistics[0], statistics), pvalues(largest[0], largest)
+def column_blocks(n_columns: int, n_resamples: int) -> list[slice]:
+    """Split the columns, so that the resampled sums of a block take a few MB."""
+    return row_blocks(n_columns, max(n_resamples, N_SUMS), max_size=2**15)
+
+
+def max_test(blocks: Iterable[Array], n_columns: int) -> MaxTest:
+    """Test each column of the blocks (n_resamples + 1, k), and their maximum."""
+    observed, each, largest = [], [], np.array(-np.inf, np.float32)
+    with progress_bar("Resampling", n_columns, unit="column") as bar:
+        for statistics in blocks:
+            observed.append(statistics[0].copy())
+            each.append(pvalues(statistics[0], statistics))
+            largest = np.maximum(largest, statistics.max(axis=1))
+            bar.update(statistics.shape[1])
+    pvalue = float(pvalues(largest[0], largest))
+    return MaxTest(np.concatenate(observed), np.concatenate(each), pvalue)

@@ -1,14 +1,14 @@
 """Compute every statistic on a pool, and give them one p-value."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from skcalib._core.resampling import Resampler
+from skcalib._core.resampling import N_SUMS, Resampler
 from skcalib._core.typing import Array
 from skcalib.diagnostics._measure.covariates import Covariates, Reduced, covariates
 from skcalib.diagnostics._measure.features import Features, measure
-from skcalib.diagnostics._measure.pool import Pool, gather, pool_size
+from skcalib.diagnostics._measure.pool import N_CANDIDATES, Pool, gather, pool_size
 from skcalib.diagnostics._prepare.members import Members
 from skcalib.diagnostics._prepare.quantities import Quantities
 from skcalib.diagnostics._test.aspects import Aspect
@@ -20,6 +20,9 @@ from skcalib.diagnostics._test.marginals import add_marginals, add_neighbours
 
 # Fewer resamples would put the statistics on their common scale too roughly.
 _MIN_RESAMPLES = 299
+# Past this many parameters, resampling the pairs is most of the work. Half as many sums
+# halve it, and raise the z-score that rejects by under 1%.
+_MANY_PARAMS = 256
 
 
 @dataclass
@@ -61,7 +64,7 @@ def compute_statistics(
     features = measure(pool)
     n_params = pool.values.shape[2]
     found = covariates(reduced, features.mean, features.sd, names[:n_params])
-    tally = Tally(engine)
+    tally = Tally(engine, screens=n_params > _MANY_PARAMS)
     add_marginals(tally, pool, features, names)
     # Even a thinned chain repeats a few draws, which these would take for a fault.
     if not pool.repeats:
@@ -95,12 +98,20 @@ def run_test(
     alpha: float,
     n_resamples: int,
     rng: np.random.Generator,
-    learn: bool = True,
+    only_explains: bool = False,
 ) -> Verdict:
-    """Test a pool; no p-value falls below 1 / (n_resamples + 1)."""
+    """Test a pool; no p-value falls below 1 / (n_resamples + 1).
+
+    A test that ``only_explains`` a verdict leaves out the learned statistic, and with
+    many parameters gives up 2% of each z-score for speed.
+    """
     n_null = max(n_resamples, _MIN_RESAMPLES)
-    engine = Resampler(len(pool.values), pool.n_candidates, n_null, rng)
-    evidence = all_evidence(pool, reduced, names, engine, rng, learn)
+    n_sims, _, n_params = pool.values.shape
+    n_sums = N_SUMS // 2 if n_params > _MANY_PARAMS else N_SUMS
+    if n_params > _MANY_PARAMS and only_explains:
+        pool, n_sums = replace(pool, most_candidates=N_CANDIDATES // 2), n_sums // 2
+    engine = Resampler(n_sims, pool.n_candidates, n_null, rng, n_sums)
+    evidence = all_evidence(pool, reduced, names, engine, rng, not only_explains)
     largest = calibrate_maximum(evidence, n_null)
     for piece in evidence:
         piece.pvalue = max(piece.pvalue, 1 / (n_resamples + 1))
