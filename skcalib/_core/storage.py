@@ -3,8 +3,9 @@
 import json
 import os
 import re
+import stat
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 from uuid import uuid4
@@ -69,18 +70,65 @@ def decode(value: Any, arrays: list[Array]) -> Any:
 
 @contextmanager
 def atomic_file(path: FilePath) -> Iterator[IO[bytes]]:
-    """Write a file that takes the place of ``path`` only once it is complete."""
-    path = Path(path).expanduser()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid4().hex}.partial")
+    """Write a file that takes the place of ``path`` only once it is on the disk.
+
+    As if it were written in place, a link is followed and permissions are kept.
+    """
+    target = Path(os.path.realpath(Path(path).expanduser()))
     try:
-        with partial.open("wb") as file:
+        old = target.stat()
+    except FileNotFoundError:
+        old = None
+    if old is not None and not stat.S_ISREG(old.st_mode):
+        raise OSError(f"Cannot write {path}, which is a folder or a device.")
+    partial = target.with_name(f".{uuid4().hex}.partial")
+    try:
+        make_folder(target.parent)
+        # Private from the start, since a reader who has opened it stays one.
+        mode = 0o666 if old is None else 0o600
+        with open(partial, "xb", opener=lambda *a: os.open(*a, mode=mode)) as file:
+            if old is not None:
+                _copy_permissions(old, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        partial.replace(target)
+        sync_folder(target.parent)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        # The user knows nothing of the partial file.
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def _copy_permissions(old: os.stat_result, path: Path) -> None:
+    if hasattr(os, "chown"):
+        for owner in [(-1, old.st_gid), (old.st_uid, -1)]:
+            with suppress(OSError):  # Only root may give a file to anyone.
+                os.chown(path, *owner)
+    with suppress(OSError):  # Some file systems have one mode for all files.
+        path.chmod(stat.S_IMODE(old.st_mode))
+
+
+def make_folder(folder: Path) -> None:
+    """Make a folder and its parents, so that they outlast a loss of power."""
+    missing = [path for path in (folder, *folder.parents) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in missing:
+        sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Push a folder's list of names to the disk, which a file's own fsync does not."""
+    with suppress(OSError):  # Windows and some network file systems cannot.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_archive(

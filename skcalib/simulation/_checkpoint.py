@@ -1,25 +1,25 @@
 """A folder of finished pieces of work, from which a killed run resumes."""
 
 import os
-import sqlite3
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
-from threading import Event, Thread
-from typing import IO, Any, Self
+from tempfile import TemporaryFile
+from typing import Any, Self
 from uuid import uuid4
 
 import numpy as np
 
 from skcalib._core.notes import warn
 from skcalib._core.random import make_rng
-from skcalib._core.storage import FilePath, atomic_file
+from skcalib._core.storage import FilePath, atomic_file, make_folder
 from skcalib._core.typing import RandomState
 from skcalib.interop import Prior
-from skcalib.simulation._journal import pack, unpack
+from skcalib.simulation._journal import Journal, pack, unpack
 
 _VERSION = 2  # Since 2, sampler statistics may follow draws, and data have labels.
 _RUN = ""  # The key of the record that opens each file and says whose it is.
+_LOCK = "writer.lock"
 
 
 class Checkpoint:
@@ -35,8 +35,9 @@ class Checkpoint:
             draws = pieces["first fit"]["draws"]
 
     A piece is anything that ``write_archive`` takes. It has reached the operating
-    system when the assignment returns, and the disk a second later. A damaged piece
-    is reported and then absent. With ``folder=None`` pieces are only kept in memory.
+    system when the assignment returns, and a `Journal` pushes it to the disk. A damaged
+    piece is reported and then absent, and a folder that vanishes is written again. With
+    ``folder=None`` pieces are only kept in memory.
 
     ``identity`` holds, by the names that users know, whatever must be the same for
     a run to resume. Take all randomness from the integer ``seed``: it follows from
@@ -59,25 +60,28 @@ class Checkpoint:
         self._any_seed = random_state is None
         self._identity = dict(identity)
         self._pieces: dict[str, Any] = {}
-        self._file: IO[bytes] | None = None
+        self._journal: Journal | None = None
+        self._relied_on: list[Path] = []
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
         if self.folder is not None:
-            if self.folder.is_file():
-                raise ValueError(
-                    f"checkpoint must be a folder; {self.folder} is a file."
-                )
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with ExitStack() as stack:
-                stack.enter_context(closing(_lock(self.folder)))
-                self._load(self.folder)
-                self._stack = stack.pop_all()
+            try:
+                self._open(self.folder)
+            except OSError as error:
+                raise self._unusable(error) from error
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._stack.close()
-        self._file = None
+        try:
+            if self.folder is not None and self._journal is not None:
+                self._restore_if_gone(self.folder)
+                self._journal.sync()
+        except OSError as error:  # Raising would cost the result, or hide an error.
+            if exception[0] is None:
+                warn(str(self._unusable(error)), stacklevel=4)
+        finally:
+            self._close()
 
     def __contains__(self, key: str) -> bool:
         return key in self._pieces
@@ -86,13 +90,60 @@ class Checkpoint:
         return self._pieces[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
-        if self.folder is not None:
-            # Written here and not by a thread, which a simulator that holds the
-            # interpreter's lock would keep waiting.
-            file = self._file or self._start_file(self.folder)
-            file.write(pack(key, value))
-            file.flush()
         self._pieces[key] = value
+        if self.folder is not None:
+            try:
+                journal = self._journal or self._start_journal(self.folder)
+                if journal.append(pack(key, value)):
+                    self._restore_if_gone(self.folder)
+            except OSError as error:
+                raise self._unusable(error) from error
+
+    def _open(self, folder: Path) -> None:
+        if folder.is_file():
+            raise ValueError(f"checkpoint must be a folder; {folder} is a file.")
+        make_folder(folder)
+        with TemporaryFile(dir=folder, prefix=".", buffering=0) as trial:
+            trial.write(b"Now, and not after the first simulation.")
+        with ExitStack() as stack:
+            stack.callback(_lock(folder).release)
+            self._load(folder)
+            self._relied_on = [folder / _LOCK, *folder.glob("[!.]*.pieces")]
+            self._stack = stack.pop_all()
+
+    def _close(self) -> None:
+        self._stack.close()
+        self._journal = None
+
+    def _restore_if_gone(self, folder: Path) -> None:
+        """Write every piece again if files were removed, as from a scratch disk."""
+        assert self._journal is not None
+        if self._journal.is_in_place() and all(map(os.path.exists, self._relied_on)):
+            return
+        held = self._pieces
+        self._close()
+        try:
+            self._open(folder)
+        finally:
+            self._pieces = held
+        journal = self._start_journal(folder)
+        for key, value in held.items():
+            journal.append(pack(key, value))
+        warn(
+            f"The checkpoint {folder} was removed or moved, in whole or in part, "
+            "during the run. It has been written again from memory, and the same call "
+            "resumes from it.",
+            stacklevel=2,
+        )
+
+    def _unusable(self, error: OSError) -> OSError:
+        """Return an error of the same type that gives the folder and the way out."""
+        text = (
+            f"Cannot write the checkpoint {self.folder}: {error.strerror or error}. "
+            "What it holds is safe. Make room or make it writable, or else copy it to "
+            "another disk and pass that as checkpoint=; the same call then resumes."
+        )
+        return OSError(text) if error.errno is None else OSError(error.errno, text)
 
     def _run(self) -> bytes:
         run = {"version": _VERSION, "seed": self.seed, "identity": self._identity}
@@ -113,7 +164,7 @@ class Checkpoint:
             warn(
                 f"The checkpoint {folder} is damaged in {[p.name for p in damaged]}. "
                 "The pieces that were lost will be redone.",
-                stacklevel=4,
+                stacklevel=5,
             )
         if runs:
             self._pieces = dict(records)
@@ -151,52 +202,38 @@ class Checkpoint:
             "with the same arguments, or give this run a new folder."
         )
 
-    def _start_file(self, folder: Path) -> IO[bytes]:
+    def _start_journal(self, folder: Path) -> Journal:
+        make_folder(folder)
         # A later file's piece replaces an earlier one's.
         numbers = [path.stem[:6] for path in folder.glob("[!.]*.pieces")]
         number = 1 + max((int(n) for n in numbers if n.isdecimal()), default=0)
-        path = folder / f"{number:06d}-{uuid4().hex[:8]}.pieces"
-        file = self._file = self._stack.enter_context(path.open("xb"))
-        file.write(self._run())
-        stop = Event()
-        syncer = Thread(target=_sync, args=(file.fileno(), stop), daemon=True)
-        syncer.start()
-        self._stack.callback(syncer.join)
-        self._stack.callback(stop.set)
-        return file
+        self._journal = Journal(folder / f"{number:06d}-{uuid4().hex[:8]}.pieces")
+        self._stack.callback(self._journal.close)
+        self._journal.append(self._run())
+        return self._journal
 
 
-def _sync(descriptor: int, stop: Event) -> None:
-    """Push a file to the disk every second, against a loss of power."""
-    while not stop.wait(1):
-        os.fsync(descriptor)
-    os.fsync(descriptor)
+def _lock(folder: Path) -> Any:
+    """Hold the folder until the lock is released or this process dies.
 
-
-def _lock(folder: Path) -> sqlite3.Connection:
-    """Hold the folder until the connection is closed or this process dies.
-
-    SQLite's lock works on every system and between threads, and unlike ``flock`` it
-    is not kept alive by a simulator's forked children.
+    It is the system's own lock (``flock``), which also holds between threads. filelock
+    keeps a simulator's forked children from prolonging it.
     """
-    path = folder / "writer.lock"
-    if path.exists() and path.stat().st_size:
-        os.truncate(path, 0)  # Nothing is ever stored in it, so this is damage.
-    connection = sqlite3.connect(path, timeout=0, isolation_level=None)
+    from filelock import FileLock, Timeout
+
+    # A soft lock would outlive a killed run.
+    lock = FileLock(folder / _LOCK, thread_local=False, fallback_to_soft=False)
     try:
-        connection.executescript("PRAGMA journal_mode=OFF; BEGIN EXCLUSIVE")
-    except sqlite3.OperationalError as error:
-        connection.close()
-        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-            raise OSError(
-                f"Cannot lock the checkpoint {folder} ({error}). It must be writable, "
-                "and on a file system that has locks."
-            ) from error
+        lock.acquire(blocking=False)
+    except Timeout:
         raise RuntimeError(
             f"The checkpoint {folder} is in use by another writer, and is locked. Wait "
             "for that run to end, or give this run a new folder."
         ) from None
-    return connection
+    except OSError as error:
+        cause = f"{error.strerror} for {_LOCK}; its file system must have locks"
+        raise OSError(error.errno, cause) from error
+    return lock
 
 
 def fingerprint(prior: Prior | None) -> dict[str, Any] | None:

@@ -95,3 +95,23 @@ def test_a_save_that_fails_leaves_the_old_file(path, monkeypatch):
 
     assert_equal(load(path), CONTENT)
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="It needs links and modes.")
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_saving_again_follows_a_link_and_keeps_the_mode(path, mode):
+    link = path.with_name("link")
+    link.symlink_to(path.name)
+    path.chmod(mode)
+
+    write_archive(link, "Thing", {"new": 1})
+
+    assert link.is_symlink() and load(path) == {"new": 1}
+    assert path.stat().st_mode & 0o777 == mode
+
+
+def test_an_error_names_the_file_and_a_folder_is_not_replaced(path):
+    with pytest.raises(OSError, match="folder or a device"):
+        write_archive(path.parent, "Thing", {})
+    with pytest.raises(OSError, match="inside"):
+        write_archive(path / "inside", "Thing", {})
