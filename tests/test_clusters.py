@@ -1,5 +1,7 @@
 """One process, two processes and a real dask cluster give identical results."""
 
+import time
+
 import numpy as np
 import pytest
 from joblib import parallel_config
@@ -11,7 +13,17 @@ from skcalib.benchmark import run_benchmark
 from skcalib.inference import SMCABC, RejectionABC
 from skcalib.simulation import SimulationError
 from tests.posteriors import gaussian
-from tests.simulation.models import fragile, run, sampler, simulator
+from tests.simulation.models import (
+    Counted,
+    Faulty,
+    assert_only_these_failed,
+    crash,
+    fragile,
+    hang,
+    run,
+    sampler,
+    simulator,
+)
 
 pytestmark = pytest.mark.peers
 
@@ -21,14 +33,17 @@ X, Y, DATA = gaussian(0, n_sims=600, n_draws=400, n_params=3, scale=0.97)
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
+    import dask
     from distributed import Client, LocalCluster
 
     with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
         LocalCluster(
             n_workers=2,
             threads_per_worker=1,
             host="127.0.0.1",
             dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
             local_directory=tmp_path_factory.mktemp("dask"),
         ) as cluster,
         Client(cluster) as client,
@@ -121,3 +136,59 @@ def test_an_error_on_the_cluster_is_reported_and_the_run_resumes(client, tmp_pat
         with pytest.raises(SimulationError, match=r"seed=\d+: .*diverged"):
             run(fragile, checkpoint=tmp_path)
         assert_equal(vars(run(checkpoint=tmp_path)), vars(run(n_jobs=1)))
+
+
+@pytest.mark.filterwarnings("ignore:.*simulations failed")
+def test_a_hang_on_the_cluster_is_recorded_and_leaves_no_process(client):
+    def children():
+        import psutil
+
+        return [child.cmdline() for child in psutil.Process().children()]
+
+    stuck, before = {run().data[29, 0]: hang}, client.run(children)
+    with parallel_config(backend="dask"):
+        sims = run(sampler=Faulty(sampler, stuck), timeout=1, on_error="record")
+
+    assert_only_these_failed(sims, {29: ("sampler", "timeout")})
+    assert client.run(children) == before
+
+
+@pytest.mark.filterwarnings("ignore:.*simulations failed")
+def test_a_simulation_that_kills_a_worker_of_the_cluster_is_recorded(client):
+    faulty = Faulty(simulator, {run().theta[29, 0]: crash})
+    with parallel_config(backend="dask", wait_for_workers_timeout=120):
+        sims = run(faulty, on_error="record")
+
+    assert_only_these_failed(sims, {29: ("simulator", "exit status 3")})
+
+
+def test_a_cluster_whose_workers_expire_ends_the_run_and_keeps_its_work(tmp_path):
+    from distributed import Client, LocalCluster, get_worker
+
+    whole = run()
+
+    def expire():
+        worker = get_worker()
+        worker.loop.add_callback(worker.close, executor_wait=False)
+        time.sleep(2)
+
+    with (
+        LocalCluster(
+            n_workers=1,
+            threads_per_worker=1,
+            processes=False,
+            protocol="tcp://",
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            local_directory=tmp_path / "dask",
+        ) as cluster,
+        Client(cluster, set_as_default=False) as own,
+        parallel_config(backend="dask", client=own, wait_for_workers_timeout=0.5),
+        pytest.raises(TimeoutError, match="no workers") as caught,
+    ):
+        run(Faulty(simulator, {whole.theta[20, 0]: expire}), checkpoint=tmp_path)
+
+    counted = Counted()
+    assert_equal(vars(run(counted, checkpoint=tmp_path)), vars(whole))
+    assert 30 - counted.n_calls == len(caught.value.simulations) > 10

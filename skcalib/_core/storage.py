@@ -18,8 +18,9 @@ from skcalib._core.typing import Array
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
-# The newest that can be read. In 2, simulations have sampler statistics or labels.
-VERSION = 2
+# The newest that can be read. In 2, simulations have sampler statistics or labels; in
+# 3, the data of failed fits.
+VERSION = 3
 _HEADER = "skcalib.json"
 _ARRAY = re.compile(r"\d+\.npy")
 
@@ -86,7 +87,7 @@ def atomic_file(path: FilePath) -> Iterator[IO[bytes]]:
         make_folder(target.parent)
         # Private from the start, since a reader who has opened it stays one.
         mode = 0o666 if old is None else 0o600
-        with open(partial, "xb", opener=lambda *a: os.open(*a, mode=mode)) as file:
+        with open(partial, "xb", opener=lambda p, how: os.open(p, how, mode)) as file:
             if old is not None:
                 _copy_permissions(old, partial)
             yield file

@@ -10,6 +10,7 @@ from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.typing import Array
 from skcalib._core.validation import check_sample
 from skcalib.interop import as_posterior
+from skcalib.simulation import check_arguments
 
 
 def check_algorithm(algorithm: Any) -> None:
@@ -24,6 +25,8 @@ def check_algorithm(algorithm: Any) -> None:
             f"observed); {algorithm!r} has none. To follow an algorithm by a "
             "calibrator, use skcalib.benchmark.Calibrated."
         )
+    name = f"{type(algorithm).__name__}.sample_posterior"
+    check_arguments(algorithm.sample_posterior, name, "prior", "simulator", "observed")
 
 
 def settings_of(thing: Any) -> Mapping[str, Any]:

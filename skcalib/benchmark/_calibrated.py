@@ -101,6 +101,14 @@ class Calibrated(Algorithm):
         """Whether the algorithm, and so the pair, may exceed a budget."""
         return getattr(self.algorithm, "exceeds_budget", False)
 
+    def _check_steps(self) -> None:
+        check_algorithm(self.algorithm)
+        if not _transforms(self.calibrator):
+            raise TypeError(
+                "calibrator must be an instance with fit and transform, such as "
+                f"ScoringRuleCalibrator(); got {self.calibrator!r}."
+            )
+
     def _run(
         self,
         prior: Prior,
@@ -110,12 +118,7 @@ class Calibrated(Algorithm):
         n_draws: int,
         rng: np.random.Generator,
     ) -> Array:
-        check_algorithm(self.algorithm)
-        if not _transforms(self.calibrator):
-            raise TypeError(
-                "calibrator must be an instance with fit and transform, such as "
-                f"ScoringRuleCalibrator(); got {self.calibrator!r}."
-            )
+        self._check_steps()
         amortized = _transforms(self.algorithm)
         usual = min(max(budget // 5, 2), 1000) if amortized else 20
         n_held = count_or(self.n_calibration, "n_calibration", usual, minimum=2)

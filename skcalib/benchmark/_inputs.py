@@ -118,6 +118,8 @@ def _as_task(task: Any) -> Task:
 
 def _as_algorithm(algorithm: Any) -> Any:
     check_algorithm(algorithm)
+    if isinstance(algorithm, Calibrated):
+        algorithm._check_steps()
     return algorithm
 
 

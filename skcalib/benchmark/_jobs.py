@@ -18,18 +18,21 @@ Piece = dict[str, Any]
 
 
 class Job(NamedTuple):
-    """A call of ``function(piece, *arguments)``, which fills in the piece."""
+    """A call of ``function(piece, *arguments)``, which fills in the piece.
+
+    The last argument is its seed.
+    """
 
     function: Callable[..., None]
     arguments: tuple[Any, ...]
 
 
-def attempt(job: Job) -> Piece:
+def attempt(job: Job, tell: Any = None) -> Piece:
     """Do a job; a failure comes back as text, beside what was filled in before it."""
     piece: Piece = {}
     try:
         job.function(piece, *job.arguments)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         piece["error"] = f"{type(error).__name__}: {error}"
         piece["trace"] = "".join(format_exception(error))
     return piece

@@ -3,16 +3,22 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from skcalib import metrics
+from skcalib._core.notes import silenced
 from skcalib._core.settings import check_option
 from skcalib._core.signatures import signature
 from skcalib._core.typing import Array
 from skcalib.benchmark._results import COLUMNS
+from skcalib.interop import as_prior
+from skcalib.simulation import check_arguments
 from skcalib.tasks import Task
+
+_ENOUGH_DRAWS = 30  # No built-in metric asks for more.
 
 
 class Case(NamedTuple):
@@ -80,12 +86,46 @@ def check_metrics(given: Any) -> dict[str, Metric]:
                 f"Each metric needs a name of its own, and none of {list(COLUMNS)}; "
                 f"got {name!r}. Pass a dict to name them."
             )
+        if callable(metric):
+            check_arguments(metric, f"The metric {name!r}", "draws", "reference")
         chosen[name] = (
             TwoSample(metric)
             if callable(metric)
             else built_in[check_option(metric, "A metric's name", built_in)]
         )
     return chosen
+
+
+def check_scorable(
+    chosen: Mapping[str, Metric], cases: Mapping[tuple[str, int], Case], n_draws: int
+) -> None:
+    """Try the built-in metrics on stand-ins, wherever they might refuse every run."""
+    rng, built_in = np.random.default_rng(0), _built_in().values()
+    trials = {
+        (label, n_draws if case.reference is None else len(case.reference)): case
+        for (label, _), case in cases.items()
+    }
+    for ((label, size), case), (name, metric) in product(
+        trials.items(), chosen.items()
+    ):
+        is_small = isinstance(metric, TwoSample) and size < _ENOUGH_DRAWS
+        if metric is not _stein and not (is_small and metric in built_in):
+            continue
+        prior = as_prior(case.task.prior)
+        try:
+            with silenced():
+                if is_small:
+                    shape = 2, size, prior.sample(1, rng).shape[1]
+                    draws, reference = rng.normal(size=shape)
+                    metric(draws, case._replace(reference=reference), 0)
+                else:
+                    case.task.grad_log_posterior(prior.sample(2, rng), case.observed)
+        except ValueError as error:
+            raise ValueError(
+                f"The metric {name!r} cannot score {label!r}"
+                + f" with {size} draws" * is_small
+                + f". {error}"
+            ) from error
 
 
 def _named(metric: Any) -> tuple[str, Any]:

@@ -36,7 +36,8 @@ class BenchmarkResults:
         Each has ``task``, ``algorithm``, ``budget``, ``observation`` (counting from
         0), ``n_simulator_calls``, ``seconds`` (the algorithm's wall time),
         ``simulator_seconds`` (the part of that spent simulating), a value for each
-        metric, and ``error``: None, or why some of those values are NaN.
+        metric, and ``error``: None, or why some of those values are NaN. A run that
+        crashed or ran out of time has NaN for its costs too.
     draws : dict
         Each run's draws, by ``(task, algorithm, budget, observation)``; None for an
         algorithm that failed.
@@ -189,6 +190,7 @@ class BenchmarkResults:
 def _average(rows: list[dict[str, Any]], metric: str) -> dict[str, Any]:
     values = np.array([row[metric] for row in rows], dtype=float)
     values = values[~np.isnan(values)]
+    calls = [n for row in rows if not np.isnan(n := row["n_simulator_calls"])]
     has_spread = len(values) > 1 and np.isfinite(values).all()
     spread = values.std(ddof=1) / np.sqrt(len(values)) if has_spread else np.nan
     return {
@@ -196,5 +198,5 @@ def _average(rows: list[dict[str, Any]], metric: str) -> dict[str, Any]:
         "stderr": float(spread),
         "n_runs": len(rows),
         "n_failed": len(rows) - len(values),
-        "n_simulator_calls": float(np.mean([r["n_simulator_calls"] for r in rows])),
+        "n_simulator_calls": float(np.mean(calls)) if calls else np.nan,
     }

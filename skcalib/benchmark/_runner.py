@@ -3,6 +3,7 @@
 from itertools import product
 from typing import Any
 
+from skcalib._core.limits import Limit
 from skcalib._core.notes import warn
 from skcalib._core.settings import check_count, check_option
 from skcalib._core.storage import FilePath
@@ -15,10 +16,19 @@ from skcalib.benchmark._inputs import (
     check_cases,
     check_tasks,
 )
-from skcalib.benchmark._metrics import Metric, TwoSample, check_metrics
+from skcalib.benchmark._metrics import Metric, TwoSample, check_metrics, check_scorable
 from skcalib.benchmark._results import BenchmarkResults, Run
 from skcalib.benchmark._stages import Cases, Stages
-from skcalib.simulation import ON_ERROR, Checkpoint
+from skcalib.simulation import (
+    ON_ERROR,
+    Checkpoint,
+    Deadline,
+    check_workers,
+    sharing_processes,
+)
+
+_DRAWS = Limit(100_000, "draws", "Metrics compare all pairs of them; lower n_draws.")
+_RUNS = Limit(100_000, "runs", "Run some tasks at a time; one checkpoint serves all.")
 
 
 def run_benchmark(
@@ -32,6 +42,7 @@ def run_benchmark(
     metrics: Any = "c2st",
     n_draws: int = 10_000,
     on_error: str = "record",
+    timeout: float | None = None,
     checkpoint: FilePath | None = None,
     tag: str | None = None,
     n_jobs: int | None = None,
@@ -70,10 +81,12 @@ def run_benchmark(
         ``"median_distance"``, or ``metric(draws, reference) -> float``. Lower is
         better. The last two names need no reference.
     n_draws : int, default=10_000
-        Draws from each algorithm and in each computed reference.
+        Draws from each algorithm and in each computed reference; at most 100,000.
     on_error : {"record", "raise"}, default="record"
         Whether a failure goes into the table's ``error`` column, or stops the
         benchmark. ``"raise"`` also tries again what a checkpoint holds as failed.
+    timeout : float, default=None
+        The seconds that one reference, run or score may take, as for `simulate`.
     checkpoint : str or path-like, default=None
         A folder that receives each reference, run and score as it finishes. The same
         call resumes from it; more tasks, algorithms, budgets, observations or
@@ -116,9 +129,13 @@ def run_benchmark(
     tasks, algorithms = check_tasks(tasks), check_algorithms(algorithms)
     budgets, metrics = check_budgets(budgets), check_metrics(metrics)
     n_draws = check_count(n_draws, "n_draws", minimum=2)
+    _DRAWS.check(n_draws, "run_benchmark")
     check_option(on_error, "on_error", ON_ERROR)
+    check_workers(n_jobs, timeout)
     cases = check_cases(tasks, observations, references, n_observations)
+    _RUNS.check(len(cases) * len(algorithms) * len(budgets), "run_benchmark")
     wanted = _wanted_references(cases, metrics)
+    check_scorable(metrics, cases, n_draws)
     runs = [
         Run(task, algorithm, budget, i)
         for task, algorithm, budget in product(tasks, algorithms, budgets)
@@ -126,16 +143,21 @@ def run_benchmark(
         if label == task
     ]
     identity = {"tag": tag, "n_draws": n_draws}
-    with Checkpoint(checkpoint, identity, random_state=random_state) as pieces:
+    deadline = None if timeout is None else Deadline(float(timeout))
+    pieces = Checkpoint(checkpoint, identity, random_state=random_state)
+    with pieces, sharing_processes():
         if checkpoint is not None:
             claim_names(pieces, cases, algorithms, metrics)
-        stages = Stages(pieces, n_draws, on_error, n_jobs, progress)
-        cases |= stages.references(wanted)
-        stages.runs(runs, algorithms, cases)
-        stages.scores(runs, metrics, cases)
-        rows = [stages.row(run, metrics) for run in runs]
-        draws = {run: stages.draws(run) for run in runs}
-    results = BenchmarkResults(rows, draws)
+        stages = Stages(pieces, n_draws, on_error, n_jobs, progress, deadline)
+        try:
+            cases |= stages.references(wanted)
+            stages.runs(runs, algorithms, cases)
+            stages.scores(runs, metrics, cases)
+        except BaseException as error:
+            vars(error)["results"] = stages.results(runs, metrics)
+            error.add_note("What had finished is in this error's .results.")
+            raise
+        results = stages.results(runs, metrics)
     if results.failures:
         warn(
             f"{len(results.failures)} of {len(runs)} runs failed; see results.failures,"

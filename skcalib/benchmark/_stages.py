@@ -10,7 +10,6 @@ import numpy as np
 from tqdm import tqdm
 
 from skcalib._core.random import draw_seed, make_rng
-from skcalib._core.typing import Array
 from skcalib.benchmark._jobs import (
     Job,
     Piece,
@@ -20,10 +19,12 @@ from skcalib.benchmark._jobs import (
     score_draws,
 )
 from skcalib.benchmark._metrics import Case, Metric, TwoSample
-from skcalib.benchmark._results import COSTS, Run
-from skcalib.simulation import Checkpoint, map_unordered
+from skcalib.benchmark._results import COSTS, BenchmarkResults, Run
+from skcalib.simulation import Checkpoint, Deadline, Lost, map_unordered
 
 Cases = dict[tuple[str, int], Case]
+
+_UNFINISHED = "The benchmark was stopped first."
 
 
 @dataclass
@@ -35,6 +36,7 @@ class Stages:
     on_error: str
     n_jobs: int | None
     progress: bool
+    deadline: Deadline | None
 
     def references(self, cases: Cases) -> Cases:
         """Return the cases with their references, which are None where they failed."""
@@ -70,29 +72,34 @@ class Stages:
                 jobs[self._score_key(run, name)] = Job(score_draws, arguments)
         self._complete(jobs, "Scores")
 
-    def row(self, run: Run, metrics: dict[str, Metric]) -> dict[str, Any]:
+    def results(self, runs: list[Run], metrics: dict[str, Metric]) -> BenchmarkResults:
+        """Return the table, as far as the work has come."""
+        rows = [self._row(run, metrics) for run in runs]
+        draws = {run: self._piece(_run_key(run)).get("draws") for run in runs}
+        return BenchmarkResults(rows, draws)
+
+    def _row(self, run: Run, metrics: dict[str, Metric]) -> dict[str, Any]:
         """Return a run's row of the table."""
-        piece = self.pieces[_run_key(run)]
-        row = run._asdict() | {name: piece[name] for name in COSTS}
+        piece = self._piece(_run_key(run))
+        row = run._asdict() | {name: piece.get(name, np.nan) for name in COSTS}
         errors = [piece.get("error")]
         for name, metric in metrics.items():
             row[name], error = np.nan, self._obstacle(run, metric)
             if error is None:
-                score = self.pieces[self._score_key(run, name)]
+                score = self._piece(self._score_key(run, name))
                 row[name] = score.get("value", np.nan)
                 if "error" in score:
                     error = f"The metric {name!r} failed: {score['error']}"
             errors.append(error)
         return row | {"error": next(filter(None, errors), None)}
 
-    def draws(self, run: Run) -> Array | None:
-        """Return a run's draws, unless it failed."""
-        return self.pieces[_run_key(run)].get("draws")
+    def _piece(self, key: str) -> Piece:
+        return self.pieces.get(key) or {"error": _UNFINISHED}
 
     def _obstacle(self, run: Run, metric: Metric) -> str | None:
         """Return the failure that keeps a metric from being computed, if any."""
         key = _reference_key(run.task, run.observation)
-        error = self.pieces[_run_key(run)].get("error")
+        error = self._piece(_run_key(run)).get("error")
         needed = isinstance(metric, TwoSample) and key in self.pieces
         if error is None and needed and "error" in self.pieces[key]:
             return f"The reference failed: {self.pieces[key]['error']}"
@@ -112,7 +119,13 @@ class Stages:
 
     def _complete(self, jobs: Mapping[str, Job], title: str) -> None:
         todo = [key for key in jobs if not self._is_done(key)]
-        results = map_unordered(attempt, [jobs[k] for k in todo], n_jobs=self.n_jobs)
+        results = map_unordered(
+            attempt,
+            [jobs[k] for k in todo],
+            n_jobs=self.n_jobs,
+            guarded=True,
+            deadline=self.deadline,
+        )
         bar = tqdm(
             desc=title,
             total=len(jobs),
@@ -121,7 +134,10 @@ class Stages:
         )
         with bar, closing(results):
             for position, piece in results:
-                self._keep(todo[position], piece)
+                key = todo[position]
+                self._keep(
+                    key, _lost(piece, jobs[key]) if isinstance(piece, Lost) else piece
+                )
                 bar.update()
 
     def _is_done(self, key: str) -> bool:
@@ -131,11 +147,17 @@ class Stages:
 
     def _keep(self, key: str, piece: Piece) -> None:
         trace = piece.pop("trace", None)
-        if trace and self.on_error == "raise":
+        if "error" in piece and self.on_error == "raise":
             error = RuntimeError(f"The {key} failed: {piece['error']}")
-            error.add_note(f"\nIn the run:\n{trace}")
+            if trace:
+                error.add_note(f"\nIn the run:\n{trace}")
             raise error
         self.pieces[key] = piece
+
+
+def _lost(lost: Lost, job: Job) -> Piece:
+    """Return the piece of a job that killed its process or ran out of time."""
+    return {"error": f"With seed={job.arguments[-1]}, {lost.reason}."}
 
 
 def _reference_key(task: str, observation: int) -> str:

@@ -1,18 +1,24 @@
 """From a model to a verdict, with as few fits as it takes."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from skcalib._core.notes import Note
+import numpy as np
+
+from skcalib._core.notes import Note, silenced
 from skcalib._core.settings import check_alpha, check_count
 from skcalib._core.storage import FilePath
-from skcalib._core.typing import RandomState
+from skcalib._core.typing import Array, RandomState
 from skcalib.diagnostics._joint import JointCalibrationTest
 from skcalib.diagnostics._looks import run_looks
+from skcalib.diagnostics._measure.leaks import find_leaks
 from skcalib.diagnostics._prepare.members import MIN_SIMS
+from skcalib.diagnostics._prepare.quantities import name_functions
 from skcalib.diagnostics._report.report import Report
-from skcalib.simulation import Experiment, condition, parts_of
+from skcalib.simulation import Experiment, check_arguments, condition, parts_of
 
 
 def check(
@@ -35,6 +41,7 @@ def check(
     vectorized_sampler: bool = False,
     batch_size: int = 100,
     on_error: str = "raise",
+    timeout: float | None = None,
     checkpoint: FilePath | None = None,
     tag: str | None = None,
     n_jobs: int | None = None,
@@ -73,7 +80,7 @@ def check(
         As for `diagnose`; by default, those that the prior states.
     exact : bool, default=None
         As for `diagnose`; by default, whether a model's method is MCMC.
-    vectorized, vectorized_sampler, batch_size, on_error, tag, n_jobs
+    vectorized, vectorized_sampler, batch_size, on_error, timeout, tag, n_jobs
         As for `simulate`.
     checkpoint : str or path-like, default=None
         A folder that receives each fit as it finishes. The same call resumes from it,
@@ -127,6 +134,7 @@ def check(
         vectorized_sampler=vectorized_sampler,
         batch_size=batch_size,
         on_error=on_error,
+        timeout=timeout,
         checkpoint=checkpoint,
         tag=tag,
         n_jobs=n_jobs,
@@ -146,6 +154,7 @@ def check(
         thin=thin,
         alpha=alpha,
     )
+    experiment.preview = partial(_refuse_early, test, bounds)
     report = run_looks(experiment, test, progress)
     if conditioning is None:
         return report
@@ -155,3 +164,21 @@ def check(
         "that posterior, and these simulations cannot fit a calibrator for it."
     )
     return replace(report, notes=[Note(text, "conditioned"), *report.notes])
+
+
+def _refuse_early(
+    test: JointCalibrationTest, bounds: Any, theta: Array, names: list[str]
+) -> None:
+    """Refuse the quantities and the bounds that a look would, after its fits."""
+    given = {} if test.quantities is None else test.quantities
+    functions = name_functions(given, "quantities", "quantity", "f(theta, data)")
+    for name, function in functions.items():
+        if name in names:
+            raise ValueError(f"{name!r} names a parameter and a quantity; rename one.")
+        check_arguments(function, f"The quantity {name!r}", "theta", "data")
+    if bounds is not None:
+        test.set_params(parameter_names=names)._check_support(theta, names)
+        others = np.stack([np.roll(theta, k, axis=0) for k in (1, 2)], axis=1)
+        with silenced():
+            members = copy(test).set_params(thin=1)._prepare(others, theta)
+        find_leaks(members, bounds)

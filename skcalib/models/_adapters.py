@@ -55,7 +55,8 @@ def from_pymc(
     from skcalib.models._pymc.methods import choose
 
     fitter = None if is_own(method, options) else choose(method, options)
-    build = partial(PyMCBackend, private_copy(model, observed), fitter)
+    with exact_rounding():  # Its lock also guards the model while it is copied.
+        build = partial(PyMCBackend, private_copy(model, observed), fitter)
     handle = Handle(build, exact_rounding)
     return assemble(handle, method, options, exact=bool(fitter and fitter.exact))
 

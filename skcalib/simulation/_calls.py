@@ -1,13 +1,14 @@
 """The calls of a user's simulator and sampler, as they run on a worker."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from traceback import format_exception
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.random import PCG64, Generator
+from numpy.random import PCG64, Generator, SeedSequence
 
 from skcalib._core.signatures import signature
 from skcalib._core.typing import Array
@@ -25,7 +26,8 @@ from skcalib.interop import (
     read_stats,
     stack_data,
 )
-from skcalib.simulation._data import failed_data
+from skcalib.simulation._data import failed_data, freeze, thaw
+from skcalib.simulation._process import Lost
 
 
 class Labelled(NamedTuple):
@@ -46,12 +48,34 @@ class SamplerLike:
         return self.sampler(data, rng)
 
 
+class Midway(NamedTuple):
+    """A simulation between its simulator and its sampler, from where it can go on."""
+
+    data: Any  # Frozen; if that could not be done exactly, only their values.
+    is_exact: bool
+    state: dict[str, Any]  # Of the generator.
+    n_spawned: int
+
+    def thawed(self) -> Any:
+        return self.data and thaw(self.data)
+
+    def generator(self, seed: int) -> Generator:
+        bits = PCG64(SeedSequence(seed, n_children_spawned=self.n_spawned))
+        bits.state = self.state  # type: ignore[assignment]
+        return Generator(bits)
+
+
 class Unit(NamedTuple):
     """Consecutive simulations that share a call: one, unless it is vectorized."""
 
     seeds: list[int]  # One for each simulation; the call gets the first.
     theta: Any  # (n_sims, n_params); a single row as lists, which pickle faster.
     data: list[Array] | None  # From an earlier stage, for a sampler on its own.
+    midway: Midway | None = None  # From a run in which only the sampler failed.
+
+    def single(self, row: int) -> "Unit":
+        rows = slice(row, row + 1)
+        return Unit(self.seeds[rows], self.theta[rows], self.data and self.data[rows])
 
 
 @dataclass
@@ -65,6 +89,7 @@ class Failed:
     whole_batch: bool = False
     cause: BaseException | None = None
     trace: str = ""
+    midway: Midway | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         # Many exceptions do not survive pickling, so a worker sends their text.
@@ -87,17 +112,20 @@ class Stage:
     names: tuple[str, ...]
     isolate: bool  # Whether to look for the guilty rows of a batch that raises.
 
-    def __call__(self, unit: Unit) -> list[Any]:
+    def __call__(self, unit: Unit, tell: Any = None) -> list[Any]:
         seed, n_sims = unit.seeds[0], len(unit.seeds)
-        rng = Generator(PCG64(seed))
+        rng = unit.midway.generator(seed) if unit.midway else Generator(PCG64(seed))
         outputs: list[Any] = []
-        stage, reading = "simulator", False
+        stage, reading, midway = "simulator", False, None
         try:
             # Both functions get copies and their outputs are copied, so they may
             # write to their input or return the same buffer every time.
             if self.simulator is not None:
                 theta = unit.theta if self.vectorized else unit.theta[0]
-                data = self.simulator(np.array(theta), rng)
+                if unit.midway:
+                    data = unit.midway.thawed()
+                else:
+                    data = self.simulator(np.array(theta), rng)
                 reading = True
                 sets = self._read_data(data, n_sims)
                 outputs.append(_data_outputs(sets))
@@ -108,6 +136,10 @@ class Stage:
                     return [
                         why if i in failed else [x] for i, x in enumerate(outputs[0])
                     ]
+                if self.sampler is not None:
+                    midway = _midway(data, sets.values[0, ...], rng)
+                    if tell is not None:
+                        tell(midway)
             elif unit.data is not None:
                 copies = [np.array(row) for row in unit.data]
                 data = stack_data(copies) if self.vectorized else copies[0]
@@ -116,35 +148,43 @@ class Stage:
                 draws = self.sampler(data, rng)
                 reading = True
                 outputs += self._read_draws(draws, n_sims)
-        except Exception as error:
-            if self.isolate and n_sims > 1 and not reading:
-                return [self(_single(unit, i))[0] for i in range(n_sims)]
+        except (Exception, SystemExit) as error:
+            if self.isolate and n_sims > 1:
+                return [self._alone(unit.single(i), tell) for i in range(n_sims)]
             message = f"{type(error).__name__}: {error}"
-            return [Failed(stage, message, seed, reading, True, error)] * n_sims
+            why = Failed(stage, message, seed, reading, True, error, midway=midway)
+            return [why] * n_sims
         rows = [[output[i] for output in outputs] for i in range(n_sims)]
         if self.sampler is None:
             return rows
-        return [
-            _check_draws(row, int(self.simulator is not None), seed) for row in rows
-        ]
+        column = int(self.simulator is not None)
+        return [_check_draws(row, column, seed, midway) for row in rows]
 
-    def crashed(self, unit: Unit) -> list[Any]:
-        """Return the outcomes of a call that killed its worker."""
-        stage = "sampler" if self.simulator is None else "simulator"
-        either = ", in it or in the sampler" * bool(self.simulator and self.sampler)
-        message = f"its process died{either}, by a crash or for lack of memory"
-        failed = Failed(stage, message, unit.seeds[0], whole_batch=True)
+    def _alone(self, unit: Unit, tell: Any) -> Any:
+        if tell is not None:
+            tell(None)  # Each call has its own time.
+        return self(unit)[0]
+
+    def lost(self, unit: Unit, lost: Lost) -> list[Any]:
+        """Return the outcomes of a call that killed its process or ran out of time."""
+        is_sampler = self.simulator is None or lost.progress is not None
+        stage = "sampler" if is_sampler else "simulator"
+        failed = Failed(
+            stage, lost.reason, unit.seeds[0], whole_batch=True, midway=lost.progress
+        )
         return [failed] * len(unit.seeds)
 
     def _read_data(self, data: Any, n_sims: int) -> DataSets:
         """Return (n_sims, ...); the parts of a dict or a tuple are laid end to end."""
-        if isinstance(data, str):  # More likely a message or a path than a data set.
+        if isinstance(data, str | bytes):  # More likely a message than a data set.
             raise ValueError(f"It returned the text {data!r:.80}, and not data.")
         if not self.vectorized:
             values, structure = read_data_set(data)
             return DataSets(values[None], structure)
         if data is None:
             return DataSets(np.full(n_sims, np.nan))
+        if isinstance(data, list):
+            data = _without_messages(data)
         is_split = (
             isinstance(data, tuple)
             and not all(map(np.isscalar, data))
@@ -186,16 +226,30 @@ def _data_outputs(sets: DataSets) -> Any:
     return [row if held is None else Labelled(row, held) for row, held in pairs]
 
 
-def _check_draws(row: list[Array], column: int, seed: int) -> list[Array] | Failed:
+def _without_messages(rows: list[Any]) -> list[Any]:
+    """Turn the text among a batch's numerical data sets into failed ones."""
+    arrays = [row for row in rows if isinstance(row, np.ndarray)]
+    if not arrays or arrays[0].dtype.kind not in "biuf":
+        return rows
+    failed = np.full(arrays[0].shape, np.nan)
+    return [failed if isinstance(row, str | bytes) else row for row in rows]
+
+
+def _midway(data: Any, copy: Array, rng: Generator) -> Midway:
+    is_copied = type(data) is np.ndarray and data.dtype.kind in "biuf"
+    bits: Any = rng.bit_generator
+    frozen = ["array", copy] if is_copied else freeze(data)
+    state = bits.state, bits.seed_seq.n_children_spawned
+    return Midway(frozen or freeze(copy), frozen is not None, *state)
+
+
+def _check_draws(
+    row: list[Array], column: int, seed: int, midway: Midway | None
+) -> list[Array] | Failed:
     if len(row[column]) and np.isfinite(row[column]).all():
         return row
     found = "NaN or infinity" if len(row[column]) else "no draws"
-    return Failed("sampler", f"it returned {found}", seed)
-
-
-def _single(unit: Unit, row: int) -> Unit:
-    rows = slice(row, row + 1)
-    return Unit(unit.seeds[rows], unit.theta[rows], unit.data and unit.data[rows])
+    return Failed("sampler", f"it returned {found}", seed, midway=midway)
 
 
 def check_function(
@@ -211,4 +265,15 @@ def check_function(
         raise TypeError(
             f"The {name} is called as {name}({first}, rng{more}), with a numpy "
             f"Generator from which it takes all its randomness; {error}."
+        ) from None
+
+
+def check_arguments(function: Any, name: str, *arguments: str) -> None:
+    """Refuse any other function that cannot take its arguments, before it is due."""
+    try:
+        with suppress(ValueError):  # Compiled functions may have no signature.
+            signature(function, follow_wrapped=False).bind(*arguments)
+    except TypeError as error:
+        raise TypeError(
+            f"{name} must take ({', '.join(arguments)}); {error}."
         ) from None

@@ -74,8 +74,9 @@ class Checkpoint:
 
     def __exit__(self, *exception: object) -> None:
         try:
-            if self.folder is not None and self._journal is not None:
+            if self.folder is not None and self._relied_on:
                 self._restore_if_gone(self.folder)
+            if self._journal is not None:
                 self._journal.sync()
         except OSError as error:  # Raising would cost the result, or hide an error.
             if exception[0] is None:
@@ -88,6 +89,10 @@ class Checkpoint:
 
     def __getitem__(self, key: str) -> Any:
         return self._pieces[key]
+
+    def get(self, key: str) -> Any:
+        """Return a piece, or None."""
+        return self._pieces.get(key)
 
     def __setitem__(self, key: str, value: Any) -> None:
         self._pieces[key] = value
@@ -113,12 +118,12 @@ class Checkpoint:
 
     def _close(self) -> None:
         self._stack.close()
-        self._journal = None
+        self._journal, self._relied_on = None, []
 
     def _restore_if_gone(self, folder: Path) -> None:
         """Write every piece again if files were removed, as from a scratch disk."""
-        assert self._journal is not None
-        if self._journal.is_in_place() and all(map(os.path.exists, self._relied_on)):
+        is_moved = self._journal is not None and not self._journal.is_in_place()
+        if not is_moved and all(map(os.path.exists, self._relied_on)):
             return
         held = self._pieces
         self._close()

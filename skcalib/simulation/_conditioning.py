@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from math import ceil
 from typing import Any
 
@@ -17,6 +18,8 @@ from skcalib.interop import as_posterior, is_frame, is_labelled
 from skcalib.simulation._calls import check_function
 from skcalib.simulation._checkpoint import Checkpoint
 from skcalib.simulation._model import NEEDS_SIMULATOR, Model
+from skcalib.simulation._observed import fit_observed
+from skcalib.simulation._process import Deadline
 
 # The fewest truths that a fit of the observed data must give on average.
 _MIN_TRUTHS = 5
@@ -29,12 +32,18 @@ class Conditioning:
     observed: Any
     sampler: Callable[..., Any]
 
-    def truths(self, n: int, names: list[str], pieces: Checkpoint) -> Array:
+    def truths(
+        self, n: int, names: list[str], pieces: Checkpoint, deadline: Deadline | None
+    ) -> Array:
         """Return n independent draws, of which a shorter run would get the first."""
         parts: list[Array] = []
         fit = np.empty(0)
         while sum(map(len, parts)) < n:
-            previous, fit = fit, self._fit(f"observed fit {len(parts)}", names, pieces)
+            key = f"observed fit {len(parts)}"
+            if key not in pieces:
+                call = partial(self._fit, names, make_rng(pieces.seed, key))
+                pieces[key] = fit_observed(call, deadline, "condition_on")
+            previous, fit = fit, np.array(pieces[key], dtype=np.float64)
             if np.array_equal(fit, previous):
                 raise ValueError(
                     "The sampler gave the same draws twice for the observed data, so "
@@ -51,22 +60,15 @@ class Conditioning:
                 )
         return np.concatenate(parts)[:n]
 
-    def _fit(self, key: str, names: list[str], pieces: Checkpoint) -> Array:
-        if key not in pieces:
-            try:
-                output = self.sampler(
-                    deepcopy(self.observed), make_rng(pieces.seed, key)
-                )
-                fit = as_posterior(output, names)
-            except Exception as error:
-                error.add_note("The sampler failed on condition_on.")
-                raise
-            if not np.isfinite(fit).all():
-                raise ValueError(
-                    "The sampler returned NaN or infinity for condition_on."
-                )
-            pieces[key] = fit
-        return np.array(pieces[key], dtype=np.float64)
+    def _fit(self, names: list[str], rng: np.random.Generator) -> Array:
+        try:
+            fit = as_posterior(self.sampler(deepcopy(self.observed), rng), names)
+        except Exception as error:
+            error.add_note("The sampler failed on condition_on.")
+            raise
+        if not np.isfinite(fit).all():
+            raise ValueError("The sampler returned NaN or infinity for condition_on.")
+        return fit
 
 
 def _independent(fit: Array) -> Array:

@@ -27,9 +27,14 @@ from skcalib.simulation._checkpoint import Checkpoint, fingerprint, is_same
 from skcalib.simulation._conditioning import Conditioning
 from skcalib.simulation._failures import ON_ERROR, Failure, report_failures
 from skcalib.simulation._model import Model
+from skcalib.simulation._parallel import check_workers, sharing_processes
+from skcalib.simulation._process import Deadline
+from skcalib.simulation._rescue import rescuing
 from skcalib.simulation._run import Run
 from skcalib.simulation._simulations import Simulations
-from skcalib.simulation._theta import draw_theta, importance_ratios
+from skcalib.simulation._theta import SIMULATIONS, draw_theta, importance_ratios
+
+_COMPILE_SECONDS = 300.0
 
 
 @dataclass(kw_only=True)
@@ -49,12 +54,18 @@ class Experiment:
     tag: str | None
     n_jobs: int | None
     random_state: RandomState
+    timeout: float | None = None
+    compiles: bool = False  # As a model does, in its first call in each process.
     proposal: Any = None
     model: Model | None = None
     conditioning: Conditioning | None = None
+    # Sees theta and its names before any simulation, to refuse what would fail later.
+    preview: Callable[[Array, list[str]], None] | None = None
 
     def __post_init__(self) -> None:
         self.batch_size = check_count(self.batch_size, "batch_size")
+        check_workers(self.n_jobs, self.timeout)
+        SIMULATIONS.check(self.n_simulations, "A run")
         check_option(self.on_error, "on_error", ON_ERROR)
         check_function(self.simulator, "simulator", "theta")
         if self.sampler is not None:
@@ -67,14 +78,20 @@ class Experiment:
     def is_batched(self) -> bool:
         return self.vectorized or self.vectorized_sampler
 
+    @property
+    def deadline(self) -> Deadline | None:
+        if self.timeout is None:
+            return None
+        compiles = self.compiles or self.model is not None
+        return Deadline(float(self.timeout), _COMPILE_SECONDS * compiles)
+
     @contextmanager
     def start(self, progress: Any) -> Iterator["Running"]:
         """Hold the checkpoint; ``progress`` is a flag, or a bar that counts fits."""
         identity = {} if self.checkpoint is None else self._identity()
         prior = with_names(self.prior, self.parameter_names)
-        with Checkpoint(
-            self.checkpoint, identity, random_state=self.random_state
-        ) as pieces:
+        pieces = Checkpoint(self.checkpoint, identity, random_state=self.random_state)
+        with pieces, sharing_processes():
             rng, n = make_rng(pieces.seed, "theta"), self.n_simulations
             theta = draw_theta(prior, self.proposal, 1 if self.conditioning else n, rng)
             given = (
@@ -84,13 +101,18 @@ class Experiment:
             if self.conditioning is None:
                 theta = _agree_with(pieces, theta)
             else:
-                theta = self.conditioning.truths(n, names, pieces)
+                theta = self.conditioning.truths(n, names, pieces, self.deadline)
+            if self.preview is not None:
+                self.preview(theta, names)
             run = Run(
                 theta, pieces, self.batch_size, self.on_error, self.n_jobs, progress
             )
+            run.deadline = self.deadline
             if isinstance(self.sampler, SamplerLike):
                 run.labellings[self.sampler.coordinates] = -1
-            yield Running(self, prior, names, run)
+            running = Running(self, prior, names, run)
+            with rescuing([running]):
+                yield running
 
     def _identity(self) -> dict[str, Any]:
         given = self.conditioning
@@ -148,23 +170,29 @@ class Running:
 
     def table(self, n: int) -> Simulations:
         """Return those of the first n that succeeded."""
+        kept = [i for i in range(n) if i not in self.run.failures]
+        return self.rows(kept, self.failures(n), self.plan.model is not None)
+
+    def rows(
+        self, kept: list[int], failures: list[Failure], likelihood: bool = False
+    ) -> Simulations:
+        """Return some simulations, of which either all or none have been fitted."""
         plan, run = self.plan, self.run
-        kept = [i for i in range(n) if i not in run.failures]
-        theta, data, draws = run.theta[kept], self.data(n), None
+        theta, data, draws = run.theta[kept], run.data(kept), None
         columns: dict[str, Array] = {}
-        if plan.sampler is not None:
+        if kept[0] in run.outputs.get("draws", {}):
             draws = stack_fits([run.outputs["draws"][i] for i in kept])
             self._warn_if_transposed(draws, theta)
         if plan.proposal is not None:
             columns |= importance_ratios(self.prior, plan.proposal, theta, draws)
         if draws is not None:
-            if plan.model is not None:
+            if likelihood:
                 columns["log_likelihood"] = self._evaluate(kept, draws, data)
             stats = stack_stats([run.outputs["stats"].get(i) for i in kept])
             draws = with_stats(draws, stats)
         return Simulations._assemble(
             self.names,
-            self.failures(n),
+            failures,
             data.structure,
             run.coordinates(),
             theta=theta,
@@ -193,7 +221,7 @@ class Running:
                 "The vectorized sampler must return (m, n_draws, n_params), but theta "
                 "follows the second axis of its output rather than the first. If draws "
                 "come first, as from sbi, return draws.swapaxes(0, 1).",
-                stacklevel=4,
+                stacklevel=5,
             )
 
 

@@ -23,6 +23,7 @@ def simulate(
     vectorized_sampler: bool = False,
     batch_size: int = 100,
     on_error: str = "raise",
+    timeout: float | None = None,
     checkpoint: FilePath | None = None,
     tag: str | None = None,
     n_jobs: int | None = None,
@@ -52,7 +53,7 @@ def simulate(
         are stored. Along a dimension for which the prior has no labels, every fit
         must have the prior's order; fits whose labels differ in order are refused.
     n_simulations : int
-        The number of simulations to attempt.
+        The number of simulations to attempt, at most 10 million.
     proposal : same types as ``prior``, default=None
         Draw theta from this law, cut to the prior's support. If both have densities,
         the result has ``sample_weight`` and ``log_ratio``.
@@ -67,9 +68,14 @@ def simulate(
         The most rows in a vectorized call. The result depends on it, and a
         checkpoint keeps whole batches.
     on_error : {"raise", "record"}, default="raise"
-        What to do when a call raises, returns NaN or kills a local worker: raise
-        a ``SimulationError`` with its theta and seed, or drop the simulation, list it
-        in ``failures`` and go on.
+        What to do when a call raises, exits, returns NaN or text, kills its worker or
+        runs out of time: raise a ``SimulationError`` with its theta and seed, or drop
+        the simulation, list it in ``failures`` and go on. Failures that depend on
+        theta change the prior that the other simulations follow.
+    timeout : float, default=None
+        The seconds that one call of the simulator, or of the sampler, may take. Calls
+        then run in processes that can be killed, so both functions must pickle.
+        ``math.inf`` sets no limit, but lets a single job survive a crash.
     checkpoint : str or path-like, default=None
         A folder that receives each simulation as it finishes. The same call resumes
         from it, and a larger ``n_simulations`` extends it.
@@ -115,6 +121,7 @@ def simulate(
         vectorized_sampler=vectorized_sampler,
         batch_size=batch_size,
         on_error=on_error,
+        timeout=timeout,
         checkpoint=checkpoint,
         tag=tag,
         n_jobs=n_jobs,
@@ -123,5 +130,5 @@ def simulate(
     )
     with experiment.start(bool(progress)) as running:
         running.complete(n_simulations)
-    running.report_failures(n_simulations)
-    return running.table(n_simulations)
+        running.report_failures(n_simulations)
+        return running.table(n_simulations)

@@ -1,7 +1,7 @@
 """A table of simulations, one to a row."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -36,7 +36,7 @@ from skcalib.interop import (
     stored_coordinates,
     take_coordinates,
 )
-from skcalib.simulation._data import bad_rows, failed_data
+from skcalib.simulation._data import bad_rows, failed_data, freeze, thaw
 from skcalib.simulation._failures import ON_ERROR, Failure, report_failures
 
 _COLUMNS = ("theta", "data", "draws", "sample_weight", "log_ratio", "log_likelihood")
@@ -165,7 +165,10 @@ class Simulations:
                         'on_error="record" to drop failed simulations from every array.'
                     )
                 theta = tuple(self.theta[i].tolist())
-                failures[i] = Failure(i, theta, None, stage, message)
+                data = None
+                if stage == "sampler" and self.data is not None:
+                    data = np.array(self.data[i])
+                failures[i] = Failure(i, theta, None, stage, message, data)
         return [failures[i] for i in sorted(failures)]
 
     @classmethod
@@ -273,7 +276,12 @@ class Simulations:
         if self.data is not None and is_ragged(self.data):
             content["data"] = list(self.data)
         content["parameter_names"] = self.parameter_names
-        content["failures"] = [asdict(failure) for failure in self.failures]
+        content["failures"] = [
+            {name: value for name, value in vars(failure).items() if name != "data"}
+            for failure in self.failures
+        ]
+        if any(unfitted := [freeze(failure.data) for failure in self.failures]):
+            content["failure_data"] = unfitted
         if stats := self.sampler_stats:
             content["sampler_stats"] = stats
         if self._structure is not None:
@@ -285,7 +293,8 @@ class Simulations:
         )
         is_plain = not (stats or self._structure or self._coordinates or has_text)
         is_plain &= self.log_likelihood is None
-        write_archive(path, "Simulations", content, version=1 if is_plain else 2)
+        version = 3 if "failure_data" in content else 1 if is_plain else 2
+        write_archive(path, "Simulations", content, version=version)
 
     @classmethod
     def load(cls, path: FilePath) -> "Simulations":
@@ -303,6 +312,8 @@ class Simulations:
         """
         with read_archive(path, "Simulations") as content:
             failures = [Failure(**failure) for failure in content.pop("failures")]
+            for k, frozen in enumerate(content.pop("failure_data", [])):
+                failures[k] = replace(failures[k], data=frozen and thaw(frozen))
             names = content.pop("parameter_names")
             if isinstance(content.get("data"), list):
                 content["data"] = np.fromiter(content["data"], object)

@@ -2,12 +2,16 @@
 
 import numpy as np
 
+from skcalib._core.limits import Limit
 from skcalib._core.notes import warn
 from skcalib._core.typing import Array
 from skcalib._core.validation import check_finite
 from skcalib.interop import Prior
 
 _MAX_MISSES = 100_000
+_SPLIT = "Make several runs, each with its own random_state, and save each."
+SIMULATIONS = Limit(10_000_000, "simulations", _SPLIT)
+_VALUES = Limit(500_000_000, "values of theta (simulations times parameters)", _SPLIT)
 
 
 def proposal_order(prior: Prior, proposal: Prior) -> list[int]:
@@ -41,6 +45,7 @@ def draw_theta(
         # the blocks must not depend on n_sims.
         size = min(max(16, n_drawn // 2), 4096)
         block = (proposal or prior).sample(size, rng)
+        _VALUES.check(n_sims * block.shape[1], "A run")
         if proposal is not None:
             block = block[:, order]
             block = block[_in_support(prior, block)]
@@ -71,7 +76,7 @@ def importance_ratios(
         warn(
             "The prior or the proposal has no density, so the simulations get no "
             "sample_weight, and tests would treat the proposal as the prior.",
-            stacklevel=4,
+            stacklevel=5,
         )
         return {}
     members = theta[:, None] if draws is None else np.hstack([theta[:, None], draws])

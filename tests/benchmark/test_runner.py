@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +7,7 @@ from joblib import parallel_config
 from scipy import stats
 
 from skcalib import metrics, simulate
+from skcalib.benchmark import Calibrated
 from skcalib.inference import SMCABC, RejectionABC, SyntheticLikelihood
 from skcalib.tasks import get_task
 from tests.benchmark.helpers import (
@@ -16,6 +19,7 @@ from tests.benchmark.helpers import (
     run,
     untimed,
 )
+from tests.simulation.models import crash, hang
 
 RNG = np.random.default_rng(0)
 DRAWS = RNG.normal(size=(300, 2))
@@ -225,3 +229,51 @@ def test_bad_arguments_are_refused_before_any_work(options, message, tmp_path):
         run(checkpoint=tmp_path / "run", **options)
 
     assert not (tmp_path / "run").exists()
+
+
+def never(*arguments):
+    pytest.fail("Work was spent before the refusal.")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"metrics": lambda draws: 0.0}, r"must take \(draws, reference\)"),
+        ({"metrics": "kernel_stein_discrepancy"}, "no log likelihood"),
+        ({"metrics": "kl_divergence", "n_draws": 2}, "cannot score .* 2 draws"),
+        ({"n_draws": 10**6}, "at most 100,000 draws"),
+        ({"algorithms": Calibrated(Returns(never), "affine")}, "calibrator must be"),
+        ({"timeout": -1}, "timeout"),
+    ],
+)
+def test_what_would_fail_every_run_is_refused_before_any(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        run(normal_task(reference=never), **{"algorithms": Returns(never), **options})
+
+
+def test_an_exit_is_a_failure_and_an_error_hands_over_what_had_finished():
+    algorithms = {"sound": Shifted(), "exits": Returns(lambda *_: sys.exit())}
+
+    with pytest.raises(RuntimeError, match="SystemExit") as caught:
+        run(algorithms=algorithms, on_error="raise")
+
+    draws = caught.value.results.draws
+    assert [key.algorithm for key in draws if draws[key] is not None] == ["sound"] * 6
+
+
+@pytest.mark.slow
+def test_a_run_that_hangs_or_crashes_is_recorded_and_spares_the_others():
+    algorithms = {
+        "crashes": Returns(lambda *_: crash()),
+        "sound": Shifted(20),
+        "hangs": Returns(lambda *_: hang()),
+    }
+    options = {"budgets": 10, "n_observations": 1}
+
+    with pytest.warns(UserWarning, match="2 of 3 runs"):
+        results = run(algorithms=algorithms, timeout=1, **options)
+
+    crashed, sound, late = results
+    assert "exit status 3" in crashed["error"] and "timeout" in late["error"]
+    assert sound["gap"] == run(**options)["gap"][0]
+    assert "1/1" in repr(results)

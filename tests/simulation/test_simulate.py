@@ -1,4 +1,3 @@
-import os
 import pickle
 import warnings
 
@@ -240,23 +239,6 @@ def test_a_failed_fit_is_recorded_as_the_samplers(bad):
 def test_a_run_in_which_all_fail_raises():
     with pytest.raises(SimulationError, match=r"All 30 .* ZeroDivisionError"):
         run(lambda theta, rng: 1 / 0, on_error="record")
-
-
-@pytest.mark.slow
-def test_a_simulation_that_kills_its_worker_is_a_failure_like_any_other():
-    whole = run()
-    deadly = whole.theta[11]
-
-    def crashing(theta, rng):
-        if theta[0] == deadly[0]:
-            os._exit(1)
-        return simulator(theta, rng)
-
-    with pytest.warns(UserWarning, match="1 of 30 .* process died"):
-        sims = run(crashing, n_jobs=2, on_error="record")
-
-    assert sims.failures[0].theta == tuple(deadly)
-    assert_array_equal(sims.draws, np.delete(whole.draws, 11, axis=0))
 
 
 @pytest.mark.parametrize(

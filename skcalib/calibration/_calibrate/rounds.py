@@ -1,8 +1,8 @@
 """The simulations of ``calibrate``, round by round, and the fit to them."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from skcalib.calibration._base import BaseCalibrator
 from skcalib.calibration._calibrate.proposals import Proposal
 from skcalib.calibration._calibrate.space import Space
 from skcalib.calibration._calibrate.steering import Steering
-from skcalib.simulation import Checkpoint, Simulations
+from skcalib.simulation import Checkpoint, Experiment, Simulations, dropped, rescuing
 
 _EARLY_ROUND = 20
 _MIN_ROUND = 5
@@ -87,6 +87,27 @@ class Rounds:
         return corrected
 
 
+class RoundRunner(ExitStack):
+    """Simulates each round, and holds on to all of them until it is closed.
+
+    So their checkpoints stay guarded, and an error carries all their simulations.
+    """
+
+    def __init__(self, plan: Experiment, progress: bool) -> None:
+        super().__init__()
+        self._plan, self._progress = plan, progress
+        self._started: list[Any] = []
+        self.enter_context(rescuing(self._started))
+
+    def __call__(self, proposal: Proposal, **settings: Any) -> Simulations:
+        plan = replace(self._plan, prior=proposal, **settings)
+        running = self.enter_context(plan.start(self._progress))
+        self._started.append(running)
+        if not running.complete(plan.n_simulations):
+            running.report_failures(plan.n_simulations)
+        return running.table(plan.n_simulations)
+
+
 def run_rounds(
     space: Space,
     observed_draws: Array,
@@ -127,6 +148,10 @@ def run_rounds(
         if name not in pieces:
             pieces[name] = Steering(rounds).centre()
         centre = pieces[name]
+    if sims.failures:
+        first = sims.failures[0]
+        text = dropped(len(sims.failures), sum(sizes))
+        rounds.notes.append(f"{text} The first, in the {first.stage}: {first.message}")
     if n_outside:
         n_draws = len(observed_draws) + sims.draws[..., 0].size
         rounds.notes.append(

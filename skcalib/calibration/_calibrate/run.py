@@ -1,6 +1,7 @@
 """Bayesian score calibration in one call."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -30,7 +31,7 @@ from skcalib.calibration._calibrate.proposals import (
     around_posterior,
 )
 from skcalib.calibration._calibrate.result import CalibrationResult
-from skcalib.calibration._calibrate.rounds import round_sizes, run_rounds
+from skcalib.calibration._calibrate.rounds import RoundRunner, round_sizes, run_rounds
 from skcalib.calibration._calibrate.space import Space
 from skcalib.calibration._calibrate.weights import check_weighting, weigh
 from skcalib.calibration._density.base import LearningCalibrator
@@ -43,14 +44,15 @@ from skcalib.interop import (
 )
 from skcalib.simulation import (
     NEEDS_SIMULATOR,
-    ON_ERROR,
     Checkpoint,
+    Experiment,
     Model,
     SamplerLike,
     check_function,
     fingerprint,
+    fit_observed,
     parts_of,
-    simulate,
+    sharing_processes,
     simulate_at,
 )
 
@@ -79,6 +81,7 @@ def calibrate(
     vectorized_sampler: bool = False,
     batch_size: int = 100,
     on_error: str = "raise",
+    timeout: float | None = None,
     checkpoint: FilePath | None = None,
     tag: str | None = None,
     n_jobs: int | None = None,
@@ -146,8 +149,8 @@ def calibrate(
         One name for each parameter, in place of those of the prior.
     alpha : float, default=0.05
         The significance level of the report.
-    vectorized, vectorized_sampler, batch_size, on_error, tag, n_jobs, progress
-        As for `simulate`.
+    vectorized, vectorized_sampler, batch_size, on_error, timeout, tag, n_jobs, progress
+        As for `simulate`. The timeout also holds for the fit of ``observed``.
     checkpoint : str or path-like, default=None
         A folder that receives each fit as it finishes. The same call resumes from it,
         a larger ``n_simulations`` extends it, and other weights or another calibrator
@@ -203,10 +206,27 @@ def calibrate(
     n_rounds = check_count(n_rounds, "n_rounds")
     inflate = check_number(inflate, "inflate", 0)
     alpha = check_alpha(alpha)
-    check_count(batch_size, "batch_size")
-    check_option(on_error, "on_error", ON_ERROR)
-    check_function(simulator, "simulator", "theta")
     check_function(sampler, "sampler", "data")
+    batching: dict[str, Any] = {
+        "vectorized": vectorized,
+        "vectorized_sampler": vectorized_sampler,
+    }
+    plan = Experiment(
+        prior=prior,
+        simulator=simulator,
+        sampler=sampler,
+        n_simulations=check_count(n_simulations, "n_simulations"),
+        parameter_names=None,
+        batch_size=batch_size,
+        on_error=on_error,
+        timeout=timeout,
+        compiles=model is not None,
+        checkpoint=None,
+        tag=tag,
+        n_jobs=n_jobs,
+        random_state=None,
+        **batching,
+    )
     proposal = "prior" if proposal is prior else proposal
     make_space = partial(Space, as_prior(prior), parameter_names, bounds, parameters)
     own = getattr(calibrator, "constraints", None)
@@ -223,10 +243,6 @@ def calibrate(
         observed_draws, coordinates = read_fit(observed_draws, space.names)
         space.check_observed_draws(observed_draws)
 
-    batching: dict[str, Any] = {
-        "vectorized": vectorized,
-        "vectorized_sampler": vectorized_sampler,
-    }
     identity: dict[str, Any] = {}
     if checkpoint is not None:
         identity = {
@@ -242,7 +258,10 @@ def calibrate(
             "parameters": None if fixed else space.chosen,
             "constraints": None if fixed else space.stated or None,
         } | (model._identity() if model else {})
-    with Checkpoint(checkpoint, identity, random_state=random_state) as pieces:
+    with ExitStack() as stack:
+        pieces = Checkpoint(checkpoint, identity, random_state=random_state)
+        stack.enter_context(pieces)
+        stack.enter_context(sharing_processes())
         if observed_draws is None and "observed draws" in pieces:
             observed_draws = np.array(pieces["observed draws"])
             if "coordinates" in pieces:
@@ -259,8 +278,11 @@ def calibrate(
                 vectorized=vectorized,
                 n_jobs=None,
             )
-            observed_draws, coordinates = sample_observed(
-                sampler, observed, space.names, rng, example=example, **batching
+            fit = partial(sample_observed, sampler, observed, space.names, rng)
+            observed_draws, coordinates = fit_observed(
+                partial(fit, example=example, **batching),
+                plan.deadline,
+                "the observed data",
             )
             space.check_observed_draws(observed_draws)
             pieces["coordinates"] = coordinates
@@ -271,29 +293,20 @@ def calibrate(
         space.centre_on(observed_draws)
         if fixed is None:
             space.target = _with_tied_nuisance(space, observed_draws, pieces)
+        sampler = SamplerLike(sampler, coordinates)
+        plan = replace(plan, sampler=sampler, parameter_names=space.names)
         rounds = run_rounds(
             space,
             observed_draws,
             sizes,
             fixed or partial(around_posterior, space, inflate=inflate, kind=proposal),
-            partial(
-                simulate,
-                simulator=simulator,
-                sampler=SamplerLike(sampler, coordinates),
-                parameter_names=space.names,
-                batch_size=batch_size,
-                on_error=on_error,
-                tag=tag,
-                n_jobs=n_jobs,
-                progress=progress,
-                **batching,
-            ),
+            stack.enter_context(RoundRunner(plan, bool(progress))),
             pieces,
         )
-    seed = draw_seed(make_rng(pieces.seed, "final fit"))
-    row = None if hides_data else comparable_data(observed, rounds.sims.data)
-    rounds = replace(rounds, observed=row)
-    outcome = fit_and_correct(rounds, weigh(rounds, weighting), calibrator, seed)
+        seed = draw_seed(make_rng(pieces.seed, "final fit"))
+        row = None if hides_data else comparable_data(observed, rounds.sims.data)
+        rounds = replace(rounds, observed=row)
+        outcome = fit_and_correct(rounds, weigh(rounds, weighting), calibrator, seed)
     excluded = space.exclusion_notes(rounds.observed_draws, outcome.draws)
     notes = [*rounds.notes, *excluded, *outcome.weights.notes]
     notes += model._caveats if model else []

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from threading import RLock
 from typing import Any
 
 import jax
@@ -21,12 +22,15 @@ from skcalib.models._numpyro.program import Program, log_density
 _BLOCK = 256
 # For runs at draws of the prior, where a scale may underflow or the data be impossible.
 _unchecked = partial(numpyro.validation_enabled, False)
+# That switch belongs to the process, so threads must take turns.
+_LOCK = RLock()
 
 
 def current_settings() -> Callable[[], Any]:
     """Return a context with this process's global settings, which a worker lacks."""
     try:
-        numpyro.distributions.Normal(0, -1)
+        with _LOCK:
+            numpyro.distributions.Normal(0, -1)
     except ValueError:
         validates = True  # It also gives density zero off a support.
     else:
@@ -36,7 +40,7 @@ def current_settings() -> Callable[[], Any]:
 
 @contextmanager
 def _settings(is_double: bool, validates: bool) -> Iterator[None]:
-    with jax.enable_x64(is_double), numpyro.validation_enabled(validates):
+    with _LOCK, jax.enable_x64(is_double), numpyro.validation_enabled(validates):
         yield
 
 

@@ -1,7 +1,9 @@
 """The compiled functions of a PyMC model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
+from threading import RLock
 from typing import Any, NamedTuple
 
 import arviz
@@ -20,13 +22,19 @@ from skcalib.models._pymc.faithful import check_draws, check_model
 from skcalib.models._pymc.methods import Method, reseed
 from skcalib.models._pymc.support import support_of
 
+# PyTensor's flags belong to the process, and it changes them itself as it compiles.
+# Threads that overlapped would restore each other's, so they take turns.
+_LOCK = RLock()
 
-def exact_rounding() -> Any:
-    """Return a context in which Numba rounds alike, whether its code is new or cached.
+
+@contextmanager
+def exact_rounding() -> Iterator[None]:
+    """Have Numba round alike, whether its code is new or cached.
 
     With fast math it does not, so draws would depend on the workers.
     """
-    return pytensor.config.change_flags(numba__fastmath=False)
+    with _LOCK, pytensor.config.change_flags(numba__fastmath=False):
+        yield
 
 
 class Copy(NamedTuple):

@@ -3,9 +3,10 @@
 import re
 import subprocess
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Lock
 from typing import Any
 
 import cmdstanpy
@@ -33,10 +34,32 @@ _BOUND = re.compile(
 )
 
 
+class _Unlogged:
+    """Switches off cmdstanpy's one logger, from the first thread in to the last out."""
+
+    def __init__(self) -> None:
+        self._lock, self._n_inside, self._stack = Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._n_inside:
+                self._stack.enter_context(cmdstanpy.disable_logging())
+            self._n_inside += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._n_inside -= 1
+            if not self._n_inside:
+                self._stack.close()
+
+
+_UNLOGGED = _Unlogged()
+
+
 @contextmanager
 def scratch() -> Iterator[Path]:
     """Give a folder for one run of CmdStan, which is not logged."""
-    with cmdstanpy.disable_logging(), TemporaryDirectory() as folder:
+    with _UNLOGGED, TemporaryDirectory() as folder:
         yield Path(folder)
 
 
@@ -48,7 +71,7 @@ class Program:
             raise ValueError(
                 "Pass the path of a .stan file, and not the program's text."
             )
-        with cmdstanpy.disable_logging():
+        with _UNLOGGED:
             is_model = isinstance(source, cmdstanpy.CmdStanModel)
             self.model = (
                 source if is_model else cmdstanpy.CmdStanModel(stan_file=source)
