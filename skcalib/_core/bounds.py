@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, log_expit
 
+from skcalib._core.text import printable
 from skcalib._core.typing import Array
 
 
@@ -64,9 +65,10 @@ def check_inside(values: Array, bounds: Array, name: str, names: Sequence[str]) 
         if outside.any():
             where = np.unravel_index(np.argmax(outside), outside.shape)
             raise ValueError(
-                f"{name} has {names[j]} = {column[where]:g} in row {where[0]}, outside "
-                f"its bounds ({bounds[j, 0]:g}, {bounds[j, 1]:g}). Check the order of "
-                "bounds, or redraw the values that lie outside the prior's support."
+                f"{name} has {printable(names[j])} = {column[where]:g} in row "
+                f"{where[0]}, outside its bounds ({bounds[j, 0]:g}, {bounds[j, 1]:g}). "
+                "Check the order of bounds, or redraw the values that lie outside the "
+                "prior's support."
             )
 
 

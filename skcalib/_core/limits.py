@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from threading import Lock
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
@@ -33,24 +34,45 @@ class Limit(NamedTuple):
 class Progress:
     """A count of finished steps, which becomes a tqdm bar once the work is slow."""
 
-    def __init__(self, shown: bool, outer: "Progress | None", **settings: Any) -> None:
-        self._shown, self._outer, self._settings = shown, outer, settings
-        self._began, self._n_done = monotonic(), 0
+    def __init__(
+        self, desc: str, total: int | None, unit: str, outer: "Progress | None"
+    ) -> None:
+        self._desc, self._total, self._unit = desc, total, unit
+        self._outer, self._n_done = outer, 0
+        self._began, self._lock = monotonic(), Lock()
         self._bar: Any = None
+        self.shown = True
 
     def update(self, n: int = 1) -> None:
         """Count ``n`` more steps as done."""
         self._n_done += n
-        if self._outer is not None:
-            self._outer.update(0)  # Its clock runs on during a long step.
-        elif self._bar is not None:
-            self._bar.update(n)
-        elif self._shown and monotonic() - self._began >= SLOW_SECONDS:
-            from tqdm import tqdm
+        self._draw("")
 
-            self._bar = tqdm(
-                initial=self._n_done, leave=False, miniters=0, **self._settings
-            )
+    def _draw(self, within: str) -> None:
+        if self._outer is not None:
+            own = f"{self._desc} {self._n_done}/{self._total}" if self._total else ""
+            self._outer._draw(within or own)
+            return
+        with self._lock:  # joblib reports finished tasks from its own thread.
+            if not self.shown or monotonic() - self._began < SLOW_SECONDS:
+                return
+            self._bar = self._open() if self._bar is None else self._bar
+            self._bar.set_postfix_str(within, refresh=False)
+            self._bar.update(self._n_done - self._bar.n)
+
+    def _open(self) -> Any:
+        from tqdm import tqdm
+
+        return tqdm(
+            desc=self._desc,
+            total=self._total,
+            initial=self._n_done,
+            unit=self._unit,
+            bar_format=None if self._total else "{desc} [{elapsed}{postfix}]",
+            leave=False,
+            miniters=0,
+            mininterval=0.5,
+        )
 
     def over(self, steps: Iterable[T]) -> Iterator[T]:
         """Yield the steps, counting each when the next is asked for."""
@@ -60,8 +82,10 @@ class Progress:
 
     def close(self) -> None:
         """Take the bar off the screen."""
-        if self._bar is not None:
-            self._bar.close()
+        with self._lock:
+            self.shown = False
+            if self._bar is not None:
+                self._bar.close()
 
 
 _RUNNING: ContextVar[Progress | None] = ContextVar("progress", default=None)
@@ -73,13 +97,21 @@ def progress_bar(
 ) -> Iterator[Progress]:
     """Give a count of steps that appears on stderr after `SLOW_SECONDS`.
 
-    Only the outermost of nested bars appears, so ``shown=False`` hides those within
-    it too. tqdm's own ``TQDM_DISABLE=1`` in the environment hides them all.
+    Only the outermost of nested bars appears, with the count of the innermost beside
+    it, so ``shown=False`` hides those within it too. tqdm's own ``TQDM_DISABLE=1`` in
+    the environment hides them all. As a decorator, it shows the time that a call takes.
     """
-    bar = Progress(shown, _RUNNING.get(), desc=desc, total=total, unit=unit)
+    bar = Progress(desc, total, unit, _RUNNING.get() if shown else None)
+    bar.shown = shown
     token = _RUNNING.set(bar)
     try:
         yield bar
     finally:
         _RUNNING.reset(token)
         bar.close()
+
+
+def tick() -> None:
+    """Let the running bar, if any, appear or move its clock during a long step."""
+    if (bar := _RUNNING.get()) is not None:
+        bar.update(0)

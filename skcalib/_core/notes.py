@@ -5,11 +5,18 @@ use it can leave each other's filters in force for good. skcalib gives its warni
 through `warn` instead, and `silenced` holds them back in the calling thread alone.
 """
 
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import islice
+from traceback import walk_stack
 from typing import NamedTuple, Self
+
+from skcalib._core.text import printable_lines
+
+_DECORATOR = contextmanager.__code__.co_filename
 
 
 class Note(str):
@@ -19,7 +26,7 @@ class Note(str):
     warns: bool
 
     def __new__(cls, text: str, kind: str = "other", *, warns: bool = False) -> Self:
-        note = super().__new__(cls, text)
+        note = super().__new__(cls, printable_lines(text))
         note.kind, note.warns = kind, warns
         return note
 
@@ -45,7 +52,11 @@ def warn(
         ):
             silence.held.append(category(message))
             return
-    warnings.warn(str(message), category, stacklevel=stacklevel + 1)
+    # A context manager that decorates a function adds a frame, which is no caller.
+    frames = (frame for frame, _ in walk_stack(sys._getframe(1)))
+    callers = (k for k, f in enumerate(frames) if f.f_code.co_filename != _DECORATOR)
+    level = next(islice(callers, stacklevel - 1, None), stacklevel - 1) + 1
+    warnings.warn(printable_lines(message), category, stacklevel=level + 1)
 
 
 @contextmanager

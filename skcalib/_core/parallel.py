@@ -8,14 +8,15 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from contextvars import copy_context
 from typing import Any
 
 import joblib
 from joblib import delayed
 from sklearn import config_context, get_config
 
-from skcalib._core.limits import progress_bar
+from skcalib._core.limits import progress_bar, tick
 from skcalib._core.notes import SILENCES
 
 __all__ = ["Parallel", "Settings", "delayed"]
@@ -27,15 +28,18 @@ class Settings:
     def __init__(self) -> None:
         self._config, self._silences = get_config(), SILENCES.get()
         self._filters, self._pid = list(warnings.filters), os.getpid()
+        self._thread = threading.get_ident()
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a function under these settings, in any thread or process."""
+        is_here = (os.getpid(), threading.get_ident()) == (self._pid, self._thread)
         token = SILENCES.set(self._silences)
         try:
             with (
                 config_context(**self._config),
                 self._filters_in_worker(),
-                progress_bar("", shown=False),  # Workers' bars would garble each other.
+                # Workers' bars would garble each other.
+                nullcontext() if is_here else progress_bar("", shown=False),
             ):
                 return function(*args, **kwargs)
         finally:
@@ -69,7 +73,13 @@ class Parallel(joblib.Parallel):
 
     def __call__(self, tasks: Iterable[Any]) -> Any:
         settings = Settings()  # Now, since joblib may take tasks in another thread.
+        self._caller = copy_context()
         return super().__call__(
             (_Task(function, settings), args, kwargs)
             for function, args, kwargs in tasks
         )
+
+    def print_progress(self) -> None:
+        """Move the caller's bar; joblib calls this whenever tasks have finished."""
+        super().print_progress()
+        self._caller.copy().run(tick)

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from math import isnan
 from typing import Any
 
+from skcalib._core.text import printable, printable_lines
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class CheckResult:
@@ -42,7 +44,7 @@ class CheckResult:
         return None if isnan(self.pvalue) else bool(self.pvalue > self.alpha)
 
     def __str__(self) -> str:
-        return f"{self._verdict()}\n{self.reading}"
+        return printable_lines(f"{self._verdict()}\n{self.reading}")
 
     def _verdict(self) -> str:
         if self.passed is None:
@@ -69,4 +71,4 @@ class CheckResult:
 def listing(names: list[str], limit: int = 8) -> str:
     """Join the first few names, and count the rest."""
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + rest
+    return printable(", ".join(names[:limit])) + rest

@@ -5,8 +5,15 @@ from math import ceil, inf
 from numbers import Integral, Real
 from typing import Any
 
+from skcalib._core.limits import Limit
+
 # The most numbers in a data set that the conditional family takes; advice obeys it too.
 MAX_CONDITIONAL_DATA = 2000
+CONDITIONAL_DATA = Limit(
+    MAX_CONDITIONAL_DATA,
+    "numbers for each data set",
+    "Pass summaries of the data as data=.",
+)
 
 
 def check_count(value: Any, name: str, *, minimum: int = 1) -> int:

@@ -26,7 +26,7 @@ def as_cell(value: Any) -> Any:
     """Make text printable, with an apostrophe before what would be a formula."""
     if not isinstance(value, str):
         return value
-    text = printable(value)
+    text = printable_lines(value)
     return f"'{text}" if _FORMULA.match(text) else text
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from skcalib._core.kde import is_whole, joint_density, marginal_density
+from skcalib._core.limits import Limit
 from skcalib._core.result import listing
 from skcalib._core.typing import Array
 from skcalib._core.validation import (
@@ -27,7 +28,8 @@ from skcalib.interop import (
 )
 from skcalib.plot import CornerDisplay
 
-MAX_PARAMETERS = 10  # With more, a panel on a page is under 2 cm wide.
+# With more, a panel on a page is under 2 cm wide.
+_PANELS = Limit(10, "parameters", "Choose some with parameters=.")
 
 
 def plot_corner(
@@ -88,11 +90,7 @@ def plot_corner(
         [*range(len(names))] if parameters is None else find_named(names, parameters)
     )
     names = [names[j] for j in shown]
-    if len(shown) > MAX_PARAMETERS:
-        raise ValueError(
-            f"A corner plot shows at most {MAX_PARAMETERS} parameters; got "
-            f"{len(shown)}: {listing(names)}. Choose some with parameters=."
-        )
+    _PANELS.check(len(shown), "A corner plot")
     columns = {role: samples[role][:, shown].T for role in given}
     point = None if point is None else point[shown]
     marginals = {role: [*map(marginal_density, c)] for role, c in columns.items()}

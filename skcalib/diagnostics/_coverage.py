@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from skcalib._core.blocks import row_blocks
+from skcalib._core.limits import progress_bar
 from skcalib._core.notes import warn_of
 from skcalib._core.random import make_rng
 from skcalib._core.ranks import wilson_interval
@@ -22,7 +23,7 @@ from skcalib.diagnostics._measure.regions import (
 )
 from skcalib.diagnostics._prepare.members import Members, side_by_side
 from skcalib.diagnostics._report.selection import choose
-from skcalib.diagnostics._test.uniformity import column_blocks, max_test
+from skcalib.diagnostics._test.uniformity import RANKED, column_blocks, max_test
 from skcalib.diagnostics._validator import Validator
 from skcalib.interop import log_prob_from, read_simulations
 from skcalib.plot import CoverageDisplay
@@ -127,6 +128,7 @@ class CoverageTest(Validator):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
+    @progress_bar("Testing")
     def fit(
         self,
         X: Any,
@@ -292,6 +294,8 @@ class CoverageTest(Validator):
         rng: np.random.Generator,
     ) -> list[Array]:
         region = check_option(self.region, "region", ["central", "hpd", "tarp"])
+        if region == "central":
+            RANKED.check(members.theta.size, "CoverageTest")
         return region_spans(members, region, references, n_candidates, rng, self.n_jobs)
 
     def _coverage(

@@ -7,6 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skcalib._core.bounds import check_bounds, read_bounds
 from skcalib._core.draws.thinning import check_thin
+from skcalib._core.limits import Limit, progress_bar
 from skcalib._core.notes import Note
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.ranks import random_ranks, rank_counts, wilson_interval
@@ -43,6 +44,12 @@ from skcalib.interop import read_constraints
 from skcalib.plot import ErrorDisplay, RecoveryDisplay, ReportDisplay
 
 MAX_PARAMETERS = 1000
+_PARAMETERS = Limit(
+    MAX_PARAMETERS,
+    "parameters",
+    "It looks at every pair of them. diagnose takes more as a field, "
+    "and SBCValidator tests each on its own.",
+)
 
 
 class Look(NamedTuple):
@@ -179,6 +186,7 @@ class JointCalibrationTest(RankValidator):
     def _prepare(self, X: Any, y: Any, **metadata: Any) -> Members:
         return super()._prepare(X, y, constraints=self.constraints, **metadata)
 
+    @progress_bar("Scoring")
     def score(
         self,
         X: Any,
@@ -263,7 +271,7 @@ class JointCalibrationTest(RankValidator):
     def _gather(
         self, members: Members, examiner: Examiner, rng: np.random.Generator
     ) -> tuple[list[str], Pool, Array, Reduced, Array, Array]:
-        _check_size(len(members.names))
+        _PARAMETERS.check(len(members.names), "The joint test")
         quantities = check_quantities(self.quantities, members)
         names = column_names(members, quantities)
         rows = members.prior_rows(rng)
@@ -286,7 +294,7 @@ class JointCalibrationTest(RankValidator):
 
     def _check_support(self, theta: Array, names: list[str]) -> None:
         """Refuse what a fit would, given only the truths."""
-        _check_size(len(names))
+        _PARAMETERS.check(len(names), "The joint test")
         read_bounds(self.bounds, names)
         read_constraints(self.constraints, names, check_bounds(None, len(names)), theta)
 
@@ -295,6 +303,7 @@ class JointCalibrationTest(RankValidator):
             return None
         return ToleranceTest(float(self.tolerance), self.alpha, n_params)
 
+    @progress_bar("Testing")
     def _fit(self, X: Any, y: Any, **metadata: Any) -> Members:
         examiner = Examiner(self.alpha, self._check_settings())
         rng = make_rng(self.random_state, "joint")
@@ -413,13 +422,4 @@ class JointCalibrationTest(RankValidator):
             _errors=None if errors is None else errors._asdict(),
             tolerance=self.tolerance,
             _acceptance=answer,
-        )
-
-
-def _check_size(n_params: int) -> None:
-    if n_params > MAX_PARAMETERS:
-        raise ValueError(
-            f"The joint test looks at every pair of parameters and takes at most "
-            f"{MAX_PARAMETERS:,}; got {n_params:,}. Test a subset, such as "
-            "X[..., :500] and y[:, :500], or use SBCValidator."
         )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from skcalib._core.limits import progress_bar
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.ranks import ecdf_difference, random_ranks, rank_counts
 from skcalib._core.settings import check_count, check_option
@@ -26,7 +27,7 @@ from skcalib.diagnostics._prepare.quantities import (
 )
 from skcalib.diagnostics._report.rank_plots import ecdf_display, histogram_display
 from skcalib.diagnostics._report.selection import choose
-from skcalib.diagnostics._test.uniformity import max_test, uniformity_statistics
+from skcalib.diagnostics._test.uniformity import RANKED, max_test, uniformity_statistics
 from skcalib.diagnostics._validator import RankValidator
 from skcalib.plot import ECDFDifferenceDisplay, RankHistogramDisplay, SharpnessDisplay
 
@@ -110,6 +111,7 @@ class SBCValidator(RankValidator):
     False
     """
 
+    @progress_bar("Testing")
     def _fit(self, X: Any, y: Any, **metadata: Any) -> Members:
         n_resamples = self._n_resamples()
         rng = make_rng(self.random_state, "sbc")
@@ -231,6 +233,7 @@ class SBCValidator(RankValidator):
     def _rank(
         self, members: Members, n_candidates: int, rng: np.random.Generator
     ) -> tuple[list[str], Array, Array, Array, Array]:
+        RANKED.check(members.theta.size, "SBCValidator")
         quantities = check_quantities(self.quantities, members)
         names = column_names(members, quantities)
         picks = members.candidates(n_candidates, rng)

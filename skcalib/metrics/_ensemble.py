@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skcalib._core.limits import progress_bar
 from skcalib._core.random import make_rng
 from skcalib._core.typing import Array, RandomState
 from skcalib.metrics._by_name import compare_pairs
@@ -32,6 +33,7 @@ class Disagreement(NamedTuple):
     variance_share: Array
 
 
+@progress_bar("Comparing pairs")
 def ensemble_disagreement(
     posteriors: Any,
     *,

@@ -6,10 +6,16 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
+from skcalib._core.blocks import row_blocks
+from skcalib._core.limits import Limit, progress_bar
 from skcalib._core.settings import check_count, check_option
 from skcalib._core.typing import Array
 from skcalib.metrics._inputs import check_samples
 from skcalib.metrics._ratios import log_constant, log_ratios
+
+_PARAMETERS = Limit(
+    2000, "parameters", "Neighbours tell little there; pass log_prob and log_posterior."
+)
 
 
 def kl_divergence(
@@ -60,7 +66,9 @@ def kl_divergence(
     forward = check_option(direction, "direction", ["forward", "reverse"]) == "forward"
     k = check_count(n_neighbors, "n_neighbors")
     if log_prob is None and log_posterior is None:
-        draws, reference = _whiten(*check_samples(draws, reference, min_draws=k + 1))
+        draws, reference = check_samples(draws, reference, min_draws=k + 1)
+        _PARAMETERS.check(draws.shape[1], "kl_divergence by nearest neighbours")
+        draws, reference = _whiten(draws, reference)
         first, second = (reference, draws) if forward else (draws, reference)
         return _by_neighbours(first, second, k)
     at_reference, at_draws = log_ratios(draws, reference, log_prob, log_posterior)
@@ -98,8 +106,11 @@ def _by_neighbours(first: Array, second: Array, k: int) -> float:
                 f"{len(counts)} distinct rows in {len(sample)}. Thin it, pass log_prob "
                 "and log_posterior, or use c2st."
             )
-    own = KDTree(first).query(first, [k + 1])[0][:, 0]
-    nearest = KDTree(second).query(first, k + 1)[0]
+    trees, blocks = (KDTree(first), KDTree(second)), row_blocks(len(first), 2**9)
+    with progress_bar("Finding neighbours", len(blocks), unit="block") as bar:
+        found = [[t.query(first[b], k + 1)[0] for t in trees] for b in bar.over(blocks)]
+    within, nearest = np.concatenate(found, axis=1)
+    own = within[:, k]
     # A row that both samples hold is not its own neighbour in either.
     shared = nearest[:, 0] == 0
     other = np.where(shared, nearest[:, k], nearest[:, k - 1])

@@ -5,8 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skcalib._core.energy import truth_scale
+from skcalib._core.limits import Limit
 from skcalib._core.typing import Array
 from skcalib.metrics._inputs import check_samples
+
+_PARAMETERS = Limit(
+    10_000, "parameters", "It correlates every pair; pass some of them."
+)
 
 
 class MomentErrors(NamedTuple):
@@ -53,6 +58,7 @@ def moment_errors(
     (array([1.]), array([1.]))
     """
     draws, reference = check_samples(draws, reference)
+    _PARAMETERS.check(draws.shape[1], "moment_errors")
     scale = truth_scale(reference) if standardize else 1.0
     pairs = zip(_moments(draws / scale), _moments(reference / scale), strict=True)
     return MomentErrors(*(ours - exact for ours, exact in pairs))

@@ -6,19 +6,20 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.utils import gen_batches
 
+from skcalib._core.limits import Limit, tick
 from skcalib._core.typing import Array
 
 _TILE = 512
-MAX_DRAWS = 100_000
+_DRAWS = Limit(100_000, "draws a sample", "It visits every pair; pass a random subset.")
+_TERMS = Limit(10**12, "terms (draws squared times parameters)", _DRAWS.advice)
 
 
-def check_pairwise_size(n_draws: int, name: str, limit: int = MAX_DRAWS) -> None:
+def check_pairwise_size(
+    n_draws: int, name: str, most: int = _DRAWS.most, *, n_params: int = 1
+) -> None:
     """Refuse a sample whose pairs would take too long."""
-    if n_draws > limit:
-        raise ValueError(
-            f"{name} visits every pair of draws and is limited to {limit:,} draws a "
-            f"sample; got {n_draws:,}. Pass a random subset."
-        )
+    _DRAWS._replace(most=most).check(n_draws, name)
+    _TERMS.check(n_draws**2 * n_params, name)
 
 
 def tiles(n_rows: int, n_columns: int | None = None) -> Iterator[tuple[slice, slice]]:
@@ -26,6 +27,7 @@ def tiles(n_rows: int, n_columns: int | None = None) -> Iterator[tuple[slice, sl
     for rows in gen_batches(n_rows, _TILE):
         for columns in gen_batches(n_columns or n_rows, _TILE):
             if n_columns or columns.start >= rows.start:
+                tick()
                 yield rows, columns
 
 

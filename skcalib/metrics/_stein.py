@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from skcalib._core.bounds import check_bounds
+from skcalib._core.limits import progress_bar
 from skcalib._core.settings import check_number
 from skcalib._core.typing import Array
 from skcalib._core.validation import check_magnitude
@@ -14,6 +15,7 @@ from skcalib.metrics._inputs import check_samples
 from skcalib.metrics._pairs import check_pairwise_size, mean_over_pairs
 
 
+@progress_bar("Stein discrepancy")
 def kernel_stein_discrepancy(
     draws: Any, grad_log_posterior: Any, *, bandwidth: float = 1.0, bounds: Any = None
 ) -> float:
@@ -58,7 +60,9 @@ def kernel_stein_discrepancy(
     draws = read_posterior(draws, "draws", min_draws=2)
     points = draws.values.astype(np.float64)
     check_magnitude(points, "draws")
-    check_pairwise_size(len(points), "kernel_stein_discrepancy")
+    check_pairwise_size(
+        len(points), "kernel_stein_discrepancy", n_params=points.shape[1]
+    )
     bandwidth = check_number(bandwidth, "bandwidth", 0)
     low, high = check_bounds(bounds, points.shape[1]).T
     outside = np.any((points < low) | (points > high), axis=1)

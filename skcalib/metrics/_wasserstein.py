@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.optimize import linear_sum_assignment, linprog
 from scipy.spatial.distance import cdist
 
+from skcalib._core.limits import progress_bar, tick
 from skcalib._core.random import make_rng
 from skcalib._core.settings import check_number, check_option
 from skcalib._core.typing import Array, RandomState
@@ -19,6 +20,7 @@ _BLOCK = 1000
 _MAX_PAIRS = {"auto": (_BLOCK**2, 40_000), "exact": (5000**2, 250_000)}
 
 
+@progress_bar("Wasserstein distance")
 def wasserstein(
     draws: Any,
     reference: Any,
@@ -101,6 +103,7 @@ def wasserstein(
 
 def _cost_on_line(first: Array, second: Array, p: float) -> float:
     """Integrate the gap between two quantile functions, to the power p."""
+    tick()
     m, n = len(first), len(second)
     # Where either function steps, in units of 1 / (m n); a repeat has no width.
     steps = np.sort(np.concatenate([np.arange(m) * n, np.arange(n) * m]))
@@ -109,6 +112,7 @@ def _cost_on_line(first: Array, second: Array, p: float) -> float:
 
 
 def _least_cost(first: Array, second: Array, p: float) -> float:
+    tick()
     cost = cdist(first, second)
     cost **= p
     m, n = cost.shape

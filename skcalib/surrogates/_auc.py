@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
+from skcalib._core.limits import progress_bar
 from skcalib._core.models import check_classifier
 from skcalib._core.parallel import Parallel, delayed
 from skcalib._core.random import make_rng
@@ -34,6 +35,7 @@ _N_CANDIDATES = 16
 _MIN_EFFECTIVE = 30
 
 
+@progress_bar("Testing")
 def ratio_auc_test(
     log_ratio: Callable[..., Any],
     data: Any,

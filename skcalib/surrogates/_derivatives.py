@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from skcalib._core.text import printable
 from skcalib._core.typing import Array
 
 # Maps parameters (m, n_params) and the index of m data sets to log likelihoods (m,).
@@ -37,8 +38,9 @@ def find_steps(objective: Objective, theta: Array, names: list[str]) -> Array:
         else:
             if not np.isfinite(change):
                 raise ValueError(
-                    f"The log likelihood is not finite on both sides of {names[j]}. "
-                    "This test needs continuous parameters inside their support."
+                    "The log likelihood is not finite on both sides of "
+                    f"{printable(names[j])}. This test needs continuous parameters "
+                    "inside their support."
                 )
     return steps
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import binom
 
+from skcalib._core.limits import progress_bar
 from skcalib._core.random import make_rng
 from skcalib._core.result import CheckResult
 from skcalib._core.settings import check_alpha, check_count
@@ -28,6 +29,7 @@ from skcalib.surrogates._proposal import DataProposal, is_continuous
 _MIN_ROWS = 20
 
 
+@progress_bar("Testing")
 def normalization_test(
     log_likelihood: Callable[..., Any],
     data: Any,
@@ -123,6 +125,7 @@ def _count_unreached(
     return count
 
 
+@progress_bar("Testing")
 def ratio_mean_test(
     log_ratio: Any,
     data: Any = None,

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skcalib._core.blocks import row_blocks
+from skcalib._core.limits import tick
 from skcalib._core.typing import Array
 from skcalib._core.validation import (
     as_floats,
@@ -117,6 +118,7 @@ def evaluate(
     row_size = max(arrays[0][0].size, 2**22 // _MAX_CALL_ROWS)
     parts = []
     for rows in row_blocks(len(arrays[0]), row_size, max_size=2**22):
+        tick()
         output = function(*(array[rows].astype(float) for array in arrays))
         if names is not None and is_labelled(output):
             output = read_parameters(output, name, names)[0]

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import softmax
 
 from skcalib._core.blocks import row_blocks
+from skcalib._core.limits import progress_bar
 from skcalib._core.result import CheckResult
 from skcalib._core.settings import check_alpha, check_number
 from skcalib._core.typing import Array
@@ -23,6 +24,7 @@ from skcalib.surrogates._means import pvalue_above
 _MIN_ROWS = 10
 
 
+@progress_bar("Testing")
 def reference_invariance_test(
     log_ratio: Any,
     data: Any = None,

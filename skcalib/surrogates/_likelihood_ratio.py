@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import chi2, kstwo
 
+from skcalib._core.limits import progress_bar
 from skcalib._core.notes import warn
 from skcalib._core.result import CheckResult
 from skcalib._core.settings import check_alpha, check_count
@@ -20,6 +21,7 @@ _MAX_PARAMS = 100
 _MAX_STUCK, _MAX_SLACK = 0.02, 0.5
 
 
+@progress_bar("Testing")
 def likelihood_ratio_test(
     log_likelihood: Any,
     data: Any = None,

@@ -8,6 +8,7 @@ from scipy.special import ndtri
 from scipy.stats import chi2
 
 from skcalib import metrics
+from skcalib._core.limits import Limit, progress_bar
 from skcalib._core.models import check_classifier
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.resampling import pvalues
@@ -24,9 +25,12 @@ from skcalib.surrogates._inputs import (
 )
 
 _MIN_ROWS = 10
-_MAX_MMD_ROWS = 25_000
+_MMD_ROWS = Limit(
+    25_000, "simulations", "The cost is quadratic; classifier_test takes any number."
+)
 
 
+@progress_bar("Testing")
 def mmd_test(
     simulator: Any,
     surrogate: Any,
@@ -78,11 +82,7 @@ def mmd_test(
     Papamakarios, Sterratt and Murray (2019). Sequential neural likelihood.
     """
     n_resamples = check_n_resamples(n_resamples, check_alpha(alpha))
-    if check_count(n_simulations, "n_simulations") > _MAX_MMD_ROWS:
-        raise ValueError(
-            f"n_simulations can be at most {_MAX_MMD_ROWS}, as the cost is quadratic; "
-            f"got {n_simulations}. classifier_test has no limit."
-        )
+    _MMD_ROWS.check(check_count(n_simulations, "n_simulations"), "mmd_test")
     rng = make_rng(random_state, "surrogate mmd")
     rows = []
     for pair in _pairs(
@@ -119,6 +119,7 @@ def mmd_test(
     )
 
 
+@progress_bar("Testing")
 def classifier_test(
     simulator: Any,
     surrogate: Any,

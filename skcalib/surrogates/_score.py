@@ -7,8 +7,10 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import chi2
 
+from skcalib._core.limits import progress_bar
 from skcalib._core.result import CheckResult, listing
 from skcalib._core.settings import check_alpha
+from skcalib._core.text import printable
 from skcalib._core.typing import Array
 from skcalib._core.validation import check_names
 from skcalib.plot import CheckDisplay, quantile_grid
@@ -26,6 +28,7 @@ _ROWS_A_PARAMETER = 5
 _UNSEEN = 2.0
 
 
+@progress_bar("Testing")
 def score_mean_test(
     log_likelihood: Any,
     data: Any = None,
@@ -122,8 +125,9 @@ def score_mean_test(
 def _check_variation(scores: Array, names: list[str]) -> None:
     stuck = np.ptp(scores, axis=0) < 1e-9 * np.abs(scores[0])
     if stuck.any():
+        name = printable(names[np.argmax(stuck)])
         raise ValueError(
-            f"The score of {names[np.argmax(stuck)]} is the same, and not 0, for all "
+            f"The score of {name} is the same, and not 0, for all "
             f"{len(scores)} data sets. If it changes only with a rare event, add data. "
             "Otherwise the data's support moves with that parameter, or the likelihood "
             "is not normalised."

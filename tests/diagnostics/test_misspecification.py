@@ -142,7 +142,7 @@ def test_rows_that_fit_an_embedding_are_left_out_of_the_null():
         (np.where(np.arange(50) == 17, np.inf, 0), 0, "simulation 17"),
         (normal(50, 2), [0, np.nan], r"NaN or infinity in data\[1\]"),
         (normal(50, 2), [0, 0, 0], r"\(2,\).*\(3,\)"),
-        (normal(50, 2), np.zeros((10_001, 2)), "At most 10000"),
+        (normal(50, 2), np.zeros((10_001, 2)), "at most 10,000"),
     ],
 )
 def test_bad_input_is_named(data, observed, message):

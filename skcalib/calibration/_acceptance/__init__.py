@@ -4,6 +4,7 @@ from skcalib.calibration._acceptance.choice import Step, accept
 from skcalib.calibration._acceptance.criteria import coverage_of, estimate, failed_fits
 from skcalib.calibration._acceptance.report import CorrectionReport, CorrectionWarning
 from skcalib.calibration._acceptance.trial import (
+    EACH_PARAMETER,
     N_FOLDS,
     Nearby,
     Training,
@@ -13,6 +14,7 @@ from skcalib.calibration._acceptance.trial import (
 )
 
 __all__ = [
+    "EACH_PARAMETER",
     "N_FOLDS",
     "CorrectionReport",
     "CorrectionWarning",

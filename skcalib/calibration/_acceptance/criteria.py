@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 from scipy.stats import mode
 
+from skcalib._core.limits import tick
 from skcalib._core.ranks import column_quantiles
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
@@ -167,6 +168,7 @@ class Judge:
 
     def marks(self, draws: Array) -> Marks:
         """Mark each parameter on its own."""
+        tick()
         errors = (draws - self.trial.theta[:, None]) / self._widths
         smooth = _overlap(errors**2, _pairs(errors) ** 2, self._marginal_bandwidths)
         # A point mass that is moved by a hair is lost, which no smooth kernel sees.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from skcalib._core.notes import warn
+from skcalib._core.text import printable
 
 NO_GAIN = "it brought no clear gain"
 NO_GAIN_NEARBY = "like the observation it brought no clear gain"
@@ -67,7 +68,7 @@ class CorrectionReport:
             lines.append(
                 f"90% coverage on {rows} rows: {before} before, {after} after."
             )
-        return "\n".join([*lines, *(self._faults() or [_NO_FAULT])])
+        return "\n".join(map(printable, [*lines, *(self._faults() or [_NO_FAULT])]))
 
     def _holds(self) -> list[str]:
         return [

@@ -7,8 +7,14 @@ import numpy as np
 
 from skcalib._core.bounds import to_constrained
 from skcalib._core.constraints.scale import Constraints
+from skcalib._core.limits import Limit
 from skcalib._core.typing import Array
 from skcalib.calibration._support import Support
+
+# A trial of 200 rows takes about 0.3 MB for each.
+EACH_PARAMETER = Limit(
+    50_000, "parameters", "Take some at a time, or use FieldCalibrator for a field."
+)
 
 N_FOLDS = 5
 _MAX_SIZE = 2**21  # Numbers in one array; more rows than fit add little evidence.

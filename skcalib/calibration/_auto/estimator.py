@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
+from skcalib._core.limits import progress_bar
 from skcalib._core.notes import silenced
 from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
@@ -33,6 +34,7 @@ from skcalib.calibration._density.fit import (
 )
 from skcalib.calibration._saving import Reader
 from skcalib.calibration._score.estimator import ScoringRuleCalibrator
+from skcalib.calibration._score.families import MIXED
 from skcalib.interop import Paired
 
 _MIN_CONDITIONAL = 100  # Effective rows.
@@ -116,6 +118,7 @@ class AutoCalibrator(LearningCalibrator):
         data: Array | None,
         rng: np.random.Generator,
     ) -> None:
+        MIXED.check(len(paired.names), "AutoCalibrator")
         self._first, self.report_ = None, AutoReport()
         names, candidates = self._active_names, self._candidates(rng)
         if not names:
@@ -133,10 +136,11 @@ class AutoCalibrator(LearningCalibrator):
             )
         order = rng.permutation(len(few.kept))
         fold = order % (N_FOLDS if effective_size(few.weight) < _MANY_ROWS else 2)
-        for name, candidate in candidates.items():
-            moved = self._out_of_fold(candidate, paired, few, data, picked, fold)
-            if moved is not None:
-                held[name] = moved
+        with progress_bar("Trying calibrators", len(candidates)) as bar:
+            for name, candidate in bar.over(candidates.items()):
+                moved = self._out_of_fold(candidate, paired, few, data, picked, fold)
+                if moved is not None:
+                    held[name] = moved
         theta = self._unconstrained(few.theta)
         rows = Rows(held[IDENTITY], held[IDENTITY], theta, few.weight, data)
         no_density = self._why_no_density(paired, few)

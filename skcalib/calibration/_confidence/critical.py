@@ -21,6 +21,7 @@ from sklearn.preprocessing import (
 )
 
 from skcalib._core.blocks import row_blocks
+from skcalib._core.limits import tick
 from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
 
@@ -37,6 +38,7 @@ class _Curve:
     """
 
     def __init__(self, line: Array, splines: Array, y: Array) -> None:
+        tick()
         (n_rows, n_params), powers = line.shape, _powers(line)
         coefs = np.zeros((_MAX_DEGREE + 1, powers.shape[1], y.shape[1]))
         for degree, coef in enumerate(coefs):

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from skcalib._core.limits import Limit, progress_bar
 from skcalib._core.notes import warn
 from skcalib._core.random import make_rng
 from skcalib._core.result import listing
@@ -24,6 +25,7 @@ from skcalib.interop import (
     read_simulations,
 )
 
+_PARAMETERS = Limit(10_000, "parameters", "Fit sets for those that matter.")
 _MIN_TAIL_ROWS = 20  # Simulations that the sets are expected to miss.
 _FEW_TRUTHS, _NEAR = 20, 0.025  # Within this share of their range from a value.
 _GRID_SIZES = {1: 1001, 2: 151}
@@ -117,6 +119,7 @@ class ConfidenceSets(BaseEstimator):
         )
         draws, theta = paired.draws, paired.theta.astype(np.float64)
         n_sims, n_draws, n_params = draws.shape
+        _PARAMETERS.check(n_params, "ConfidenceSets")
         if n_sims < (needed := round(_MIN_TAIL_ROWS / min(level, 1 - level))):
             raise ValueError(
                 f"Sets at level={level:g} need at least {needed} simulations; "
@@ -133,12 +136,13 @@ class ConfidenceSets(BaseEstimator):
         groups = (
             [slice(None)] if self.joint else [slice(j, j + 1) for j in range(n_params)]
         )
-        self._critical = [
-            fit_critical_value(
-                theta[:, g], errors[:, g], level, n_draws, self.regressor, rng
-            )
-            for g in groups
-        ]
+        with progress_bar("Fitting", len(groups), unit="set") as bar:
+            self._critical = [
+                fit_critical_value(
+                    theta[:, g], errors[:, g], level, n_draws, self.regressor, rng
+                )
+                for g in bar.over(groups)
+            ]
         self._groups, self._least_sd, self._layout = groups, least_sd, paired.layout
         self._truths = np.sort(theta.T)
         self._level, self._is_joint = level, bool(self.joint)

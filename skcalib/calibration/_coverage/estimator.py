@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from skcalib._core.blocks import row_blocks
+from skcalib._core.limits import progress_bar
 from skcalib._core.notes import warn
 from skcalib._core.parallel import Parallel, delayed
 from skcalib._core.random import make_rng
@@ -14,6 +15,7 @@ from skcalib._core.result import listing
 from skcalib._core.settings import check_number
 from skcalib._core.typing import Array, RandomState
 from skcalib.calibration._acceptance import (
+    EACH_PARAMETER,
     N_FOLDS,
     CorrectionReport,
     Training,
@@ -121,6 +123,7 @@ class CoverageCalibrator(BaseCalibrator):
         self.random_state = random_state
         self.constraints = constraints
 
+    @progress_bar("Fitting")
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn where the truths fall among the draws.
 
@@ -140,6 +143,7 @@ class CoverageCalibrator(BaseCalibrator):
         """
         rng = make_rng(self.random_state, "coverage calibration")
         paired = self._pair(X, y)
+        EACH_PARAMETER.check(len(paired.names), "CoverageCalibrator")
         with self._fitting(paired, y, sample_weight) as training:
             draws, kept, theta, weight = training[:4]
             uniform = rng.random(theta.shape)

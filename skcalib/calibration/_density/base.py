@@ -9,9 +9,10 @@ import numpy as np
 from scipy.special import logsumexp
 
 from skcalib._core.bounds import to_constrained
+from skcalib._core.limits import progress_bar
 from skcalib._core.notes import warn
 from skcalib._core.random import draw_seed, make_rng
-from skcalib._core.settings import MAX_CONDITIONAL_DATA
+from skcalib._core.settings import CONDITIONAL_DATA
 from skcalib._core.typing import Array, RandomState
 from skcalib.calibration._acceptance import Training
 from skcalib.calibration._base import BaseCalibrator, Reading
@@ -47,6 +48,7 @@ class LearningCalibrator(BaseCalibrator):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
+    @progress_bar("Fitting")
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, data: Any = None
     ) -> Self:
@@ -77,12 +79,7 @@ class LearningCalibrator(BaseCalibrator):
             if data is not None:
                 form, values = DataForm.learn(paired.data(data))
                 self._data_form = form._replace(dtype=None)
-                if values[0].size > MAX_CONDITIONAL_DATA:
-                    raise ValueError(
-                        f"{type(self).__name__} takes at most {MAX_CONDITIONAL_DATA:,} "
-                        f"numbers for each data set; got shape {values.shape}. Pass "
-                        "summaries of the data as data=."
-                    )
+                CONDITIONAL_DATA.check(values[0].size, type(self).__name__)
                 values = values[training.kept]
             self._seed = draw_seed(rng)
             self._learn(paired, training, values, rng)

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from skcalib._core.limits import Limit
 from skcalib._core.notes import warn
 from skcalib._core.random import make_rng
 from skcalib._core.settings import check_count
+from skcalib._core.text import printable
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import as_floats, check_finite
 from skcalib.calibration._acceptance import (
@@ -34,6 +36,10 @@ from skcalib.interop import (
     in_form_of_fit,
     is_labelled,
     read_truth,
+)
+
+_PARAMETERS = Limit(
+    MAX_PARAMS, "parameters", "Correct those that matter, or use AutoCalibrator."
 )
 
 
@@ -114,11 +120,7 @@ class DensityCalibrator(LearningCalibrator):
         rng: np.random.Generator,
     ) -> None:
         names, kept = self._active_names, training.kept
-        if len(names) > MAX_PARAMS:
-            raise ValueError(
-                f"DensityCalibrator takes at most {MAX_PARAMS} parameters; got "
-                f"{len(names)}. Correct those that matter, or use AutoCalibrator."
-            )
+        _PARAMETERS.check(len(names), "DensityCalibrator")
         self.report_ = CorrectionReport()
         if not names:
             return
@@ -139,8 +141,9 @@ class DensityCalibrator(LearningCalibrator):
             return
         if atom := point_mass(paired.theta[kept], self._support, self.parameter_names_):
             raise ValueError(
-                f"DensityCalibrator needs true values that have a density, but {atom}. "
-                "Use AutoCalibrator, which then tries the other calibrators."
+                "DensityCalibrator needs true values that have a density, but "
+                f"{printable(atom)}. Use AutoCalibrator, which then tries the other "
+                "calibrators."
             )
         self._density, self.report_, _ = fit_density(
             rows, trial, names, rng, self.n_jobs

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.stats import norm
 
 from skcalib._core.extras import import_extra
+from skcalib._core.limits import tick
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
 from skcalib.calibration._acceptance import N_FOLDS, estimate
@@ -113,6 +114,7 @@ def train(
     record, level, last_gain = np.full(N_FOLDS, -np.inf), -np.inf, 0
     with _one_thread(torch):
         for check in range(max_checks):
+            tick()
             sums = np.sum(scores(average, held).numpy() * held_weight, axis=1)
             of_others = sums.sum() - sums
             if (gains := of_others > record).any():

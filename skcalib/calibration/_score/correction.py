@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from skcalib._core.limits import Limit
 from skcalib._core.typing import Array
 from skcalib.calibration._acceptance import (
     CorrectionReport,
@@ -67,4 +68,5 @@ class Family(NamedTuple):
 
     fit: Callable[[Problem, np.random.Generator], tuple[Correction, CorrectionReport]]
     load: Callable[[Reader, Array], Correction] | None
+    limit: Limit  # Of parameters.
     uses_data: bool = False

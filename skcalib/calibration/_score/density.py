@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 
 from skcalib._core.constraints.scale import Constraints
+from skcalib._core.text import printable
 from skcalib._core.typing import Array
 from skcalib.calibration._jacobian import constrain_points, unconstrain_points
 from skcalib.calibration._score.maps import Map
@@ -21,8 +22,9 @@ def check_one_turn(draws: Array, constraints: Constraints, names: list[str]) -> 
         if offsets.max() > (0.5 + 1e-6) * kind.period:  # Up to single precision.
             raise TypeError(
                 "The corrected posterior has no log_prob, because the uncorrected "
-                f"draws of {names[j]} leave its range, ({kind.low:g}, {kind.high:g}). "
-                "Wrap them into it, and give their density on that circle."
+                f"draws of {printable(names[j])} leave its range, ({kind.low:g}, "
+                f"{kind.high:g}). Wrap them into it, and give their density on that "
+                "circle."
             )
 
 

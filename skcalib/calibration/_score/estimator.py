@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from skcalib._core.limits import progress_bar
 from skcalib._core.notes import warn
 from skcalib._core.random import make_rng
 from skcalib._core.typing import Array, RandomState
@@ -145,6 +146,7 @@ class ScoringRuleCalibrator(BaseCalibrator):
         self.random_state = random_state
         self.constraints = constraints
 
+    @progress_bar("Fitting")
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, data: Any = None
     ) -> Self:
@@ -171,6 +173,7 @@ class ScoringRuleCalibrator(BaseCalibrator):
         criterion = check_criterion(self.scoring_rule, self.beta, self.penalty)
         rng = make_rng(self.random_state, "score calibration")
         paired = self._pair(X, y)
+        family.limit.check(len(paired.names), "This family of ScoringRuleCalibrator")
         with self._fitting(paired, y, sample_weight) as training:
             self._data_form = rows = None
             if data is not None and family.uses_data:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 
+from skcalib._core.limits import tick
 from skcalib._core.notes import warn
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
@@ -75,6 +76,7 @@ def _minimise(
         return coef
 
     def penalised(x: Array) -> tuple[float, Array]:
+        tick()
         coef = coefficients(x)
         value, gradient = objective(coef, free)
         pull = ridge * coef

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from skcalib._core.blocks import row_blocks
+from skcalib._core.limits import tick
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
 from skcalib.calibration._acceptance import N_FOLDS, failed_fits
@@ -75,6 +76,7 @@ class _MarginalScores:
 
     def __call__(self, coef: Array) -> tuple[Array, Array]:
         """Return (n_params, n_sims) scores and their gradients, both weighted."""
+        tick()
         shift, logs, move, local = self.terms * coef[..., None]
         scale = np.exp(np.clip(self.start_logs + logs + local, -30, 30))
         offsets = (shift + move)[:, None] * self.gain - self.errors

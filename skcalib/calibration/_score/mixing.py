@@ -6,10 +6,12 @@ spikes, or a few pairs.
 """
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
+from skcalib._core.limits import tick
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
 from skcalib.calibration._acceptance import (
@@ -26,13 +28,19 @@ _MARGIN, _EVIDENCE = 3.0, 1.3
 
 
 class _Target(NamedTuple):
-    """Covariances ``root @ diag(v) @ root.T``, for each row v of ``values``."""
+    """Covariances ``r @ diag(v) @ r.T``, r = root @ axes, for each v of ``values``."""
 
     root: Array
-    inverse: Array
+    inverse: Array  # Of r.
     log_det: float  # Of root @ root.T.
     values: Array
     own_sds: bool  # Only its correlations are meant.
+    axes: Array | None = None
+
+    def covariance(self, values: Array) -> Array:
+        """Return the covariance of one row of ``values``."""
+        root = self.root if self.axes is None else self.root @ self.axes
+        return (root * values) @ root.T
 
     def losses(self, errors: Array, ridge: Array) -> Array:
         """Return minus twice the normal log densities, up to a constant."""
@@ -81,12 +89,13 @@ def fit_mixing(
         root, inverse, np.linalg.slogdet(claimed)[1], np.ones((1, len(sd))), True
     )
 
-    def targets(k: int) -> list[_Target]:
+    def targets(k: int) -> Iterator[_Target]:
+        tick()
         w = weight * (fold != k) / max(weight @ (fold != k), 1e-300)
         found = (errors.T * w) @ errors + np.diag(ridge)
-        return list(_targets(found, effective_size(w), plain, scales[1 + k]))
+        return _targets(found, effective_size(w), plain, scales[1 + k])
 
-    by_fold = [targets(k) for k in range(N_FOLDS)]
+    by_fold = [list(targets(k)) for k in range(N_FOLDS)]
     losses = np.empty((len(weight), sum(len(c.values) for c in by_fold[0])))
     for k, candidates in enumerate(by_fold):
         rows = fold == k
@@ -99,9 +108,10 @@ def fit_mixing(
     ):
         return None
 
-    for k, candidates in enumerate([targets(-1), *by_fold]):
-        target, values = [(c, v) for c in candidates for v in c.values][best]
-        wanted = (target.root * values) @ target.root.T
+    for k, tried in enumerate([targets(-1), *by_fold]):
+        each = ((c, v) for c in tried for v in c.values)
+        target, values = next(islice(each, best, None))
+        wanted = target.covariance(values)
         if target.own_sds:
             factor = scales[k] / np.sqrt(np.diag(wanted))
             wanted *= factor * factor[:, None]
@@ -123,7 +133,7 @@ def _targets(
     for base in (_scaled(plain, sds), plain._replace(own_sds=False)):
         whitened = base.inverse @ found @ base.inverse.T
         for axes, spectra in _structures(whitened, n_rows):
-            turned = base._replace(root=base.root @ axes, inverse=axes.T @ base.inverse)
+            turned = base._replace(axes=axes, inverse=axes.T @ base.inverse)
             yield turned._replace(values=np.array(spectra))
 
 
@@ -155,7 +165,11 @@ def _structures(found: Array, n_rows: float) -> Iterator[tuple[Array, list[Array
         1 - (threshold / (correlation**2 + 1e-30)) ** 2, 0
     )
     np.fill_diagonal(sparse, 1)
-    values, axes = np.linalg.eigh(sparse * values.mean())
+    # Among many parameters few have a partner, and the rest are their own axes.
+    linked = np.flatnonzero(np.count_nonzero(sparse, axis=1) > 1)
+    block, mean = np.ix_(linked, linked), values.mean()
+    values, axes = np.full(size, mean), np.eye(size)
+    values[linked], axes[block] = np.linalg.eigh(sparse[block] * mean)
     yield axes, [np.maximum(values, floor * values.mean()) for floor in (0.05, 0.3)]
 
 

@@ -39,12 +39,12 @@ def pool(
     prior = np.ones_like(atoms) / atoms.shape[1]
     prior[:, 0] = 1
     for _ in range(_N_EM_STEPS):
-        posterior = likelihood * prior[:, None]
-        posterior /= posterior.sum(axis=2, keepdims=True)
-        prior = posterior.sum(axis=1) + 1e-12
+        last, evidences = prior, likelihood @ prior[..., None]
+        prior = last * ((1 / evidences).mT @ likelihood)[:, 0] + 1e-12
         if symmetric:
             prior[:, 1:] = (prior[:, 1:] + np.roll(prior[:, 1:], n_atoms, axis=1)) / 2
         prior[:, 0] += 0 if suspect else _ZERO_COUNT
+    posterior = likelihood * last[:, None] / evidences
     means = np.vecdot(posterior, atoms[:, None])
     mixture = np.vecdot(likelihood, prior[:, None]) / prior.sum(axis=1, keepdims=True)
     evidence = np.log(mixture / (likelihood[..., 0] + 1e-300)).sum(

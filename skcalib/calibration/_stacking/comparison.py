@@ -8,8 +8,10 @@ import numpy as np
 from scipy.special import stdtrit
 
 from skcalib._core.extras import import_extra
+from skcalib._core.limits import progress_bar
 from skcalib._core.random import make_rng
 from skcalib._core.settings import check_alpha
+from skcalib._core.text import text_frame
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.weights import effective_size
 from skcalib.calibration._stacking.inputs import by_method, read_candidates
@@ -83,7 +85,8 @@ class Comparison:
             "pvalue": [report.pvalue for report in reports],
             "finding": [r.findings[0].kind if r.findings else None for r in reports],
         }
-        return pandas.DataFrame(table, pandas.Index(self.ranking, name="method"))
+        index = pandas.Index(self.ranking, name="method")
+        return text_frame(pandas.DataFrame(table, index))
 
     def _sections(self) -> list[Section]:
         table = [["method", "score", "difference", "std. error", "diagnose"]]
@@ -113,6 +116,7 @@ class Comparison:
         return as_html(self._sections())
 
 
+@progress_bar("Comparing")
 def compare(
     X: Any,
     y: Any,

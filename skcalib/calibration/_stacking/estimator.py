@@ -7,6 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skcalib._core.base import Calibrator
 from skcalib._core.energy import standard_score
+from skcalib._core.limits import progress_bar
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.storage import FilePath, read_archive, write_archive
 from skcalib._core.typing import RandomState
@@ -93,6 +94,7 @@ class StackingCalibrator(Calibrator):
         self.parameter_names = parameter_names
         self.random_state = random_state
 
+    @progress_bar("Fitting")
     def fit(
         self, X: Any, y: Any, *, log_prob_true: Any = None, sample_weight: Any = None
     ) -> Self:

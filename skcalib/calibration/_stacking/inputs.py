@@ -15,6 +15,7 @@ from skcalib._core.validation import (
     check_log_values,
     check_magnitude,
 )
+from skcalib.calibration._acceptance import EACH_PARAMETER
 from skcalib.diagnostics import MIN_SIMS
 from skcalib.interop import (
     Fits,
@@ -165,6 +166,7 @@ def read_candidates(
         with naming(method):
             paired = read_simulations(X, y, like=like, **options)
             check_magnitude(paired.draws, "X")
+        EACH_PARAMETER.check(len(paired.names), "Scoring several methods")
         # Where y has no labels, the first method that has some settles them.
         fits, layout = paired.source.fits, paired.source.layout
         pairing.check(fits.labels and fits.labels.take(fits.rows), f"X[{method!r}]")

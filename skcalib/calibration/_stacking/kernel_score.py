@@ -16,6 +16,7 @@ import numpy as np
 from skcalib._core.blocks import row_blocks
 from skcalib._core.draws.thinning import find_thinning
 from skcalib._core.energy import truth_scale
+from skcalib._core.limits import tick
 from skcalib._core.typing import Array
 from skcalib.calibration._acceptance import usable_widths
 
@@ -61,6 +62,7 @@ def kernel_losses(
     width = usable_widths(width, truth_scale(theta)[None])
     losses = np.zeros((n_rows, len(draws), len(draws)))
     for rows in blocks if varies.any() else ():
+        tick()
         origin, unit = centre[rows, None], width[rows, None]
         aside, scored, (truth,) = (
             [_bounded((v - origin) / unit)[..., varies] for v in group]

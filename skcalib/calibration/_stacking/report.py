@@ -9,6 +9,7 @@ import numpy as np
 from skcalib._core.bounds import read_bounds
 from skcalib._core.notes import warn
 from skcalib._core.random import draw_seed
+from skcalib._core.text import printable
 from skcalib._core.typing import Array
 from skcalib._core.weights import pareto_k
 from skcalib.calibration._acceptance import (
@@ -81,7 +82,7 @@ class StackingReport:
             )
             lines.append(f"90% coverage: {before} for {self.best!r}, {after} in use.")
         clean = "A short check found no clear fault; diagnose is the full one."
-        return "\n".join([*lines, *(self.remaining or [clean])])
+        return "\n".join(map(printable, [*lines, *(self.remaining or [clean])]))
 
     def _warn(self, stacklevel: int) -> None:
         if self.remaining:

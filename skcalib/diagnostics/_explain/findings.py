@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skcalib._core.ranks import rank_scores, span_means
+from skcalib._core.text import printable_lines
 from skcalib._core.typing import Array
 from skcalib.diagnostics._explain import effects
 from skcalib.diagnostics._explain.advice import Adviser
@@ -87,6 +88,10 @@ class Finding:
     high: float | None = None
     expected: float | None = None
     feature: str | None = None
+
+    def __post_init__(self) -> None:
+        for sentence in ("effect", "advice"):  # Both can hold a user's names.
+            object.__setattr__(self, sentence, printable_lines(getattr(self, sentence)))
 
 
 class _Cause(NamedTuple):

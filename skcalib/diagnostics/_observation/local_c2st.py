@@ -7,6 +7,7 @@ from scipy.special import ndtri
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from skcalib._core.limits import Limit, progress_bar
 from skcalib._core.models import check_classifier
 from skcalib._core.notes import warn, warn_of
 from skcalib._core.parallel import Parallel, delayed
@@ -28,6 +29,7 @@ from skcalib.diagnostics._prepare.inputs import prepare
 from skcalib.interop import layout_of, read_posterior
 from skcalib.plot import normal_display
 
+_PARAMETERS = Limit(10_000, "parameters", "Test those that matter, or summaries.")
 _MIN_SIMS = 10
 
 
@@ -108,6 +110,7 @@ class LocalC2ST(BaseEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
+    @progress_bar("Fitting")
     def fit(
         self,
         X: Any,
@@ -154,6 +157,7 @@ class LocalC2ST(BaseEstimator):
             log_ratio=log_ratio,
             min_sims=_MIN_SIMS,
         )
+        _PARAMETERS.check(len(members.names), "LocalC2ST")
         if members.data is None or members.data_form is None:
             raise ValueError(
                 "LocalC2ST needs the simulated data, to find those like the "

@@ -12,6 +12,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import _safe_indexing, get_tags
 from sklearn.utils.validation import check_is_fitted
 
+from skcalib._core.limits import Limit, progress_bar
 from skcalib._core.models import seeded_clone
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.resampling import pvalues
@@ -37,7 +38,13 @@ from skcalib.plot import CheckDisplay
 _MIN_ROWS = 9
 _MAX_REFITTED_ROWS = 500
 _MAX_REFERENCE_ROWS = 2000
-_MAX_OBSERVED = 10_000
+_OBSERVED = Limit(10_000, "observations together", "Test a random subset of them.")
+# The score is fitted to such a table, at about 150 bytes for each entry.
+_ENTRIES = Limit(
+    40_000_000,
+    "entries (features times simulations, counting up to 4,000 of those)",
+    "Pass summaries of the data, or an embedding that gives fewer features.",
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -112,6 +119,7 @@ class MisspecificationTest(BaseEstimator):
         self.alpha = alpha
         self.random_state = random_state
 
+    @progress_bar("Fitting")
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn what simulated data look like.
 
@@ -133,6 +141,8 @@ class MisspecificationTest(BaseEstimator):
         needed = max(ceil(1 / alpha) - 1, _MIN_ROWS)
         learns = _learns(self.embedding)
         _check_size(sets.values.shape, needed + 5 * learns, alpha)
+        if self.embedding is None:
+            _check_entries(sets.values)  # Before any copy is made.
         self._form, data = DataForm.learn(sets, "X")
         self.n_features_in_ = prod(self._form.shape)
         self._frame = empty_like(X) if is_frame(X) and sets.values.ndim == 2 else None
@@ -147,6 +157,7 @@ class MisspecificationTest(BaseEstimator):
             rows = order[:n_learning] if learns else order
             self._fit_embedding(data, y, rows, rng)
         features, self.feature_names_ = self._features(data[order[n_learning:]], "X")
+        _check_entries(features)
         n_reference = min(len(features) // 2, len(features) - 2 * needed)
         if len(features) > _MAX_REFITTED_ROWS and n_reference >= 100:
             n_reference = min(n_reference, _MAX_REFERENCE_ROWS)
@@ -159,6 +170,7 @@ class MisspecificationTest(BaseEstimator):
         self._seed = draw_seed(rng)
         return self
 
+    @progress_bar("Testing")
     def test(self, observed: Any) -> MisspecificationResult:
         """Rank an observation among the simulations.
 
@@ -182,11 +194,7 @@ class MisspecificationTest(BaseEstimator):
             observed = self._form.read(observed).values
         else:
             observed = self._form.several(observed)
-        if len(observed) > _MAX_OBSERVED:
-            raise ValueError(
-                f"At most {_MAX_OBSERVED} observations can be tested together; got "
-                f"{len(observed)}. Test a random subset of them."
-            )
+        _OBSERVED.check(len(observed), "MisspecificationTest")
         rows, _ = self._features(observed, "observed")
         (scores, alone, paired), partner = self._scores(rows)
         each = self._each_pvalue(rows, scores)
@@ -314,6 +322,11 @@ def _learns(embedding: Any) -> bool:
     return (
         not isinstance(embedding, FrozenEstimator) and get_tags(embedding).requires_fit
     )
+
+
+def _check_entries(table: Array) -> None:
+    size = table[: 2 * _MAX_REFERENCE_ROWS].size
+    _ENTRIES.check(size, "MisspecificationTest")
 
 
 def _check_size(shape: tuple[int, ...], needed: int, alpha: float) -> None:

@@ -8,6 +8,7 @@ the truths' positions from the data finds them (Athey, Tibshirani and Wager, 201
 import numpy as np
 
 from skcalib._core.blocks import row_blocks
+from skcalib._core.limits import tick
 from skcalib._core.typing import Array
 
 _N_TREES = 30
@@ -94,6 +95,7 @@ def _screen(context: Array, residuals: Array) -> tuple[Array, Array]:
     by_column, by_target = np.empty(context.shape[1]), np.zeros(residuals.shape[1])
     size = max(len(context), residuals.shape[1]) * _N_BINS
     for part in row_blocks(context.shape[1], size, max_size=2**21):
+        tick()
         bins = (context[:, part].T * _N_BINS).astype(np.int8)
         inside = (bins[:, None] == np.arange(_N_BINS)[:, None]).astype(np.float32)
         sums, counts = inside @ centred, inside.sum(axis=2, keepdims=True)

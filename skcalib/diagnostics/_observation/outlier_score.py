@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from skcalib._core.blocks import row_blocks
+from skcalib._core.limits import tick
 from skcalib._core.ranks import normal_scores
 from skcalib._core.typing import Array
 
@@ -172,6 +173,7 @@ def _partners(scores: Array) -> tuple[Array, Array]:
     partner, slope = np.empty(len(norm), dtype=int), np.empty(len(norm))
     # All pairs would cost the square of the features, so wide data go by stretches.
     for part in row_blocks(len(norm), 1, max_size=_PAIRED_FEATURES):
+        tick()
         correlation = unit[:, part].T @ unit[:, part]
         np.fill_diagonal(correlation, 0)
         best = np.abs(correlation).round(9).argmax(axis=1)
@@ -185,6 +187,7 @@ def _neighbour_distance(rows: Array, reference: Array, own: bool) -> Array:
     result, lengths = np.empty(len(rows)), np.sum(reference**2, axis=1)
     k = min(_N_NEIGHBOURS, len(reference) - 1)
     for block in row_blocks(len(rows), len(reference)):
+        tick()
         nearest = np.partition(lengths - 2 * rows[block] @ reference.T, k, axis=1)
         nearest = np.sort(nearest[:, : k + 1], axis=1)[:, int(own) : k + own]
         result[block] = nearest.mean(axis=1) + np.sum(rows[block] ** 2, axis=1)

@@ -10,6 +10,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from skcalib._core.blocks import row_blocks
+from skcalib._core.limits import progress_bar, tick
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.result import CheckResult, listing
 from skcalib._core.settings import check_alpha, check_count
@@ -151,6 +153,7 @@ class PredictiveCheck(BaseEstimator):
         self._point = theta[:1].astype(float)
         return self
 
+    @progress_bar("Testing")
     def test(self, observed: Any) -> PredictiveResult:
         """Rank the observation's statistics among the replicates', ties at random.
 
@@ -172,7 +175,7 @@ class PredictiveCheck(BaseEstimator):
         sets = getattr(self, "_sets", None) or self._label_replicates(observed)
         form, replicates = DataForm.learn(sets, "The simulator's output")
         functions = _named(self.statistics)
-        pool = np.concatenate([form.exactly(1, observed), replicates]).astype(float)
+        pool = np.concatenate([form.exactly(1, observed), replicates], dtype=float)
         if functions and form.coding is not None:
             pool = stack_data([*form.read(observed).values, *sets.values])
         # Counts stay whole numbers, for statistics that index or bin by them.
@@ -261,20 +264,24 @@ def _defaults(pool: Array, form: DataForm) -> dict[str, Array]:
         table.update(zip(form.feature_names(), flat.T, strict=True))
     if flat.shape[1] < 3:
         return table
-    shifted = flat - flat.min(axis=0)
-    shifted /= np.where(shifted.any(axis=0), shifted.max(axis=0), 1)
-    spread = shifted.std(axis=0)
-    scaled = (shifted - shifted.mean(axis=0)) / np.where(spread > 0, spread, 1)
+    scaled = flat - flat.min(axis=0)
+    scaled /= np.where(scaled.any(axis=0), scaled.max(axis=0), 1)
+    scaled -= scaled.mean(axis=0)
+    spread = np.sqrt(np.einsum("ij,ij->j", scaled, scaled) / len(scaled))
+    scaled /= np.where(spread > 0, spread, 1)
     series = scaled.reshape(len(pool), pool.shape[1], -1)
     if series.shape[1] < 3 or series.shape[2] > _MAX_SERIES:
         series = scaled[..., None]
     for k in range(series.shape[2]):
         suffix = f" of column {k}" if series.shape[2] > 1 else ""
-        table.update({n + suffix: v for n, v in _summaries(series[..., k]).items()})
+        parts = [_summaries(series[b, :, k]) for b in row_blocks(*series.shape[:2])]
+        for name in parts[0]:
+            table[name + suffix] = np.concatenate([part[name] for part in parts])
     return table
 
 
 def _summaries(rows: Array) -> dict[str, Array]:
+    tick()
     mean, spread = rows.mean(axis=1), rows.std(axis=1)
     table = {
         "mean": mean,

@@ -9,6 +9,7 @@ import numpy as np
 from skcalib._core.blocks import row_blocks
 from skcalib._core.constraints.scale import Constraints
 from skcalib._core.draws.thinning import Thinning
+from skcalib._core.limits import progress_bar
 from skcalib._core.notes import Note
 from skcalib._core.parallel import Parallel, delayed
 from skcalib._core.ranks import rank_spans
@@ -159,12 +160,13 @@ class Members:
             for rows in blocks
         )
         joined: list[Array] = []
-        for rows, parts in zip(blocks, outputs, strict=True):
-            joined = joined or [
-                np.empty((self.n_sims, *part.shape[1:]), part.dtype) for part in parts
-            ]
-            for whole, part in zip(joined, parts, strict=True):
-                whole[rows] = part
+        with progress_bar("Ranking", len(blocks), unit="block") as bar:
+            for rows, parts in zip(bar.over(blocks), outputs, strict=True):
+                joined = joined or [
+                    np.empty((self.n_sims, *p.shape[1:]), p.dtype) for p in parts
+                ]
+                for whole, part in zip(joined, parts, strict=True):
+                    whole[rows] = part
         return joined
 
 

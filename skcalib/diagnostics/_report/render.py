@@ -5,6 +5,8 @@ from html import escape
 from textwrap import fill
 from typing import NamedTuple
 
+from skcalib._core.text import printable, printable_lines
+
 _WIDTH = 88
 _STYLE = """<style>
 .skcalib {font: 15px/1.5 system-ui, sans-serif; max-width: 60em;
@@ -38,9 +40,10 @@ def as_text(sections: list[Section]) -> str:
     """Return wrapped lines for a terminal."""
     blocks = []
     for section in sections:
-        widths = [max(map(len, column)) for column in zip(*section.table, strict=True)]
-        lines = [section.heading]
-        for row in section.table:
+        table = [list(map(printable, row)) for row in section.table]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines = [printable(section.heading)]
+        for row in table:
             lines.append("  " + "   ".join(map(str.ljust, row, widths)).rstrip())
         for number, (title, details) in enumerate(section.items, 1):
             lines.append(_wrap(f"{number}. {title}", 2))
@@ -52,7 +55,7 @@ def as_text(sections: list[Section]) -> str:
 
 def _wrap(text: str, indent: int) -> str:
     return fill(
-        text,
+        printable_lines(text),
         _WIDTH,
         initial_indent=" " * indent,
         subsequent_indent=" " * (indent + 2),
@@ -103,7 +106,7 @@ def as_page(sections: list[Section]) -> str:
 
 
 def _element(tag: str, text: str) -> str:
-    return f"<{tag}>{escape(text)}</{tag}>"
+    return f"<{tag}>{escape(printable_lines(text))}</{tag}>"
 
 
 def _paragraphs(lines: Sequence[str]) -> str:

@@ -15,6 +15,7 @@ from skcalib._core.notes import Note
 from skcalib._core.ranks import ecdf_difference
 from skcalib._core.result import CheckResult, listing
 from skcalib._core.settings import check_count, check_option
+from skcalib._core.text import text_frame
 from skcalib._core.typing import Array
 from skcalib.diagnostics._explain.findings import Finding
 from skcalib.diagnostics._report.acceptance import acceptance_section
@@ -148,13 +149,14 @@ class Report:
         pandas = import_extra("pandas", extra="pandas")
         if rows == "findings":
             columns = [column.name for column in fields(Finding)]
-            return pandas.DataFrame(list(map(asdict, self.findings)), columns=columns)
+            found = list(map(asdict, self.findings))
+            return text_frame(pandas.DataFrame(found, columns=columns))
         if rows == "fits":
             if self._fits is None:
                 raise ValueError(
                     "This report has no figures of its fits; run diagnose again."
                 )
-            return pandas.DataFrame(self._fits).rename_axis("simulation")
+            return text_frame(pandas.DataFrame(self._fits).rename_axis("simulation"))
         table = {
             "level": self.level,
             "coverage": self.coverage,
@@ -163,9 +165,8 @@ class Report:
             "contraction": self.contraction,
             **(self._detectable or {}),
         }
-        return pandas.DataFrame(
-            table, pandas.Index(self.parameter_names, name="parameter")
-        )
+        index = pandas.Index(self.parameter_names, name="parameter")
+        return text_frame(pandas.DataFrame(table, index))
 
     def plot(
         self,

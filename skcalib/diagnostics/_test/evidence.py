@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skcalib._core.blocks import row_blocks
+from skcalib._core.limits import tick
 from skcalib._core.resampling import Resampler, pvalues, tail_scale
 from skcalib._core.typing import Array
 from skcalib.diagnostics._test.aspects import Aspect
@@ -140,6 +141,7 @@ class Tally:
         for chunk in chunks:
             if not chunk.size:
                 continue
+            tick()
             sums = chunk.reshape(*chunk.shape[:3], -1)
             if not self.engine.n_resamples:
                 effect = np.abs(self.engine.effects(sums)).max()

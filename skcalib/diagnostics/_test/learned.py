@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skcalib._core.blocks import row_blocks
+from skcalib._core.limits import tick
 from skcalib._core.resampling import Resampler, tail_scale
 from skcalib._core.typing import Array
 from skcalib.diagnostics._measure.covariates import Covariates, Reduced
@@ -122,6 +123,7 @@ class BayesFactor:
         self.prior += prior[used].sum()
         offsets = [np.log(prior / len(slopes)) - normaliser(s) for s in slopes]
         for block in row_blocks(len(used), len(self.log_sum)):
+            tick()
             cells = used[block]
             totals = self.engine.totals(sums.take(cells, axis=2))
             for slope, offset in zip(slopes, offsets, strict=True):

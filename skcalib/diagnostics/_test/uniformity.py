@@ -6,10 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from skcalib._core.blocks import row_blocks
-from skcalib._core.limits import progress_bar
+from skcalib._core.limits import Limit, progress_bar
 from skcalib._core.ranks import rank_edges, rank_scores
 from skcalib._core.resampling import N_SUMS, Resampler, pvalues
 from skcalib._core.typing import Array
+
+# Each takes up to 400 bytes, for the ranks of its candidates.
+RANKED = Limit(
+    50_000_000,
+    "values of y (simulations times parameters)",
+    "Test some parameters at a time, or pass a field to diagnose.",
+)
 
 # Squared z-scores pay for their multiplicity: location, spread, skewness, tails, ECDF.
 _PENALTIES = np.array([0, 0, 2, 2] + [4] * 15, dtype=np.float32)
@@ -41,8 +48,9 @@ def uniformity_statistics(
 
     def statistics(some: slice) -> Array:
         sums = engine.sums(lambda rows: table.take(ranks[rows, :, some], axis=0))
-        squares = engine.z_scores(sums) ** 2 - _PENALTIES[: table.shape[1]]
-        return np.where(constant[some], -10, squares.max(axis=2))
+        # With the terms before the columns, their maximum is ten times as fast.
+        squares = engine.z_scores(sums.mT) ** 2 - _PENALTIES[: table.shape[1], None]
+        return np.where(constant[some], -10, squares.max(axis=1))
 
     return map(statistics, column_blocks(len(constant), n_resamples))
 

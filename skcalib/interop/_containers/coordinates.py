@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from skcalib._core.text import printable
+
 
 class Coordinate(NamedTuple):
     """Where a fit held one parameter; there is no label if it only had a position."""
@@ -102,4 +104,4 @@ def _called(held: Coordinates) -> str:
 def _shown(held: Sequence[Coordinate]) -> str:
     labels = [f"[{','.join(c.label)}]" for c in held[:4]] + ["..."] * (len(held) > 4)
     along = f" along {', '.join(held[0].dims)}" if held[0].dims else ""
-    return " ".join(labels) + along
+    return printable(" ".join(labels) + along)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from skcalib._core.text import printable
 from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats, check_names
 from skcalib.interop._containers.coordinates import (
@@ -65,7 +66,7 @@ class Elements:
             return "a single number"
         shown = [f"[{','.join(label)}]" for label in self.labels[:4]]
         more = ", ..." if len(self.labels) > 4 else ""
-        return f"{len(self.labels)} element(s) {', '.join(shown)}{more}"
+        return printable(f"{len(self.labels)} element(s) {', '.join(shown)}{more}")
 
 
 # Each variable's values have its elements along their last axis.

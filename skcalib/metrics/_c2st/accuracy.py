@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skcalib._core.draws.two_samples import MIN_UNITS, check_n_groups
+from skcalib._core.limits import progress_bar
 from skcalib._core.models import check_classifier
 from skcalib._core.notes import warn
 from skcalib._core.parallel import Parallel, delayed
@@ -60,6 +61,7 @@ class C2STResult(_Figures):
         return self.pvalue > self.alpha
 
 
+@progress_bar("C2ST")
 def c2st(
     draws: Any,
     reference: Any,
@@ -127,6 +129,7 @@ def c2st(
     return _accuracy(table, classifier, n_jobs, rng)[0]
 
 
+@progress_bar("C2ST")
 def c2st_test(
     draws: Any,
     reference: Any,

@@ -8,10 +8,16 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
+from skcalib._core.limits import Limit
 from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
 
-_MAX_FEATURES = 2000
+_FEATURES = Limit(
+    2000,
+    "features",
+    "Its cost grows with their cube. Summarise the data first, or pass a classifier "
+    "such as LogisticRegression().",
+)
 _MAX_LOGIT = 8.0
 _MIN_FLEXIBLE_ROWS = 40
 _MAX_SKEW_FEATURES = 40
@@ -27,12 +33,7 @@ def stack_logits(
     The members learn from the rows of ``train`` that are not ``held``, and their
     weights from those that are.
     """
-    if train.shape[1] > _MAX_FEATURES:
-        raise ValueError(
-            f"The default classifier takes at most {_MAX_FEATURES:,} features, as its "
-            f"cost grows with their cube; got {train.shape[1]:,}. Summarise the data "
-            "first, or pass a classifier such as LogisticRegression()."
-        )
+    _FEATURES.check(train.shape[1], "The default classifier")
     train, test = _standardise(train, test)
     if not train.shape[1]:
         return np.zeros(len(test))

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from skcalib._core.energy import truth_scale
+from skcalib._core.limits import progress_bar
 from skcalib._core.random import make_rng
 from skcalib._core.settings import check_number, check_option
 from skcalib._core.typing import Array
@@ -18,6 +19,7 @@ from skcalib.metrics._pairs import (
 )
 
 
+@progress_bar("MMD")
 def mmd(
     draws: Any,
     reference: Any,
@@ -64,7 +66,8 @@ def mmd(
     -0.393
     """
     draws, reference = check_samples(draws, reference)
-    check_pairwise_size(max(len(draws), len(reference)), "mmd")
+    n_most = max(len(draws), len(reference))
+    check_pairwise_size(n_most, "mmd", n_params=draws.shape[1])
     unit = kernel_unit(reference, bandwidth, standardize, 10_000, make_rng(0, "mmd"))
     draws, reference = draws / unit, reference / unit
     across = sum(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skcalib._core.draws.two_samples import MIN_UNITS, check_n_groups, find_dependence
+from skcalib._core.limits import progress_bar
 from skcalib._core.random import make_rng
 from skcalib._core.resampling import pvalues
 from skcalib._core.settings import check_alpha, check_n_resamples
@@ -44,6 +45,7 @@ class MMDResult(NamedTuple):
         )
 
 
+@progress_bar("MMD test")
 def mmd_test(
     draws: Any,
     reference: Any,
@@ -91,7 +93,8 @@ def mmd_test(
     alpha = check_alpha(alpha)
     n_resamples = check_n_resamples(n_resamples, alpha)
     draws, reference = check_samples(draws, reference)
-    check_pairwise_size(max(len(draws), len(reference)), "mmd_test", _MAX_DRAWS)
+    n_most = max(len(draws), len(reference))
+    check_pairwise_size(n_most, "mmd_test", _MAX_DRAWS, n_params=draws.shape[1])
     rng = make_rng(random_state, "mmd_test")
     group, _, _, kept = find_dependence(draws, reference, groups)
     label = (np.arange(len(kept)) < len(draws))[kept]

@@ -4,7 +4,7 @@ from copy import deepcopy
 
 import numpy as np
 
-from skcalib._core.settings import MAX_CONDITIONAL_DATA
+from skcalib._core.settings import CONDITIONAL_DATA
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
 from skcalib.calibration._acceptance import CorrectionReport
@@ -33,12 +33,8 @@ def fit_conditional(
 ) -> tuple[Correction, CorrectionReport]:
     """Fit a map that varies by row, or a shared one if the rows show no need."""
     data = problem.data
-    if data is not None and data[0].size > MAX_CONDITIONAL_DATA:
-        raise ValueError(
-            f'family="conditional" takes at most {MAX_CONDITIONAL_DATA:,} numbers for '
-            f"each data set; got shape {data.shape}. Pass summaries of the data as "
-            "data=."
-        )
+    if data is not None:
+        CONDITIONAL_DATA.check(data[0].size, 'family="conditional"')
     local_rng = deepcopy(rng).spawn(2)[1]
     sample = problem.sample(apart=True, rng=local_rng)
     found = _fit_local(sample, problem, local_rng)
