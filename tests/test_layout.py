@@ -31,6 +31,7 @@ ROOMS = {
         "_report",
         "_sequential",
         "_observation",
+        "_field",
     ],
     "calibration": [
         "_saving",
@@ -47,6 +48,7 @@ ROOMS = {
         "_density",
         "_auto",
         "_confidence",
+        "_field",
         "_calibrate",
     ],
     "interop": ["_containers", "_regressors"],

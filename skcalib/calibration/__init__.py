@@ -10,6 +10,7 @@ from skcalib.calibration._confidence.coverage import ConditionalCoverage
 from skcalib.calibration._confidence.estimator import ConfidenceSets
 from skcalib.calibration._coverage.estimator import CoverageCalibrator
 from skcalib.calibration._density.estimator import DensityCalibrator
+from skcalib.calibration._field.estimator import FieldCalibrator
 from skcalib.calibration._score.estimator import ScoringRuleCalibrator
 from skcalib.calibration._stacking.comparison import Comparison, compare
 from skcalib.calibration._stacking.estimator import StackingCalibrator
@@ -29,6 +30,7 @@ __all__ = [
     "CorrectionWarning",
     "CoverageCalibrator",
     "DensityCalibrator",
+    "FieldCalibrator",
     "ScoringRuleCalibrator",
     "StackingCalibrator",
     "StackingReport",

@@ -1,7 +1,8 @@
 """Validators, checks at the observed data, and the report.
 
 `diagnose` takes five steps, each a subpackage: ``_prepare``, ``_measure``, ``_test``,
-``_explain`` and ``_report``. Each imports only from those before it.
+``_explain`` and ``_report``. Each imports only from those before it. A field takes
+the same steps in ``_field``.
 """
 
 from skcalib._core.result import CheckResult
@@ -10,6 +11,7 @@ from skcalib.diagnostics._corner import plot_corner
 from skcalib.diagnostics._coverage import CoverageTest
 from skcalib.diagnostics._diagnose import diagnose
 from skcalib.diagnostics._explain.findings import Finding
+from skcalib.diagnostics._field.report import FieldReport
 from skcalib.diagnostics._joint import JointCalibrationTest
 from skcalib.diagnostics._measure.regions import covered
 from skcalib.diagnostics._observation.local_c2st import LocalC2ST
@@ -29,6 +31,7 @@ from skcalib.diagnostics._sbc import SBCValidator
 __all__ = [
     "CheckResult",
     "CoverageTest",
+    "FieldReport",
     "Finding",
     "JointCalibrationTest",
     "LocalC2ST",

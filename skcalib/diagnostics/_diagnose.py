@@ -1,18 +1,32 @@
 """One call from draws to a report."""
 
-import re
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from skcalib._core.notes import Note
+from skcalib._core.notes import Note, silenced
 from skcalib._core.result import CheckResult
 from skcalib._core.typing import RandomState
+from skcalib.diagnostics._field.report import FieldReport
+from skcalib.diagnostics._field.run import diagnose_field
 from skcalib.diagnostics._joint import JointCalibrationTest
 from skcalib.diagnostics._observation.local_c2st import LocalC2ST
 from skcalib.diagnostics._observation.misspecification import MisspecificationTest
 from skcalib.diagnostics._report.report import Report
+from skcalib.interop import _fields
+
+# The joint test looks at every pair of parameters; a longer vector is a field.
+_MAX_VECTOR = 1000
+_WEIGHTS = (
+    "Importance weights degenerate in so many dimensions; simulate from the prior."
+)
+_NOT_FOR_FIELDS = {
+    "sample_weight": _WEIGHTS,
+    "log_ratio": _WEIGHTS,
+    "observed_draws": "Pass summaries of the field, and of its draws, to LocalC2ST.",
+    "constraints": "Test the field on an unconstrained scale, or pass bounds=.",
+    "tolerance": "Read the size of the errors from the report's maps and spectrum.",
+}
 
 
 def diagnose(
@@ -37,19 +51,27 @@ def diagnose(
     random_state: RandomState = None,
     constraints: Any = None,
     tolerance: float | None = None,
-) -> Report:
+    channel_axis: int | str | None = None,
+) -> Report | FieldReport:
     """Tell whether approximate posteriors are wrong, how, and what would help.
 
     It runs `JointCalibrationTest`: one p-value, with an exact error rate, for
     location, spread, shape, dependence between parameters and use of the data.
 
+    A field (a series, an image or a volume) or a vector of over 1,000 parameters is
+    tested by its pixels, frequency bands, block means and principal components, and is
+    read in blocks. It takes no ``sample_weight``, ``log_ratio``, ``observed_draws``,
+    ``constraints`` or ``tolerance``.
+
     Parameters
     ----------
-    X : array-like of shape (n_sims, n_draws, n_params)
+    X : array-like of shape (n_sims, n_draws, n_params) or (n_sims, n_draws, *shape)
         Posterior draws for each simulated data set, in any container that
         `as_draws` takes. The labels of every argument are matched to those of ``y``.
-    y : array-like of shape (n_sims, n_params)
-        The parameters that generated it, drawn from the prior.
+        A field may be a memory map, or an HDF5, zarr or dask array.
+    y : array-like of shape (n_sims, n_params) or (n_sims, *shape)
+        The parameters that generated it, drawn from the prior. A pixel that is NaN
+        here and in all of that simulation's draws is masked.
     data : array-like of shape (n_sims, ...), default=None
         The simulated data, which may be labelled, ragged, hold text or have gaps.
         Without them, a posterior that ignores data passes.
@@ -66,16 +88,18 @@ def diagnose(
         Functions ``f(theta, data)`` to rank beside the parameters. ``theta`` is
         (m, n_params), ``data`` is one simulation's, and the result is (m, ...). Both
         can be indexed by name. A pair (values at X, values at y) may replace one.
+        For a field, ``theta`` is (m, *shape).
     parameter_names : list of str, default=None
         By default the names in ``y``, else ``theta[0]`` and so on. They may select
-        some of the variables in ``y``.
+        some of the variables in ``y``. A field has one name.
     observed : array-like, default=None
         The real data, shaped as one row of ``data``. Adds `MisspecificationTest`.
     observed_draws : array-like of shape (n_draws, n_params), default=None
         The posterior at ``observed``. Adds `LocalC2ST`.
     bounds : list or dict of (low, high), default=None
         The prior's support, in order or by name; ``None`` is no limit. A draw outside
-        it fails the test, and a truth outside it is an error.
+        it fails the test, and a truth outside it is an error. A field takes one pair,
+        of numbers or of maps.
     exact : bool, default=False
         Whether the sampler should be exact, as MCMC is. The advice then names bugs to
         look for, and never a correction. The verdict is the same.
@@ -97,10 +121,13 @@ def diagnose(
     tolerance : float, default=None
         Also ask whether every parameter's central intervals cover within this much of
         their level, at every level. The report's ``acceptable`` has the answer.
+    channel_axis : int or str, default=None
+        The axis of a field that holds channels and not positions, counted in
+        ``shape`` or given by its name. It makes a field of an input of any size.
 
     Returns
     -------
-    report : Report
+    report : Report or FieldReport
         Print it, or use ``passed``, ``pvalue``, ``findings``, ``suspect_fits``,
         ``plot``, ``to_frame`` and ``to_html``.
 
@@ -125,11 +152,34 @@ def diagnose(
         "alpha": alpha,
         "thin": thin,
         "n_resamples": n_resamples,
-        "parameter_names": parameter_names,
         "n_jobs": n_jobs,
         "random_state": random_state,
     }
-    data = list(data) if isinstance(data, Iterator) else data
+    X, y, data = (list(v) if isinstance(v, Iterator) else v for v in (X, y, data))
+    fields = _fields.read_large(
+        X, y, _MAX_VECTOR, parameter_names=parameter_names, channel_axis=channel_axis
+    )
+    if fields is not None:
+        _refuse_for_fields(
+            sample_weight=sample_weight,
+            log_ratio=log_ratio,
+            observed_draws=observed_draws,
+            constraints=constraints,
+            tolerance=tolerance,
+        )
+        return diagnose_field(
+            fields,
+            data=data,
+            log_prob=log_prob,
+            log_prob_true=log_prob_true,
+            quantities=quantities,
+            observed=observed,
+            bounds=bounds,
+            exact=exact,
+            **settings,
+        )
+
+    settings["parameter_names"] = parameter_names
     rows = {"data": data, "sample_weight": sample_weight, "log_ratio": log_ratio}
     test = JointCalibrationTest(
         quantities=quantities,
@@ -154,10 +204,17 @@ def diagnose(
         text = "Pass observed_draws= to test the posterior at the observation."
         notes.append(Note(text, "observed"))
     else:
-        with warnings.catch_warnings():
-            # The report's notes already say how the draws were thinned or weighted.
-            for note in notes:
-                warnings.filterwarnings("ignore", re.escape(note))
+        # The report's notes already say how the draws were thinned or weighted.
+        with silenced(starts=notes):
             local = LocalC2ST(**settings).fit(members.paired, y, **rows)
         checks["local"] = local.test(observed_draws, observed)
     return replace(test.report_, observed=checks, notes=notes)
+
+
+def _refuse_for_fields(**arguments: Any) -> None:
+    for name, value in arguments.items():
+        if value is not None:
+            raise ValueError(
+                f"{name} is not available for a field or for more than "
+                f"{_MAX_VECTOR:,} parameters. {_NOT_FOR_FIELDS[name]}"
+            )

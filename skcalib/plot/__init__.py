@@ -13,6 +13,7 @@ from skcalib.plot._corner import CornerDisplay
 from skcalib.plot._correction import CorrectionDisplay, PosteriorDisplay
 from skcalib.plot._coverage import CoverageDisplay
 from skcalib.plot._errors import ErrorDisplay, RecoveryDisplay
+from skcalib.plot._field import FieldDisplay
 from skcalib.plot._ranks import ECDFDifferenceDisplay, RankHistogramDisplay
 from skcalib.plot._report import ReportDisplay
 from skcalib.plot._sharpness import SharpnessDisplay
@@ -26,6 +27,7 @@ __all__ = [
     "CoverageDisplay",
     "ECDFDifferenceDisplay",
     "ErrorDisplay",
+    "FieldDisplay",
     "PosteriorDisplay",
     "PredictiveDisplay",
     "QuantileDisplay",

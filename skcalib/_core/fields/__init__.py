@@ -1,0 +1,1 @@
+"""Parameters that are series, images or volumes, read and reduced in blocks."""

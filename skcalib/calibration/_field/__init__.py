@@ -1,0 +1,1 @@
+"""Rescale a field by frequency band and by a smooth map."""

@@ -1,0 +1,1 @@
+"""`diagnose` for series, images, volumes and long vectors; `run.py` lists the steps."""
