@@ -83,6 +83,12 @@ class Bands:
         flat = values.reshape(-1, self.labels.size)
         return np.array([self._members @ row for row in flat]).reshape(*lead, -1)
 
+    def merged(self) -> Array:
+        """Return the matrix (n_bands, k) that joins fine bands into half octaves."""
+        with np.errstate(divide="ignore"):
+            level = np.floor(2 * np.log2(self.middle) + 1e-9)
+        return np.equal.outer(level, np.unique(level))
+
     def words(self, first: int, last: int, unit: str) -> str:
         """Describe a run of bands by its wavelengths."""
         if first == 0:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from skcalib._core.fields.bands import Bands
-from skcalib._core.fields.units import Standard
+from skcalib._core.fields.units import Standard, mean_square
 from skcalib._core.typing import Array
 
 # Draws that are transformed. The variance that they give is far less noisy than the
@@ -68,13 +68,6 @@ class Errors(NamedTuple):
         product = error * mean * self.weight + variance / self.n_draws
         parts = self.square(error), variance, product, mean**2 * self.weight
         return np.stack([bands.sums(part) for part in parts])
-
-
-def mean_square(deviations: Array, active: Array) -> float:
-    """Return the mean square of members over the pixels in which they differ."""
-    flat = deviations.reshape(len(deviations), -1)
-    total = np.vecdot(flat, flat).sum(dtype=np.float64)
-    return float(total / len(flat) / max(np.count_nonzero(active), 1))
 
 
 class Ratio(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from skcalib._core.blocks import map_in_waves
+from skcalib._core.draws.thinning import check_thin
 from skcalib._core.fields.grid import Grid
 from skcalib._core.fields.store import Store
 from skcalib._core.fields.support import FieldBounds
@@ -38,7 +39,7 @@ class FieldSimulations:
     truth: Store
     grid: Grid
     n_jobs: int | None = None
-    step: int = 1  # The user's own thinning.
+    thin: Any = 1  # As the user gave it; "auto" is left to `choose_members`.
     free_within: FieldBounds | None = None  # Puts members on the unconstrained scale.
 
     @property
@@ -51,7 +52,8 @@ class FieldSimulations:
         most = np.clip(_ROW_SIZE // self.grid.size, _MIN_DRAWS, MAX_DRAWS)
         most = max(1, most // self.draws.n_chains)
         length = self.draws.n_draws // self.draws.n_chains
-        step = self.step * ceil(ceil(length / self.step) / most)
+        step = 1 if self.thin == "auto" else int(self.thin or 1)
+        step *= ceil(ceil(length / step) / most)
         return slice((length - 1) % step, length, step)
 
     @cached_property
@@ -75,6 +77,7 @@ class FieldSimulations:
 
     def check_size(self, min_sims: int, min_draws: int) -> None:
         """Refuse too few simulations or draws, and more chains than draws are read."""
+        check_thin(self.thin)
         if self.n_sims < min_sims or self.n_draws < min_draws:
             raise ValueError(
                 f"At least {min_sims} simulations (rows of X) with {min_draws} or more "

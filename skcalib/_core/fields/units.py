@@ -16,6 +16,8 @@ from skcalib._core.typing import Array
 _ROUNDING = {4: 1e-6, 8: 1e-12}
 # A lone normal error is this many times its median once in 10^10 simulations.
 _FAR = 10
+# Single precision leaves noise of 1e-14 of the mean power in every wave.
+_EMPTY = 1e-11
 
 
 class Units(NamedTuple):
@@ -85,6 +87,35 @@ def standardise(members: Array, masked: Array, units: Units) -> Standard:
     deviations -= deviations.mean(axis=0, dtype=np.float64).astype(np.float32)
     offset = np.where(masked, 0, (mean - units.centre) / units.scale)
     return Standard(deviations, offset.astype(np.float32), active)
+
+
+def mean_square(deviations: Array, active: Array) -> float:
+    """Return the mean square of members over the pixels in which they differ."""
+    flat = deviations.reshape(len(deviations), -1)
+    total = np.vecdot(flat, flat).sum(dtype=np.float64)
+    return float(total / len(flat) / max(np.count_nonzero(active), 1))
+
+
+def rounding_floor(deviations: Array, active: Array, units: Units) -> float:
+    """Return the power below which an orthonormal coefficient holds only rounding."""
+    noise = (
+        np.mean(np.square(units.tolerance / units.scale), where=active)
+        if active.any()
+        else 0
+    )
+    return _EMPTY * mean_square(deviations, active) + float(noise) / 4
+
+
+def whitened(values: Array, floor: Array | float = 0) -> tuple[Array, Array]:
+    """Scale values in place to a mean square of 1 over axis 0; return the factor too.
+
+    Those with no more than ``floor`` become 0, since draws and truths that came by
+    different routes are rounded differently.
+    """
+    power = np.einsum("i...,i...->...", values, values) / len(values)
+    factor = 1 / np.sqrt(np.where(power > floor, power, np.inf))
+    values *= factor
+    return values, factor
 
 
 def survey(sims: FieldSimulations, sources: Array | None = None) -> Survey:

@@ -73,7 +73,8 @@ class Corrector:
         known = np.isfinite(total)
         active = varies(np.where(known, ends, 0), tolerance) & np.isfinite(scale)
         mean = np.where(known, total / n_draws, centre)
-        move = self.correction.move(((mean - centre) / scale).astype(np.float32))
+        offset = ((mean - centre) / scale).astype(np.float32)
+        move = self.correction.shift + self.correction.amplify(offset)
         unit = np.where(active, scale, 1).astype(draws.dtype)
         for part in row_blocks(len(draws), active.size):
             free = self._free(draws[part], row)

@@ -14,7 +14,6 @@ from skcalib._core.fields.simulations import FieldSimulations
 from skcalib._core.fields.store import Store
 from skcalib._core.fields.support import check_field_bounds
 from skcalib._core.fields.units import Units, clear_masked
-from skcalib._core.limits import progress_bar
 from skcalib._core.notes import warn
 from skcalib._core.random import make_rng
 from skcalib._core.storage import FilePath, read_archive, write_archive
@@ -45,6 +44,9 @@ class FieldCalibrator(Calibrator):
     channel_axis : int or str, default=None
         The axis of one field that holds channels and not positions, or its name. Each
         channel has a correction of its own.
+    thin : "auto" or int, default="auto"
+        Fit to every ``thin``-th draw. "auto" thins autocorrelated draws, whose
+        spread would otherwise look too small.
     n_jobs : int, default=None
         Number of joblib workers, on any backend. Each takes one block at a time.
     random_state : int, Generator or RandomState, default=None
@@ -92,11 +94,13 @@ class FieldCalibrator(Calibrator):
         *,
         bounds: Any = None,
         channel_axis: int | str | None = None,
+        thin: str | int = "auto",
         n_jobs: int | None = None,
         random_state: RandomState = None,
     ) -> None:
         self.bounds = bounds
         self.channel_axis = channel_axis
+        self.thin = thin
         self.n_jobs = n_jobs
         self.random_state = random_state
 
@@ -120,12 +124,11 @@ class FieldCalibrator(Calibrator):
         rng = make_rng(self.random_state, "field calibrator")
         draws, truth, grid = _fields.read_fields(X, y, None, self.channel_axis)[:3]
         bounds = check_field_bounds(self.bounds, grid)
-        sims = FieldSimulations(draws, truth, grid, self.n_jobs, free_within=bounds)
+        sims = FieldSimulations(draws, truth, grid, self.n_jobs, self.thin, bounds)
         sims.check_size(2 * N_FOLDS, 2)
-        with progress_bar("Fitting", unit="pass"):
-            correction, units, bands, report = fit_field(sims, rng)
+        correction, units, bands, report = fit_field(sims, rng)
         self._grid, self._units, self._correction = grid, units, correction
-        self._bounds, self._n_draws = bounds, sims.n_draws
+        self._bounds = bounds
         self.frequencies_, self.report_ = bands.middle, report
         self.n_features_in_ = draws.n_draws
         self._publish()
@@ -145,7 +148,7 @@ class FieldCalibrator(Calibrator):
                 "X must hold at least 2 draws of each posterior, since draws are "
                 f"corrected relative to each other; got {n_draws}."
             )
-        correction = self._correction.for_draws(self._n_draws, n_draws)
+        correction = self._correction.for_draws(n_draws)
         return Corrector(correction, self._units, self._bounds)
 
     def transform(self, X: Any, *, out: Any = None) -> Any:
@@ -227,7 +230,7 @@ class FieldCalibrator(Calibrator):
             "units": self._units._asdict(),
             "correction": self._correction._asdict(),
             "bounds": self._bounds and tuple(map(self._grid.join, self._bounds)),
-            "n_draws": (self.n_features_in_, self._n_draws),
+            "n_draws": self.n_features_in_,
             "frequencies": self.frequencies_,
             "report": vars(self.report_),
         }
@@ -252,7 +255,7 @@ class FieldCalibrator(Calibrator):
             self._grid, self._units = Grid(**content["grid"]), Units(**content["units"])
             self._correction = FieldCorrection(**content["correction"])
             self._bounds = check_field_bounds(content["bounds"], self._grid)
-            self.n_features_in_, self._n_draws = content["n_draws"]
+            self.n_features_in_ = content["n_draws"]
             self.frequencies_ = content["frequencies"]
             self.report_ = CorrectionReport(**content["report"])
             self._check_arrays()
@@ -263,15 +266,8 @@ class FieldCalibrator(Calibrator):
         """Refuse a file whose arrays do not fit together."""
         grid, correction = self._grid, self._correction
         by_band = grid.n_channels, len(self.frequencies_)
-        shapes = [
-            grid.planes,
-            by_band,
-            by_band,
-            grid.planes,
-            grid.spatial,
-            (len(grid.spatial),),
-        ]
-        shapes += [grid.planes] * len(self._units)
+        shapes = [grid.planes, by_band, by_band, grid.planes, by_band, grid.spatial]
+        shapes += [(len(grid.spatial),), *[grid.planes] * len(self._units)]
         if [array.shape for array in (*correction, *self._units)] != shapes:
             raise ValueError("its arrays do not have the shape of the field")
         finite = all(

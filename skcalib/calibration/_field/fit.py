@@ -1,23 +1,26 @@
 """Fit a field's correction step by step, and keep each step that helps."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from skcalib._core.fields.bands import Bands
 from skcalib._core.fields.errors import Ratio
+from skcalib._core.fields.members import choose_members
 from skcalib._core.fields.simulations import FieldSimulations
 from skcalib._core.fields.units import Units, survey
+from skcalib._core.limits import progress_bar
 from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
 from skcalib.calibration._acceptance import N_FOLDS, CorrectionReport
 from skcalib.calibration._acceptance.report import NO_GAIN
 from skcalib.calibration._field.correction import FieldCorrection
 from skcalib.calibration._field.edges import periodic_axes
-from skcalib.calibration._field.estimates import by_band, by_pixel
+from skcalib.calibration._field.estimates import by_band, by_pixel, relative_to_median
 from skcalib.calibration._field.trial import LEVEL, FieldTrial, Outcome
 
-_BANDS_PER_OCTAVE = 8  # The finest; they are merged as the evidence requires.
+_BANDS_PER_OCTAVE = 32  # The finest; they are merged as the evidence requires.
 # A mask spills power between bands, and a map of scales moves the spectrum, so a
 # second round mends what the first left.
 _N_ROUNDS = 2
@@ -39,23 +42,30 @@ def fit_field(
     )
     fold = np.full(sims.n_sims, -1)
     fold[~far] = rng.permutation(np.count_nonzero(~far)) % N_FOLDS
-    trial = FieldTrial(sims, units, bands, fold, draw_seed(rng))
+    sources, notes = _independent_draws(sims, units, rng)
+    trial = FieldTrial(sims, units, bands, sources, fold, draw_seed(rng))
 
-    current = [FieldCorrection.identity(bands, grid.planes)] * (N_FOLDS + 1)
-    outcome = trial.run(current)
-    before, verdicts, n_taken = outcome.coverage().value, {}, 0
-    tried: dict[str, int] = {}
-    for name, propose in [*_STEPS.items()] * _N_ROUNDS:
-        if tried.get(name) == n_taken:  # Nothing has changed since.
-            continue
-        tried[name] = n_taken
-        if (proposed := propose(trial, outcome, current)) is None:
-            continue
-        new = trial.run(proposed)
-        if reason := trial.objection(new, outcome):
-            verdicts.setdefault(name, reason)
-        else:
-            current, outcome, verdicts[name], n_taken = proposed, new, "", n_taken + 1
+    with progress_bar("Fitting", 1 + len(_STEPS) * _N_ROUNDS) as bar:
+        identity = FieldCorrection.identity(bands, grid.planes)
+        outcome = trial.run([identity] * N_FOLDS)
+        bar.update()
+        _, variance, _, square, noise = outcome.bands
+        signal = np.nan_to_num(Ratio.of(square - noise, variance - noise).value)
+        identity = identity._replace(signal=signal.clip(0, 1e8))
+        before, current = outcome.coverage().value, [identity] * (N_FOLDS + 1)
+        verdicts: dict[str, str] = {}
+        tried: set[str] = set()
+        for name, propose in bar.over([*_STEPS.items()] * _N_ROUNDS):
+            if name in tried:  # Nothing has changed since.
+                continue
+            tried.add(name)
+            if (proposed := propose(trial, outcome, current)) is None:
+                continue
+            new = trial.run(proposed[:-1])
+            if reason := trial.objection(new, outcome):
+                verdicts.setdefault(name, reason)
+            else:
+                current, outcome, verdicts[name], tried = proposed, new, "", set()
 
     applied = tuple(name for name, reason in verdicts.items() if not reason)
     held = {name: reason for name, reason in verdicts.items() if reason}
@@ -68,75 +78,95 @@ def fit_field(
             grid.channel_name(c): (float(before[c]), float(after[c]))
             for c in np.flatnonzero(~np.isnan(before)).tolist()
         },
-        remaining=_remaining(trial, outcome, int(far.sum())),
+        remaining=(*_remaining(trial, outcome, int(far.sum())), *notes * bool(applied)),
     )
     return current[-1], units, bands, report
+
+
+def _independent_draws(
+    sims: FieldSimulations, units: Units, rng: np.random.Generator
+) -> tuple[Array, list[str]]:
+    """Return each row's members, and a caveat if its draws have to be dependent."""
+    every = np.tile(np.arange(1 + sims.n_draws), (sims.n_sims, 1))
+    sources = choose_members(sims, units, rng).sources
+    if sources is None:
+        return every, []
+    if sources.shape[1] > 2:
+        return sources, []
+    return every, [
+        "The chains are too short to thin, so the correction also makes up for what "
+        "they have not explored, and suits only chains of this length."
+    ]
 
 
 def _each(
     current: Corrections,
     estimates: Array | None,
-    part: str,
-    combine: Callable[[Array, Array], Array],
+    update: Callable[[FieldCorrection, Array], dict[str, Any]],
 ) -> Corrections | None:
     if estimates is None:
         return None
-    return [
-        correction._replace(**{part: combine(getattr(correction, part), estimate)})
-        for correction, estimate in zip(current, estimates, strict=True)
-    ]
+    pairs = zip(current, estimates, strict=True)
+    return [old._replace(**update(old, estimate)) for old, estimate in pairs]
 
 
-def _widened(factor: Array, spread: Array) -> Array:
-    return factor * np.exp(spread / 2)
-
-
-def _in_bands(
-    trial: FieldTrial, top: Array, bottom: Array, unit: Array, is_spread: bool
-) -> Array | None:
-    total, counts = unit.sum(axis=0), trial.bands.counts
-    weight = counts / np.where(total > 0, total, np.inf)
-    fold = trial.fold[trial.fold >= 0]
-    return by_band(top * weight, bottom * weight, fold, counts, is_spread=is_spread)
+def _by_fold(trial: FieldTrial, sums: Array, unit: Array) -> Array:
+    """Sum (k, n_rows, n_channels, n_bands) by fold, with each wave's ``unit`` as 1."""
+    mean, fold = unit.mean(axis=0), trial.fold[trial.fold >= 0]
+    weight = trial.bands.counts / np.where(mean > 0, mean, np.inf)
+    return (
+        np.stack([sums[:, fold == k].sum(axis=1) for k in range(N_FOLDS)], 1) * weight
+    )
 
 
 def _shift(
     trial: FieldTrial, outcome: Outcome, current: Corrections
 ) -> Corrections | None:
-    return _each(current, by_pixel(*outcome.maps[:2], is_spread=False), "shift", np.add)
+    found = by_pixel(*outcome.maps[:2], is_spread=False)
+    return _each(current, found, lambda old, shift: {"shift": old.shift + shift})
 
 
 def _slope(
     trial: FieldTrial, outcome: Outcome, current: Corrections
 ) -> Corrections | None:
-    squares, _, product, signal = outcome.bands
+    sums = _by_fold(trial, outcome.bands[2:4], outcome.bands[0])
+    found = by_band(*sums, is_spread=False)
     return _each(
-        current, _in_bands(trial, product, signal, squares, False), "slope", np.add
-    )
-
-
-def _gain(
-    trial: FieldTrial, outcome: Outcome, current: Corrections
-) -> Corrections | None:
-    squares, variance = outcome.bands[:2]
-    return _each(
-        current, _in_bands(trial, squares, variance, variance, True), "gain", _widened
+        current, found, lambda old, s: {"slope": old.slope + s + old.slope * s}
     )
 
 
 def _scale(
     trial: FieldTrial, outcome: Outcome, current: Corrections
 ) -> Corrections | None:
-    return _each(
-        current, by_pixel(*outcome.maps[2:], is_spread=True), "scale", _widened
-    )
+    # The level that the whole field shares is left to the bands.
+    squares, variance = outcome.maps[2:]
+    found = by_pixel(squares, relative_to_median(squares, variance), is_spread=True)
+    return _each(current, found, lambda old, s: {"scale": old.scale * np.exp(s / 2)})
+
+
+def _gain(
+    trial: FieldTrial, outcome: Outcome, current: Corrections
+) -> Corrections | None:
+    _, variance, _, _, noise = outcome.bands
+    # No scale changes the share of the errors that is the mean's own noise.
+    share = np.nan_to_num(Ratio.of(noise, variance).value).clip(0, 0.99)
+
+    def update(old: FieldCorrection, spread: Array) -> dict[str, Any]:
+        factor = 1 + np.expm1(spread) / (1 - share)
+        # Draws that were far too wide leave little but that noise.
+        factor = np.maximum(factor, np.exp(spread) / 4)
+        return {"gain": (old.gain * np.sqrt(factor)).astype(np.float32)}
+
+    sums = _by_fold(trial, outcome.bands[:2], outcome.bands[1])
+    return _each(current, by_band(*sums, is_spread=True), update)
 
 
 _STEPS = {
     "a map of shifts": _shift,
     "a factor on each band of the mean": _slope,
-    "a scale for each band": _gain,
     "a map of scales": _scale,
+    "a scale for each band": _gain,
 }
 
 
@@ -150,12 +180,14 @@ def _remaining(trial: FieldTrial, outcome: Outcome, n_far: int) -> tuple[str, ..
         faults.append(
             f"The 90% intervals of {grid.channel_name(c)} cover {coverage.value[c]:.0%}."
         )
-    power = Ratio.of(*outcome.bands[:2])
+    merge = bands.merged()
+    power = Ratio.of(*outcome.bands[:2] @ merge)
     gaps = _beyond(power.log(), 0, _POWER_GAP)
     if gaps.any():
         c, b = map(int, np.unravel_index(np.argmax(gaps), gaps.shape))
+        first, last = np.flatnonzero(merge[:, b])[[0, -1]]
         faults.append(
-            f"At {bands.words(b, b, grid.unit)} the errors of {grid.channel_name(c)} have "
+            f"At {bands.words(first, last, grid.unit)} the errors of {grid.channel_name(c)} have "
             f"{power.value[c, b]:.2g} times the power of the draws."
         )
     squares, variance = (

@@ -36,8 +36,11 @@ _GAIN_LEVEL = 0.002
 class Outcome(NamedTuple):
     """What is left of the errors, and the scores, in the rows that are not far off."""
 
-    maps: Array  # (4, n_folds, *planes), of `Errors.maps`.
-    bands: Array  # (4, n_rows, n_channels, n_bands), of `Errors.band_sums`.
+    # (4, n_folds, *planes): the error, 1, the squared error and what it should be.
+    maps: Array
+    # (5, n_rows, n_channels, n_bands): the last two of those; then the error times the
+    # mean, the mean's square, and the part of that square which is noise.
+    bands: Array
     pixel_scores: Array  # (n_rows, n_channels)
     band_scores: Array  # (n_rows, n_channels, n_bands)
     covered: Array  # (n_rows, n_channels)
@@ -55,6 +58,7 @@ class FieldTrial:
     sims: FieldSimulations
     units: Units
     bands: Bands
+    sources: Array  # Each row's members, as `member_sources` gives them.
     fold: Array
     seed: int
 
@@ -62,7 +66,10 @@ class FieldTrial:
         """Pass over the simulations with one correction for each fold."""
         function = partial(_try_row, units=self.units, bands=self.bands, seed=self.seed)
         results = self.sims.map(
-            function, "Fitting", lambda rows: [corrections[k] for k in self.fold[rows]]
+            function,
+            "Fitting",
+            self.sources.__getitem__,
+            lambda rows: [corrections[k] for k in self.fold[rows]],
         )
         maps = np.zeros((4, self.fold.max() + 1, *self.sims.grid.planes), np.float32)
         kept = []
@@ -76,9 +83,14 @@ class FieldTrial:
     def objection(self, new: Outcome, old: Outcome) -> str:
         """Return the reason not to take a step from ``old`` to ``new``, or ""."""
         ones = np.ones(len(new.covered))
-        by_band = _relative_gain(new.band_scores, old.band_scores)
+        merge = self.bands.merged()
+        by_band = _relative_gain(new.band_scores @ merge, old.band_scores @ merge)
         pixels = _relative_gain(new.pixel_scores, old.pixel_scores)
-        waves = by_band @ self.bands.counts / self.bands.counts.sum()
+        waves = (
+            _relative_gain(new.band_scores, old.band_scores)
+            @ self.bands.counts
+            / self.bands.counts.sum()
+        )
         sides = [np.sign(outcome.coverage().value - LEVEL) for outcome in (new, old)]
         expected = LEVEL * old.n_active
         nearer = sides[1] * (old.covered - expected) - sides[0] * (
@@ -109,44 +121,61 @@ def _relative_gain(new: Array, old: Array) -> Array:
 def _try_row(
     row: int,
     members: Array,
+    source: Array,
     correction: FieldCorrection,
     *,
     units: Units,
     bands: Bands,
     seed: int,
 ) -> tuple[Array, ...]:
-    standard = standardise(members, clear_masked(members, row), units)
+    masked = clear_masked(members, row)
+    members = members[np.unique(source)]
+    standard = standardise(members, masked, units)
     # In random order, neighbours are a fair pair even in a chain or in sorted draws.
     order = 1 + np.random.default_rng([seed, row]).permutation(len(members) - 1)
     given, active = Errors.of(standard, order), standard.active
-    move = correction.move(given.mean) * active
-    deviations = correction.rescale(given.deviations[:N_TRANSFORMED]) * active
-    # Slopes add up, so each is fitted against the mean as it came.
-    errors = given._replace(error=given.error - move, deviations=deviations)
-    waves, size = errors.waves(bands), errors.weight**0.5
-    below = np.count_nonzero(deviations < errors.error, axis=0)
-    through = 1 + np.count_nonzero(deviations <= errors.error, axis=0)
-    ends = (len(deviations) + 1) * (1 + np.array([-1, 1]) * LEVEL) / 2
+    n_draws, weight = given.n_draws, given.weight
+    some = given.deviations[:N_TRANSFORMED]
+    added = correction.amplify(given.mean) * active
+    error, mean = given.error - added - correction.shift * active, given.mean + added
+    # What the deviations become, and what they would as part of the mean.
+    spread = correction.rescale(some) * active
+    noise = some + correction.amplify(some) * active
+    # Each draw is corrected about the mean of the others, which keeps the score proper.
+    draws = spread + (spread - noise) / max(n_draws - 1, 1)
+
+    def expected(spread: Array, noise: Array) -> tuple[Array, Array]:
+        """Return the variance of the error if the correction is right, and the mean's."""
+        of_mean = given.variance(noise) / n_draws
+        return given.variance(spread) + of_mean, of_mean
+
+    maps = [error * weight, active * np.float32(weight), error**2 * weight]
+    maps.append(expected(spread, noise)[0])
+    below = np.count_nonzero(draws < error, axis=0)
+    through = 1 + np.count_nonzero(draws <= error, axis=0)
+    ends = (len(draws) + 1) * (1 + np.array([-1, 1]) * LEVEL) / 2
     pixels = (
-        _crps(deviations, errors.error) * size,
+        _crps(draws, spread, error) * weight**0.5,
         covered_share(below, through, *ends) * active,
         active,
     )
-    scores, covered, n_active = (
-        part.reshape(len(active), -1).sum(axis=1) for part in pixels
+    scores, covered, n_active = (p.reshape(len(active), -1).sum(axis=1) for p in pixels)
+
+    error, mean, spread, noise = map(bands.waves, (error, mean, spread, noise))
+    draws = spread + (spread - noise) / max(n_draws - 1, 1)
+    variance, of_mean = expected(spread, noise)
+    moments = (
+        error**2 * weight,
+        variance,
+        error * mean * weight + of_mean,
+        mean**2 * weight,
     )
-    by_band = bands.sums(_crps(waves[2], waves[0])) * size
-    return (
-        errors.maps(),
-        errors.band_sums(bands, waves),
-        scores,
-        by_band,
-        covered,
-        n_active,
-    )
+    sums = np.stack([bands.sums(moment) for moment in (*moments, of_mean)])
+    by_band = bands.sums(_crps(draws, spread, error)) * weight**0.5
+    return np.stack(maps), sums, scores, by_band, covered, n_active
 
 
-def _crps(draws: Array, truth: Array) -> Array:
-    """Score each element without bias, from the pairs of neighbouring draws."""
-    between = np.abs(draws - np.roll(draws, 1, axis=0)).mean(axis=0)
+def _crps(draws: Array, spread: Array, truth: Array) -> Array:
+    """Score each element; neighbours in ``spread`` differ as independent draws do."""
+    between = np.abs(spread - np.roll(spread, 1, axis=0)).mean(axis=0)
     return np.abs(draws - truth).mean(axis=0) - between / 2

@@ -6,9 +6,8 @@ from math import ceil
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from skcalib._core.fields.errors import mean_square
 from skcalib._core.fields.simulations import FieldSimulations
-from skcalib._core.fields.units import Units, clear_masked, standardise
+from skcalib._core.fields.units import Units, clear_masked, mean_square, standardise
 from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
 

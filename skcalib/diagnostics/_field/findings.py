@@ -491,8 +491,6 @@ class FieldExplainer:
         if not self._rejects("components"):
             return []
         k, power = self._strongest("components")
-        if not power:
-            return []
         figures = _as_sds(Ratio.of(*self.totals.sizes["components"][..., k].T))
         places = np.unravel_index(
             np.argsort(-np.abs(self.components[k]))[:3], self.grid.planes
@@ -503,10 +501,11 @@ class FieldExplainer:
             )
             for channel, *index in zip(*places, strict=True)
         ]
-        text = (
-            f"Along principal component {k + 1}, which weighs these most, the errors' "
-            f"sd is {_interval(figures)} times the draws'."
-        )
+        along = f"Along principal component {k + 1}, which weighs these most, the"
+        if not power:
+            text = f"{along} draws are off to one side."
+            return [self._cause("bias", ["components"], text, "bias", names)]
+        text = f"{along} errors' sd is {_interval(figures)} times the draws'."
         return [
             self._cause(
                 "dependence",

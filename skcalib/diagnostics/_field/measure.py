@@ -6,9 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skcalib._core.fields.bands import Bands
-from skcalib._core.fields.errors import Errors, mean_square
+from skcalib._core.fields.errors import Errors
 from skcalib._core.fields.support import FieldBounds
-from skcalib._core.fields.units import Standard, Units, clear_masked, standardise
+from skcalib._core.fields.units import (
+    Standard,
+    Units,
+    clear_masked,
+    mean_square,
+    rounding_floor,
+    standardise,
+    whitened,
+)
 from skcalib._core.fields.windows import Windows
 from skcalib._core.ranks import covered_share, rank_scores
 from skcalib._core.typing import Array
@@ -18,8 +26,6 @@ from skcalib.diagnostics._field.reductions import (
     contrasted,
     directions,
     ranks_among,
-    rounding_floor,
-    whitened,
 )
 
 N_SCORES = 4  # Of a rank: location, spread, skewness and tails.

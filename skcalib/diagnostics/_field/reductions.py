@@ -5,13 +5,10 @@ from itertools import combinations
 import numpy as np
 
 from skcalib._core.blocks import row_blocks
-from skcalib._core.fields.errors import mean_square
-from skcalib._core.fields.units import Units
+from skcalib._core.fields.units import whitened
 from skcalib._core.typing import Array
 
 _TILE = 2**13  # Pixels whose comparisons stay in the cache.
-# Single precision leaves noise of 1e-14 of the mean power in every wave.
-_EMPTY = 1e-11
 
 
 def ranks_among(
@@ -28,28 +25,6 @@ def ranks_among(
     tied = (n_equal > 1) & active
     below[tied] += rng.integers(n_equal[tied], dtype=np.uint8)
     return below
-
-
-def rounding_floor(deviations: Array, active: Array, units: Units) -> float:
-    """Return the power below which an orthonormal coefficient holds only rounding."""
-    noise = (
-        np.mean(np.square(units.tolerance / units.scale), where=active)
-        if active.any()
-        else 0
-    )
-    return _EMPTY * mean_square(deviations, active) + float(noise) / 4
-
-
-def whitened(values: Array, floor: Array | float = 0) -> tuple[Array, Array]:
-    """Scale values in place to a mean square of 1 over axis 0; return the factor too.
-
-    Those with no more than ``floor`` become 0, since draws and truths that came by
-    different routes are rounded differently.
-    """
-    power = np.einsum("i...,i...->...", values, values) / len(values)
-    factor = 1 / np.sqrt(np.where(power > floor, power, np.inf))
-    values *= factor
-    return values, factor
 
 
 def contrasted(values: Array, floor: float = 1e-8) -> Array:

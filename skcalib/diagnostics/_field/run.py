@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from skcalib._core.draws.thinning import check_thin
 from skcalib._core.fields.bands import Bands
 from skcalib._core.fields.errors import Ratio
+from skcalib._core.fields.members import choose_members
 from skcalib._core.fields.simulations import FieldSimulations
 from skcalib._core.fields.support import check_field_bounds
 from skcalib._core.fields.units import survey
@@ -23,7 +23,6 @@ from skcalib.diagnostics._field.data import FieldData
 from skcalib.diagnostics._field.evidence import PIXEL_SHARE, add_up, weigh
 from skcalib.diagnostics._field.findings import FieldExplainer
 from skcalib.diagnostics._field.measure import Measure
-from skcalib.diagnostics._field.members import Chosen, choose_members
 from skcalib.diagnostics._field.projections import read_projections
 from skcalib.diagnostics._field.regions import box_sums
 from skcalib.diagnostics._field.report import FieldReport
@@ -53,10 +52,9 @@ def diagnose_field(
     random_state: RandomState,
 ) -> FieldReport:
     """Test a field in a few passes over its draws; see `diagnose` for the arguments."""
-    n_resamples = _check_settings(exact, alpha, thin, n_resamples)
+    n_resamples = _check_settings(exact, alpha, n_resamples)
     rng, grid = make_rng(random_state, "field"), fields.grid
-    step = 1 if isinstance(thin, str) else int(thin or 1)
-    sims = FieldSimulations(fields.draws, fields.truth, grid, n_jobs, step)
+    sims = FieldSimulations(fields.draws, fields.truth, grid, n_jobs, thin)
     sims.check_size(MIN_SIMS, 1)
     limits = check_field_bounds(bounds, grid)
     given = None if data is None else FieldData(data, fields)
@@ -66,9 +64,8 @@ def diagnose_field(
         checks["misspecification"] = given.compare(observed, alpha, random_state)
 
     surveyed = survey(sims)
-    units, chosen = surveyed.units, Chosen(None, np.zeros(sims.n_sims, bool), [])
-    if thin == "auto":
-        chosen = choose_members(sims, units, rng)
+    units = surveyed.units
+    chosen = choose_members(sims, units, rng)
     sources = np.tile(np.arange(1 + sims.n_draws), (sims.n_sims, 1))
     if chosen.sources is not None:
         sources, units = chosen.sources, survey(sims, chosen.sources).units
@@ -144,10 +141,9 @@ def diagnose_field(
     )
 
 
-def _check_settings(exact: Any, alpha: Any, thin: Any, n_resamples: Any) -> int:
+def _check_settings(exact: Any, alpha: Any, n_resamples: Any) -> int:
     if not isinstance(exact, bool | np.bool_):
         raise ValueError(f"exact must be True or False; got {exact!r}.")
-    check_thin(thin)
     return check_n_resamples(n_resamples, check_alpha(alpha) * (1 - PIXEL_SHARE))
 
 

@@ -17,10 +17,15 @@ from skcalib._core.draws.selection import member_sources
 from skcalib._core.draws.thinning import Thinning, find_thinning, thinning_note
 from skcalib._core.fields.bands import Bands
 from skcalib._core.fields.simulations import FieldSimulations
-from skcalib._core.fields.units import Units, clear_masked, standardise
+from skcalib._core.fields.units import (
+    Units,
+    clear_masked,
+    rounding_floor,
+    standardise,
+    whitened,
+)
 from skcalib._core.notes import Note
 from skcalib._core.typing import Array
-from skcalib.diagnostics._field.reductions import rounding_floor, whitened
 
 # As in the thinning of any other draws.
 _FALSE_THINNING_RATE, _TOLERATED_SHIFT = 1e-4, 0.2
@@ -40,7 +45,7 @@ def choose_members(
 ) -> Chosen:
     """Thin autocorrelated draws, and drop the copies that resampling made."""
     n_sims, n_draws = sims.n_sims, sims.n_draws
-    if n_draws < 4:
+    if sims.thin != "auto" or n_draws < 4:
         return Chosen(None, np.zeros(n_sims, bool), [])
     bands = Bands(sims.grid.spatial, per_octave=1)
     series, keys, moments = [], [], np.zeros((2, len(bands), n_draws // 2))
