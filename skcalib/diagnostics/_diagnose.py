@@ -7,7 +7,6 @@ from typing import Any
 from skcalib._core.notes import Note, silenced
 from skcalib._core.result import CheckResult
 from skcalib._core.typing import RandomState
-from skcalib.diagnostics._field.report import FieldReport
 from skcalib.diagnostics._field.run import diagnose_field
 from skcalib.diagnostics._joint import JointCalibrationTest
 from skcalib.diagnostics._observation.local_c2st import LocalC2ST
@@ -52,7 +51,7 @@ def diagnose(
     constraints: Any = None,
     tolerance: float | None = None,
     channel_axis: int | str | None = None,
-) -> Report | FieldReport:
+) -> Report | Any:  # Or a FieldReport; a union would make every caller narrow it.
     """Tell whether approximate posteriors are wrong, how, and what would help.
 
     It runs `JointCalibrationTest`: one p-value, with an exact error rate, for

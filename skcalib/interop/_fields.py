@@ -11,7 +11,7 @@ import numpy as np
 from skcalib._core.fields.grid import Grid
 from skcalib._core.fields.simulations import CHANNELS, PIXELS
 from skcalib._core.fields.store import Store
-from skcalib._core.notes import silenced
+from skcalib._core.notes import silenced, warn
 from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats, check_names, given_names
 from skcalib.interop._containers.datasets import draw_dims, is_data_array, is_xarray
@@ -105,13 +105,17 @@ def read_large(
             not is_xarray(truth) or _sim_dim(truth, None) is not None
         ):
             return read_fields(draws, truth, names or name, channel_axis)
-    with silenced():  # Whichever reader follows gives the warnings.
+    # Whichever reader is used gives the warnings.
+    with silenced():
         if channel_axis is None and _n_parameters(y) <= most:
             return None
-        if names and channel_axis is None:
-            if len(read_simulations(X, y, parameter_names=names).names) <= most:
-                return None
-    return _from_container(read_simulations(X, y, parameter_names=names), channel_axis)
+    with silenced() as held:
+        paired = read_simulations(X, y, parameter_names=names)
+    if channel_axis is None and len(paired.names) <= most:
+        return None
+    for warning in held:
+        warn(str(warning), type(warning), stacklevel=3)
+    return _from_container(paired, channel_axis)
 
 
 def read_fields(X: Any, y: Any, names: Any, channel_axis: Any) -> PairedFields:
@@ -132,9 +136,8 @@ def read_fields(X: Any, y: Any, names: Any, channel_axis: Any) -> PairedFields:
     draws = read_draws(X, grid, sim_dim)
     if draws.sim_axis is None or draws.n_rows != truth.n_rows:
         hint = " If draws come first, pass X.swapaxes(0, 1)."
-        raise ValueError(
-            f"{_RULE}, with the same n_sims; {got}{hint * (draws.n_draws == truth.n_rows)}"
-        )
+        hint *= draws.n_draws == truth.n_rows
+        raise ValueError(f"{_RULE}, with the same n_sims; {got}{hint}")
     if 0 in X.shape:
         raise ValueError(f"X is empty; {got}")
     pairing = Pairing(_labels(truth), "y")
@@ -212,7 +215,7 @@ def check_out(out: Any, X: Any) -> None:
         or tuple(shape) != tuple(X.shape)
     ):
         raise ValueError(
-            f"out must be a writable array or store of shape {tuple(X.shape)}, as X is; "
+            f"out must be a writable array or store of shape {tuple(X.shape)}; "
             f"got {type(out).__name__}"
             + f" of shape {shape}" * (shape is not None)
             + "."
@@ -220,7 +223,7 @@ def check_out(out: Any, X: Any) -> None:
     if getattr(out.dtype, "kind", "") != "f":
         raise ValueError(f"out must hold floats; got dtype {out.dtype}.")
     if is_xarray(out) and is_xarray(X):
-        labels = ((_coordinate(out, dim), _coordinate(X, dim)) for dim in X.dims)
+        labels: Any = ([_coordinate(v, dim) for v in (out, X)] for dim in X.dims)
         if out.dims != X.dims or not all(np.array_equal(*pair) for pair in labels):
             raise ValueError(
                 "out must have the dimensions and labels of X, in its order."
@@ -306,11 +309,12 @@ def _n_parameters(y: Any) -> int:
 
 def _from_container(paired: Paired, channel_axis: Any) -> PairedFields:
     """Read what was loaded as a field if it is one variable, and else as a vector."""
-    (name, first), *others = [*paired.layout.variables.items()] or [("", None)]
+    variables = paired.layout.variables
     n_sims, n_draws, n_params = paired.draws.shape
     grid = Grid((n_params,), entries=paired.layout.names)
-    if first and not others and first.shape and len(first.shape) > 1:
-        grid = Grid(first.shape, name=name or "theta", dims=first.dims or None)
+    for name, held in variables.items():
+        if len(variables) == 1 and held.shape and len(held.shape) > 1:
+            grid = Grid(held.shape, name=name or "theta", dims=held.dims or None)
     draws = np.asarray(paired.draws).reshape(n_sims, n_draws, *grid.shape)
     return PairedFields(
         Store.by_position(draws, "X", sims=True, draws=True),

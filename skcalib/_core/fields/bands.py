@@ -81,7 +81,7 @@ class Bands:
         """Sum (..., *shape) within each band, to (..., n_bands)."""
         lead = values.shape[: values.ndim - self.labels.ndim]
         flat = values.reshape(-1, self.labels.size)
-        return np.array([self._members @ row for row in flat]).reshape(*lead, -1)
+        return (self._members @ flat.T).T.reshape(*lead, -1)
 
     def merged(self) -> Array:
         """Return the matrix (n_bands, k) that joins fine bands into half octaves."""

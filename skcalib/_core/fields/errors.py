@@ -12,6 +12,7 @@ from skcalib._core.typing import Array
 # Draws that are transformed. The variance that they give is far less noisy than the
 # one error beside it, and they are enough for a 90% interval.
 N_TRANSFORMED = 19
+NO_SPREAD = 1e-12  # The draws' variance over the errors' that rounding alone gives.
 
 
 class Errors(NamedTuple):
@@ -89,7 +90,7 @@ class Ratio(NamedTuple):
             )
 
     def score(self, expected: Array | float = 0) -> Array:
-        """Return the distance from an expected value in standard errors; 0 if unknown."""
+        """Return the standard errors from an expected value; 0 if unknown."""
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.nan_to_num(
                 (self.value - expected) / self.error, posinf=1e9, neginf=-1e9
@@ -101,7 +102,7 @@ class Ratio(NamedTuple):
             return Ratio(np.log(self.value), self.error / self.value, self.n_rows)
 
     def critical(self, level: float) -> float:
-        """Return the score that chance exceeds, on either side, with this probability."""
+        """Return the score that chance exceeds, on either side, at this level."""
         return -float(stdtrit(max(self.n_rows - 1, 1), level / 2))
 
     def interval(self) -> Array:

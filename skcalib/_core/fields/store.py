@@ -85,7 +85,7 @@ class Store:
         return values
 
     def write(self, out: Any, rows: slice, draws: slice, values: Array) -> None:
-        """Put a block where `read` found it, in ``out``, which is shaped as the array."""
+        """Put a block where `read` found it, in an ``out`` of the array's shape."""
         for axis, order in enumerate(self.orders, 2):
             values = values if order is None else values.take(np.argsort(order), axis)
         lead = (len(values),) * (self.sim_axis is not None)

@@ -17,7 +17,7 @@ class FieldBounds(NamedTuple):
     high: Array
 
     def outside(self, values: Array) -> Array:
-        """Flag the fields (n,) that leave the bounds, compared in their own precision."""
+        """Flag the fields (n,) that leave the bounds, in their own precision."""
         low, high = (limit.astype(values.dtype) for limit in self)
         return np.any(
             (values < low) | (values > high), axis=tuple(range(1, values.ndim))
@@ -70,5 +70,6 @@ def check_field_bounds(bounds: Any, grid: Grid) -> FieldBounds | None:
         pass
     raise ValueError(
         "bounds of a field must be one pair (low, high) with low < high. Each is None, "
-        f"a number or a plain array that broadcasts to {grid.shape}; got {bounds!r:.200}."
+        f"a number or a plain array that broadcasts to {grid.shape}; got "
+        f"{bounds!r:.200}."
     )

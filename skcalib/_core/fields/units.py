@@ -54,7 +54,7 @@ def clear_masked(members: Array, row: int) -> Array:
     finite = np.isfinite(members)
     if finite.all():
         return ~finite[0]
-    masked = np.isnan(members).all(axis=0)
+    masked = np.asarray(np.isnan(members).all(axis=0))
     if masked.all() or not np.all(finite | masked):
         raise not_finite("X or y", row)
     members[:, masked] = 0
@@ -64,9 +64,9 @@ def clear_masked(members: Array, row: int) -> Array:
 def not_finite(name: str, row: int) -> ValueError:
     """Return the error for NaN that is no mask, or for infinity."""
     return ValueError(
-        f"{name} contains NaN or infinity in simulation {row} (counting from 0). To mask "
-        "a pixel, make it NaN in every draw and in the truth. Redo a failed simulation, "
-        "or drop it from every array together."
+        f"{name} contains NaN or infinity in simulation {row} (counting from 0). To "
+        "mask a pixel, make it NaN in every draw and in the truth. Redo a failed "
+        "simulation, or drop it from every array together."
     )
 
 

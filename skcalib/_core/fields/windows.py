@@ -45,8 +45,8 @@ class Windows:
     def sums(self, values: Array) -> Array:
         """Sum (..., *shape) within each box, to (..., n_boxes)."""
         lead = values.shape[: values.ndim - len(self.shape)]
-        cells = [self._cells @ row for row in values.reshape(-1, prod(self.shape))]
-        return (self._windows @ np.transpose(cells)).T.reshape(*lead, -1)
+        cells = self._cells @ values.reshape(-1, prod(self.shape)).T
+        return (self._windows @ cells).T.reshape(*lead, -1)
 
 
 def _spans(length: int, width: int, stride: int) -> list[slice]:

@@ -89,7 +89,7 @@ class Corrector:
     def block(
         self, first: int, draws: Array, extent: Extent | None
     ) -> tuple[Array, Array]:
-        """Correct (n_rows, n, *planes); also return the least value before and after."""
+        """Correct (n_rows, n, *planes); also give the least value before and after."""
         corrected = np.stack(
             [self.correct(each, first + i, extent) for i, each in enumerate(draws)]
         )
@@ -101,7 +101,7 @@ class Corrector:
 def correct_store(
     corrector: Corrector, store: Store, grid: Grid, out: Any, n_jobs: int | None
 ) -> bool:
-    """Write corrected draws to ``out``; tell whether a field with no sign gained one."""
+    """Write corrected draws to ``out``; tell whether only they have negative values."""
     places = [(rows, slice(None)) for rows in store.blocks(store.n_draws * grid.size)]
     parts = [slice(None)]
     if store.n_draws * grid.size > _WHOLE_SIZE:

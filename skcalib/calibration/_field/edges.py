@@ -18,7 +18,8 @@ _LARGEST_JUMP = 2  # The mean squared step across the seam, over that beside it.
 def periodic_axes(sims: FieldSimulations, units: Units) -> list[bool]:
     """Flag the axes along which errors and draws, if correlated at all, wrap around."""
     function = partial(_edge_sums, units=units)
-    sums = sum(sims.map(function, "Reading edges", every=ceil(sims.n_sims / _MAX_ROWS)))
+    rows = sims.map(function, "Reading edges", every=ceil(sims.n_sims / _MAX_ROWS))
+    sums = np.sum(list(rows), axis=0)
     square, beside, across = np.moveaxis(sums, 2, 0)
     with np.errstate(divide="ignore", invalid="ignore"):
         near, far = 1 - beside / square, 1 - across / square

@@ -15,6 +15,7 @@ from skcalib._core.typing import Array
 # Of a segment, in deviance. The larger ones serve waves that are not independent.
 _PENALTIES = np.array([12, 24, 48, 192, 768])
 _MAP_THRESHOLDS = (1.5, 3.0)  # For a change that is everywhere, and for a local one.
+_LEAST_CHANGE = 0.02  # Of a map: 1% of the sd in a scale, or 2% of it in a shift.
 # Beyond a factor of 100 on the sd, it is rounding and leakage that would be amplified.
 _MAX_SPREAD = np.log(1e4)
 
@@ -82,7 +83,9 @@ def by_pixel(top: Array, bottom: Array, *, is_spread: bool) -> Array | None:
             error = np.sqrt(np.maximum(pooled[0], 0) / np.maximum(pooled[1], 1e-6))
             errors = np.stack([*[error * (1 - 1 / n_folds) ** -0.5] * n_folds, error])
             for threshold in _MAP_THRESHOLDS:
-                yield _shrunk(values, errors * threshold)
+                shrunk = _shrunk(values, errors * threshold)
+                if np.abs(shrunk[-1]).max() > _LEAST_CHANGE:
+                    yield shrunk
 
     return _best(candidates(), top, bottom, is_spread=is_spread)
 
@@ -97,8 +100,8 @@ def relative_to_median(top: Array, bottom: Array) -> Array:
     """Scale each fold's ``bottom`` so that the median ratio of each channel is 1."""
     above, below = _smooth(np.stack([top.sum(axis=0), bottom.sum(axis=0)]), 5)
     scaled = bottom.copy()
-    for channel, is_active in enumerate(bottom.any(axis=0)):
-        if is_active.any():
+    for channel in range(len(below)):
+        if (is_active := bottom[:, channel].sum(axis=0) > 0).any():
             ratios = _ratio(above[channel][is_active], below[channel][is_active], True)
             scaled[:, channel] *= np.exp(np.median(ratios))
     return scaled

@@ -27,13 +27,13 @@ from skcalib.interop import _fields
 
 
 class FieldCalibrator(Calibrator):
-    """Rescale the draws of a series, an image or a volume by frequency band and by a map.
+    """Rescale the draws of a series, an image or a volume, by band and by a map.
 
     Four steps are tried in turn: a smooth map of shifts, a factor on each band of the
     posterior mean, a scale for each band of the deviations from that mean, and a smooth
     map of scales. Each is kept only if it clearly improves the continuous ranked
-    probability score [1]_ of pixels and waves on held-out simulations, and harms neither
-    the coverage nor any band. Draws are read and written in blocks.
+    probability score [1]_ of pixels and waves on held-out simulations, and harms
+    neither the coverage nor any band. Draws are read and written in blocks.
 
     Parameters
     ----------
@@ -284,7 +284,7 @@ class FieldCalibrator(Calibrator):
 
 
 def _truth_scale(truth: Store, size: int) -> Array:
-    """Return each pixel's sd over the truths that have it, or 1 where it is constant."""
+    """Return each pixel's sd over the truths that have it; 1 for a constant."""
     total, squares, count = np.zeros((3, *truth.shape))
     origin = np.full(truth.shape, np.nan)
     for rows in truth.blocks(4 * size):

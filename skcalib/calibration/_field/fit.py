@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from skcalib._core.fields.bands import Bands
-from skcalib._core.fields.errors import Ratio
+from skcalib._core.fields.errors import NO_SPREAD, Ratio
 from skcalib._core.fields.members import choose_members
 from skcalib._core.fields.simulations import FieldSimulations
 from skcalib._core.fields.units import Units, survey
@@ -178,7 +178,8 @@ def _remaining(trial: FieldTrial, outcome: Outcome, n_far: int) -> tuple[str, ..
     if gaps.any():
         c = int(np.argmax(gaps))
         faults.append(
-            f"The 90% intervals of {grid.channel_name(c)} cover {coverage.value[c]:.0%}."
+            f"The 90% intervals of {grid.channel_name(c)} cover "
+            f"{coverage.value[c]:.0%}."
         )
     merge = bands.merged()
     power = Ratio.of(*outcome.bands[:2] @ merge)
@@ -187,13 +188,14 @@ def _remaining(trial: FieldTrial, outcome: Outcome, n_far: int) -> tuple[str, ..
         c, b = map(int, np.unravel_index(np.argmax(gaps), gaps.shape))
         first, last = np.flatnonzero(merge[:, b])[[0, -1]]
         faults.append(
-            f"At {bands.words(first, last, grid.unit)} the errors of {grid.channel_name(c)} have "
-            f"{power.value[c, b]:.2g} times the power of the draws."
+            f"At {bands.words(first, last, grid.unit)} the errors of "
+            f"{grid.channel_name(c)} have {power.value[c, b]:.2g} times the "
+            "power of the draws."
         )
     squares, variance = (
         outcome.maps[2:].sum(axis=1).reshape(2, grid.n_channels, -1).sum(axis=2)
     )
-    for c in np.flatnonzero((squares > 0) & (variance == 0)).tolist():
+    for c in np.flatnonzero(variance < NO_SPREAD * squares).tolist():
         faults.append(f"The draws of {grid.channel_name(c)} have no spread to rescale.")
     if n_far:
         faults.append(

@@ -29,7 +29,7 @@ LEVEL = 0.9
 # Harm counts if it is beyond noise and beyond these sizes, as for other calibrators.
 _COVERAGE_LOSS, _SCORE_LOSS, _BAND_LOSS = 0.02, 0.005, 0.02
 _HARM_LEVEL = 0.1  # Two-sided.
-# Each step is the best of many candidates on these same folds, so its gain must be clear.
+# Each step is the best of many candidates on these folds, so its gain must be clear.
 _GAIN_LEVEL = 0.002
 
 
@@ -145,7 +145,7 @@ def _try_row(
     draws = spread + (spread - noise) / max(n_draws - 1, 1)
 
     def expected(spread: Array, noise: Array) -> tuple[Array, Array]:
-        """Return the variance of the error if the correction is right, and the mean's."""
+        """Return the error's variance if the correction is right, and the mean's."""
         of_mean = given.variance(noise) / n_draws
         return given.variance(spread) + of_mean, of_mean
 

@@ -58,7 +58,7 @@ class FieldData:
         if (infinite := np.isinf(values).reshape(len(values), -1).any(axis=1)).any():
             raise ValueError(
                 f"{store.name} contains infinity in data set "
-                f"{rows.start + np.argmax(infinite)} (counting from 0). Mark a gap by NaN."
+                f"{rows.start + np.argmax(infinite)} (counting from 0). A gap is NaN."
             )
         return values
 
@@ -102,7 +102,8 @@ class FieldData:
     def _summary_names(self) -> list[str]:
         grid, channels = self.grid, range(self.grid.n_channels)
         return [
-            f"the power of {grid.channel_name(c)} at {self._bands.words(b, b, grid.unit)}"
+            f"the power of {grid.channel_name(c)} at "
+            + self._bands.words(b, b, grid.unit)
             for b in range(len(self._bands))
             for c in channels
         ] + [
@@ -114,7 +115,7 @@ class FieldData:
     def compare(
         self, observed: Any, alpha: float, random_state: RandomState
     ) -> CheckResult:
-        """Test whether an observation is like the simulated data, by their summaries."""
+        """Test whether an observation is like the simulated data, by summaries."""
         check = MisspecificationTest(alpha=alpha, random_state=random_state)
         if self._sets is not None:
             return check.fit(self._sets).test(observed)

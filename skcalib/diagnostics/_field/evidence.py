@@ -92,7 +92,7 @@ def weigh(totals: Totals, engine: Resampler, n_members: int) -> dict[str, Family
     count = totals.ranks[3]
     for k, name in enumerate(["pixel location", "pixel spread"]):
         log_tail = _log_tail(totals.ranks[k], count, rank_scores(n_members)[:, k])
-        n_tests = 4 * max(np.count_nonzero(count), 1)  # Two scores, and two sides.
+        n_tests = 4 * max(int(np.count_nonzero(count)), 1)  # Two scores, and two sides.
         adjusted = np.exp(np.minimum(log_tail + np.log(n_tests / PIXEL_SHARE), 0))
         families[name] = Family(
             totals.ranks[k] / np.sqrt(np.maximum(count, 1)), adjusted
@@ -120,11 +120,12 @@ def _z_scores(sums: Array, engine: Resampler) -> tuple[Array, Array]:
 
 
 def _log_tail(sums: Array, count: Array, scores: Array) -> Array:
-    """Bound the log chance that ``count`` uniform picks of ``scores`` sum as far out."""
+    """Bound the log chance that ``count`` uniform ``scores`` sum as far out."""
     found = np.zeros(sums.shape)
     sizes = np.geomspace(0.01, 30, 48)
     # Any tilt gives a bound, and the best of a grid is close to the best of all.
-    for tilt in np.concatenate([sizes, -sizes]):
-        cumulant = logsumexp(tilt * scores.astype(float)) - np.log(len(scores))
+    tilts = np.concatenate([sizes, -sizes])
+    cumulants = logsumexp(np.outer(tilts, scores), axis=1) - np.log(len(scores))
+    for tilt, cumulant in zip(tilts, cumulants, strict=True):
         np.minimum(found, count * cumulant - tilt * sums, out=found)
     return found

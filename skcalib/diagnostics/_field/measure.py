@@ -166,7 +166,7 @@ class Measure:
         return features
 
     def _along(self, waves: Array, other: Array) -> Array:
-        """Project each band on that of another field; each wave adds a variance of 1."""
+        """Project each band on that of another field; a wave adds a variance of 1."""
         other = other / max(float(np.abs(other).max()), 1e-30)
         norm = self.bands.sums(other**2) / self.bands.counts
         projected = self.bands.sums(waves * other)

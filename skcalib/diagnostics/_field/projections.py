@@ -1,6 +1,7 @@
 """The user's own reductions of a field: functions, computed values and the density."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple
 
@@ -22,7 +23,8 @@ PROJECTIONS = Limit(
 )
 
 
-class Functions(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Functions:
     """Functions ``f(theta, data)`` by name, which a worker can apply to members."""
 
     by_name: dict[str, Callable[..., Any]]
@@ -54,8 +56,8 @@ class Functions(NamedTuple):
                 )
             if np.isnan(values).any():
                 raise ValueError(
-                    f"Quantity {name!r} is NaN in simulation {row}. Masked pixels reach "
-                    "it as NaN."
+                    f"Quantity {name!r} is NaN in simulation {row}. Masked pixels "
+                    "reach it as NaN."
                 )
             # A matrix product can round equal members differently.
             mantissa, exponent = np.frexp(values.astype(np.float64))
@@ -104,7 +106,7 @@ def read_projections(
             sims.map(functions, "Trying quantities", extra, every=sims.n_sims)
         )
         shapes = {name: r.shape[1:] for name, r in zip(by_name, results, strict=True)}
-    functions = functions._replace(shapes=dict(shapes))
+    functions = replace(functions, shapes=dict(shapes))
 
     if log_prob is not None:
         pairs[LOG_DENSITY] = log_prob, log_prob_true

@@ -68,7 +68,7 @@ def _overlap(first: Box, second: Box) -> bool:
 def box_sums(
     sims: FieldSimulations, units: Units, sources: Array, boxes: list[Box], shift: Array
 ) -> Array:
-    """Return (n_sims, n_boxes, 4): sums of `Errors.maps`, with squares about ``shift``."""
+    """Sum `Errors.maps` to (n_sims, n_boxes, 4), with squares about ``shift``."""
     function = partial(_sums_of_row, units=units, boxes=boxes, shift=shift)
     return np.array(list(sims.map(function, "Measuring regions", sources.__getitem__)))
 

@@ -35,7 +35,7 @@ class FieldReport:
     alpha : float
         The significance level.
     findings : list of Finding
-        Causes with their effect sizes, the largest first; empty after a pass. Their
+        Causes with their effect sizes, the likeliest first; empty after a pass. Their
         ``parameters`` are regions or channels. A ``measure`` of "slope" is that of the
         truth on the posterior mean.
     notes : list of str
@@ -99,7 +99,7 @@ class FieldReport:
             pixel's coverage, bias and spread; or each fit's distance from its truth.
         """
         check_option(rows, "rows", ["findings", "bands", "parameters", "fits"])
-        pandas, grid = import_extra("pandas", extra="pandas"), self._grid
+        pandas = import_extra("pandas", extra="pandas")
         if rows == "findings":
             table: Any = [asdict(finding) for finding in self.findings]
             frame = pandas.DataFrame(table, columns=[f.name for f in fields(Finding)])
@@ -216,12 +216,13 @@ class FieldReport:
         sections = [Section(self._headline(), [sizes, *self.notes], good=self.passed)]
         if items := [
             (
-                f"{found.kind}: {listing(found.parameters, 3)} ({self._p(found.pvalue)})",
+                f"{found.kind}: {listing(found.parameters, 3)} "
+                f"({self._p(found.pvalue)})",
                 [*found.effect.split(";\n"), f"Advice: {found.advice}"],
             )
             for found in self.findings
         ]:
-            sections.append(Section("Findings, the largest first", items=items))
+            sections.append(Section("Findings, the likeliest cause first", items=items))
         channel = self._worst_channel()
         ratios = [
             self._spectrum[key][channel] for key in ("ratio", "ratio_low", "ratio_high")

@@ -18,10 +18,11 @@ from skcalib._core.settings import check_alpha, check_n_resamples
 from skcalib._core.typing import Array, RandomState
 from skcalib.diagnostics._explain.findings import Finding
 from skcalib.diagnostics._field.advice import advise
+from skcalib.diagnostics._field.case import Case
 from skcalib.diagnostics._field.components import principal_components
 from skcalib.diagnostics._field.data import FieldData
 from skcalib.diagnostics._field.evidence import PIXEL_SHARE, add_up, weigh
-from skcalib.diagnostics._field.findings import FieldExplainer
+from skcalib.diagnostics._field.findings import explain
 from skcalib.diagnostics._field.measure import Measure
 from skcalib.diagnostics._field.projections import read_projections
 from skcalib.diagnostics._field.regions import box_sums
@@ -103,7 +104,7 @@ def diagnose_field(
 
     sizes, findings = Sizes(totals, bands, n_members - 1), []
     if pvalue <= alpha:
-        findings = FieldExplainer(
+        case = Case(
             families,
             totals,
             sizes,
@@ -113,10 +114,9 @@ def diagnose_field(
             lambda boxes: box_sums(sims, units, sources, boxes, sizes.shift)[~far],
             own.names,
             given.covariates.labels if given else [],
-            int(far.sum()),
             alpha,
-            bool(exact),
-        ).findings()
+        )
+        findings = explain(case, int(far.sum()), bool(exact))
     if leak := _leak(totals.sizes.get("outside"), grid.name, smallest):
         pvalue, findings = smallest, [leak, *findings]
 
@@ -157,12 +157,11 @@ def _leak(outside: Array | None, name: str, pvalue: float) -> Finding | None:
             "from 0). The bounds must hold the prior's whole support."
         )
     share = Ratio.of(outside[:, 1], np.ones(len(outside)))
-    figures = np.clip(share.interval(), 0, 1).tolist()
-    text = f"{100 * figures[0]:.3g}% of the draws leave the bounds somewhere."
-    advice = advise("out_of_bounds", False)
-    return Finding(
-        "out_of_bounds", [name], pvalue, text, advice, "share of draws", *figures, 0.0
-    )
+    value, low, high = np.clip(share.interval(), 0, 1).tolist()
+    text = f"{100 * value:.3g}% of the draws leave the bounds somewhere."
+    figures = "share of draws", value, low, high, 0.0
+    kind = "out_of_bounds"
+    return Finding(kind, [name], pvalue, text, advise(kind, False), *figures)
 
 
 def _reading_notes(sims: FieldSimulations, count: Array, far: Array) -> list[Note]:
@@ -175,8 +174,8 @@ def _reading_notes(sims: FieldSimulations, count: Array, far: Array) -> list[Not
         notes.append(Note(text, "constant"))
     if far.any():
         text = (
-            f"The errors of {far.sum()} fits are over ten times the usual ones. They are "
-            "tested, but left out of the bias, the spread and the spectrum."
+            f"The errors of {far.sum()} fits are over ten times the usual ones. They "
+            "are tested, but left out of the bias, the spread and the spectrum."
         )
         notes.append(Note(text, "fits"))
     return notes

@@ -48,14 +48,14 @@ class Sizes:
         return self.squares * np.maximum(left, 0) * n_sims / (n_sims - 1)
 
     def ratio(self, squares: Array, channel: int, run: slice) -> Ratio:
-        """Return errors' over draws' variance in some bands, each wave weighing alike."""
+        """Return errors' over draws' variance in some bands; waves weigh alike."""
         weight = self._weights(self.variance[:, channel, run], run)
         return Ratio.of(
             squares[:, channel, run] @ weight, self.variance[:, channel, run] @ weight
         )
 
     def slope(self, product: Array, signal: Array, channel: int, run: slice) -> Ratio:
-        """Regress the errors in some bands on another field, by weighted least squares."""
+        """Regress the errors in some bands on another field; waves weigh alike."""
         weight = self._weights(self.squares[:, channel, run], run)
         return Ratio.of(
             product[:, channel, run] @ weight, signal[:, channel, run] @ weight
