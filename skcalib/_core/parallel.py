@@ -19,7 +19,29 @@ from sklearn import config_context, get_config
 from skcalib._core.limits import progress_bar, tick
 from skcalib._core.notes import SILENCES
 
-__all__ = ["Parallel", "Settings", "delayed"]
+__all__ = ["Parallel", "Settings", "delayed", "in_turn"]
+
+_turn = threading.RLock()
+
+
+def _forget_turn() -> None:
+    global _turn  # The thread that held it does not exist in a forked process.
+    _turn = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_turn)
+
+
+@contextmanager
+def in_turn() -> Iterator[None]:
+    """Let one thread at a time use the scikit-learn estimators that skcalib builds.
+
+    They enter ``warnings.catch_warnings`` to check input, and forests empty the filters
+    for each tree. Two threads that overlap there can leave the filters so for good.
+    """
+    with _turn:
+        yield
 
 
 class Settings:

@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 from skcalib._core.blocks import row_blocks
 from skcalib._core.draws.precision import match_precision
 from skcalib._core.notes import warn
+from skcalib._core.parallel import in_turn
 from skcalib._core.typing import Array
 
 _LARGEST = 1e150  # Sums of a great many squares still fit in a float64.
@@ -41,16 +42,21 @@ def as_floats(values: Any, name: str) -> Array:
             values = np.ma.filled(values.astype(float), np.nan)
         if values is None or np.isscalar(values) or getattr(values, "ndim", 1) == 0:
             return np.asarray(values).astype(np.float64, casting=_casting(values))
-        return check_array(
-            values,
-            dtype=[np.float64, np.float32],
-            ensure_all_finite=False,
-            ensure_2d=False,
-            allow_nd=True,
-            ensure_min_samples=0,
-            ensure_min_features=0,
-            input_name=name,
-        )
+        plain = np.asarray(values)
+        if plain.dtype.kind in "biuf":  # The usual case needs no turn.
+            is_kept = plain.dtype in (np.float64, np.float32)
+            return plain if is_kept else plain.astype(np.float64)
+        with in_turn():
+            return check_array(
+                values,
+                dtype=[np.float64, np.float32],
+                ensure_all_finite=False,
+                ensure_2d=False,
+                allow_nd=True,
+                ensure_min_samples=0,
+                ensure_min_features=0,
+                input_name=name,
+            )
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
         cause = str(error).partition("\n")[0]

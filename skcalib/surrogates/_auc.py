@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from skcalib._core.limits import progress_bar
 from skcalib._core.models import check_classifier
-from skcalib._core.parallel import Parallel, delayed
+from skcalib._core.parallel import Parallel, delayed, in_turn
 from skcalib._core.random import make_rng
 from skcalib._core.ranks import normal_scores
 from skcalib._core.resampling import pick_candidates
@@ -175,5 +175,6 @@ def _weighted_auc(scores: Array, logs: Array) -> tuple[float, float]:
     weight = np.ones(logs.shape)
     weight[:, 1:] = softmax(logs[:, 1:])
     label = np.broadcast_to(np.arange(logs.shape[1]) == 0, logs.shape)
-    auc = roc_auc_score(label.ravel(), scores.ravel(), sample_weight=weight.ravel())
+    with in_turn():
+        auc = roc_auc_score(label.ravel(), scores.ravel(), sample_weight=weight.ravel())
     return float(auc), float(effective_size(weight[:, 1:].ravel()))

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import logsumexp
 from scipy.stats import multivariate_t
 
+from skcalib._core.parallel import in_turn
 from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
 from skcalib.interop import Prior
@@ -28,6 +29,7 @@ class DataProposal(Prior):
 
     has_density = True
 
+    @in_turn()
     def __init__(self, data: Array, rng: np.random.Generator) -> None:
         from sklearn.mixture import GaussianMixture
 

@@ -22,6 +22,7 @@ from sklearn.preprocessing import (
 
 from skcalib._core.blocks import row_blocks
 from skcalib._core.limits import tick
+from skcalib._core.parallel import in_turn
 from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
 
@@ -111,6 +112,7 @@ class CriticalValue(NamedTuple):
     factor: Any  # A regressor on theta.
     atoms: dict[tuple[float, ...], float]  # Of truths that recur, from their own rows.
 
+    @in_turn()
     def __call__(self, theta: Array) -> Array:
         """Evaluate at (n, n_params)."""
         features = tuple(t.transform(theta) for t in self.transformers)
@@ -120,6 +122,7 @@ class CriticalValue(NamedTuple):
         return np.array(list(map(self.atoms.get, map(tuple, theta.tolist()), values)))
 
 
+@in_turn()
 def fit_critical_value(
     theta: Array,
     errors: Array,

@@ -12,6 +12,7 @@ from scipy.fft import dct
 from sklearn.utils.extmath import randomized_svd
 
 from skcalib._core.blocks import row_blocks
+from skcalib._core.parallel import in_turn
 from skcalib._core.ranks import normal_scores, quantile_levels
 from skcalib._core.typing import Array
 
@@ -159,7 +160,8 @@ def _principal(values: Array, limit: int = _MAX_DIRECTIONS) -> Columns:
     if width <= 4 * limit:
         left, singular, _ = np.linalg.svd(values, full_matrices=False)
     else:
-        left, singular, _ = randomized_svd(values, count, n_iter=3, random_state=0)
+        with in_turn():
+            left, singular, _ = randomized_svd(values, count, n_iter=3, random_state=0)
     left = left[:, :count][:, singular[:count] > 1e-4 * singular[0]]
     left *= np.where(np.sum(left**3, axis=0) < 0, -1, 1)
     labels = [f"principal component {k + 1} of the data" for k in range(left.shape[1])]

@@ -4,6 +4,7 @@ import numpy as np
 from sklearn.linear_model import RidgeCV
 
 from skcalib._core.energy import truth_scale
+from skcalib._core.parallel import in_turn
 from skcalib._core.typing import Array
 
 _MAX_ROWS = 1000
@@ -19,6 +20,7 @@ class UsualDraws:
     comparison lenient and not wrong.
     """
 
+    @in_turn()
     def __init__(self, data: Array, summaries: Array) -> None:
         self._columns = slice(None, None, 1 + data.shape[1] // _MAX_FEATURES)
         rows = slice(None, None, 1 + len(data) // _MAX_ROWS)
@@ -40,6 +42,7 @@ class UsualDraws:
         """Tell whether data (1, n_features) lie far beyond every simulation's."""
         return bool(np.abs(self._standardise(data)).max() > self._reach)
 
+    @in_turn()
     def unusual(self, data: Array, summaries: Array, noise: float) -> Array:
         """Flag the summaries (1, n_summaries) that do not fit data (1, n_features).
 

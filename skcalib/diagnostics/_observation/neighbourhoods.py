@@ -9,6 +9,7 @@ import numpy as np
 
 from skcalib._core.blocks import row_blocks
 from skcalib._core.limits import tick
+from skcalib._core.parallel import in_turn
 from skcalib._core.typing import Array
 
 _N_TREES = 30
@@ -53,7 +54,8 @@ class Neighbourhoods:
             random_state=seed,
         )
         context = np.ascontiguousarray(context[:, self.columns])
-        self._trees = forest.fit(context[train], targets).estimators_
+        with in_turn():
+            self._trees = forest.fit(context[train], targets).estimators_
         self._leaves = self._apply(context)
 
     def weights(self, point: Array) -> Array:
@@ -63,6 +65,7 @@ class Neighbourhoods:
             1 - _MIN_AGREEMENT
         )
 
+    @in_turn()
     def _apply(self, context: Array) -> Array:
         return np.column_stack([t.apply(context) for t in self._trees]).astype(np.int16)
 

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skcalib._core.models import class_scores, seeded_clone
-from skcalib._core.parallel import Parallel, delayed
+from skcalib._core.parallel import Parallel, delayed, in_turn
 from skcalib._core.typing import Array
 from skcalib.metrics._c2st.stack import balanced_rows, stack_logits
 
@@ -63,6 +63,7 @@ def sbibm_hits(draws: Array, reference: Array, n_jobs: int | None) -> list[Array
     )
 
 
+@in_turn()
 def _sbibm_fold(points: Array, label: Array, train: Array, test: Array) -> Array:
     network = _sbibm_network(points.shape[1]).fit(points[train], label[train])
     return network.predict(points[test]) == label[test]

@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from skcalib._core.limits import Limit
+from skcalib._core.parallel import in_turn
 from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
 
@@ -134,6 +135,7 @@ def _telling_axes(white: Array, label: Array) -> Array:
     return np.linalg.eigh(spread)[1][:, ::-1]
 
 
+@in_turn()
 def _flexible_logits(
     train: Array, label: Array, points: Array, rng: np.random.Generator
 ) -> Array:

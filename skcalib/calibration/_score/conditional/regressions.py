@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.linear_model import RidgeCV
 
-from skcalib._core.parallel import Parallel, delayed
+from skcalib._core.parallel import Parallel, delayed, in_turn
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
 from skcalib.calibration._acceptance import N_FOLDS
@@ -83,6 +83,7 @@ class Suggester:
         pairs = zip(self._dense(pulls), responses, strict=True)
         return _winners([([dense, self._sparse(r)], r) for dense, r in pairs])
 
+    @in_turn()
     def _dense(self, targets: Array) -> list[Suggestion]:
         """Fit ridge regressions, which suit many features of a small effect each."""
         limit = 5 * spread(targets, self.weight)
