@@ -24,6 +24,7 @@ CALLS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", CALLS)
 def test_the_filters_are_swapped_by_one_thread_at_a_time(monkeypatch, name):

@@ -1,8 +1,11 @@
 """Measure how the validators' time and memory grow with their input.
 
-Usage: python scale.py    (calibrator_speed.py does the same for the calibrators)
+Usage: python scale.py [growth] [wide]
+
+calibrator_speed.py has the calibrators' growth.
 """
 
+import sys
 import tempfile
 import tracemalloc
 from functools import partial
@@ -10,8 +13,9 @@ from pathlib import Path
 
 import numpy as np
 from calibrator_speed import cpu_time
+from calibrator_speed import simulate as correlated
 
-from skcalib import CoverageTest, SBCValidator, diagnose
+from skcalib import CoverageTest, SBCValidator, ScoringRuleCalibrator, diagnose
 
 CHECKS = {
     "`diagnose`": partial(diagnose, random_state=0),
@@ -31,9 +35,9 @@ def simulate(n_sims, n_draws, n_params):
     return draws, data + rng.standard_normal(data.shape, np.float32), data
 
 
-def seconds(*shape, checks=CHECKS):
+def seconds(*shape):
     X, y, data = simulate(*shape)
-    calls = [partial(CHECKS[name], X, y, data=data) for name in checks]
+    calls = [partial(check, X, y, data=data) for check in CHECKS.values()]
     return np.array([cpu_time(call, 2) for call in calls])
 
 
@@ -50,11 +54,36 @@ def extra_memory():
             tracemalloc.stop()
 
 
-if __name__ == "__main__":
+def growth():
     base = seconds(1000, 1000, 10)
     sims, draws = seconds(10_000, 1000, 10) / base, seconds(1000, 10_000, 10) / base
     print("| check | seconds | 10 x simulations | 10 x draws | extra memory / input |")
     for name, *values in zip(CHECKS, base, sims, draws, extra_memory(), strict=True):
         print("| {} | {:.2f} | {:.1f} | {:.1f} | {:.2f} |".format(name, *values))
-    (wide,) = seconds(300, 100, 500, checks=["`diagnose`"])
-    print(f"diagnose on 300 x 100 x 500, with 500 features of data: {wide:.0f} s")
+
+
+def wide():
+    """Time many parameters, with as many features of data where there are any."""
+    X, y, data = simulate(300, 100, 1000)
+    exact = data[:, None] + (X - data[:, None]) / np.float32(0.8)
+    check, fit = CHECKS["`diagnose`"], ScoringRuleCalibrator(random_state=0).fit
+    cases = [
+        ("`diagnose`, exact draws", partial(check, exact, y)),
+        ("the same with data", partial(check, exact, y, data=data)),
+        ("the same with a fault to explain", partial(check, X, y, data=data)),
+        (
+            "`SBCValidator`",
+            partial(CHECKS["`SBCValidator`"], *simulate(100, 30, 10_000)[:2]),
+        ),
+    ]
+    for shape in [(300, 100, 400), (1000, 100, 400), (200, 1000, 400)]:
+        cases.append(("affine fit", partial(fit, *correlated(*shape))))
+    print("| call | input | seconds |")
+    for name, call in cases:
+        shape = " x ".join(f"{n:,}" for n in call.args[0].shape)
+        print(f"| {name} | {shape} | {cpu_time(call, 2):.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    for table in sys.argv[1:] or ["growth", "wide"]:
+        {"growth": growth, "wide": wide}[table]()

@@ -197,7 +197,7 @@ class CoverageTest(Validator):
             sums = engine.sums(
                 lambda group: inside(*(v[rows[group], :, some] for v in (low, high)))
             )
-            return np.abs(engine.z_scores(sums)).max(axis=2)
+            return np.abs(engine.z_scores(sums)).max(axis=1)
 
         blocks = map(statistics, column_blocks(low.shape[2], n_resamples))
         _, self.pvalues_, pvalue = max_test(blocks, low.shape[2])

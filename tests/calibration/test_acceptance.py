@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from skcalib import CoverageCalibrator, ScoringRuleCalibrator
 from skcalib.calibration import CorrectionWarning
+from skcalib.calibration._acceptance.criteria import Judge
+from skcalib.calibration._acceptance.trial import take_trial
 from tests.calibration.helpers import coverage
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -197,3 +199,17 @@ def test_a_correction_that_rests_on_heavy_weights_says_so():
     calibrator = ScoringRuleCalibrator(bounds=[None], random_state=0)
     with pytest.warns(CorrectionWarning, match="weights have a heavy tail"):
         calibrator.fit(X, y, sample_weight=weight)
+
+
+@pytest.mark.parametrize("n_draws", [8, 200])  # Diagonal and full whitening.
+def test_each_parameters_own_change_is_marked_as_if_alone(n_draws):
+    rng = np.random.default_rng(0)
+    members = rng.normal(size=(30, n_draws + 1, 3)) @ rng.normal(size=(3, 3))
+    calibrator = ScoringRuleCalibrator()
+    training = calibrator._read_training(members[:, 1:], members[:, 0], None)
+    judge = Judge(take_trial(training, calibrator._support, rng))
+    errors = judge.whiten(judge.trial.draws - judge.trial.theta[:, None])
+    change = 0.1 * rng.normal(size=errors.shape)
+    each = np.array(judge.joint_after_each(errors, change))
+    for j, only in enumerate(np.eye(3)):
+        assert_allclose(each[..., j], judge.joint(errors + judge.whiten(change * only)))

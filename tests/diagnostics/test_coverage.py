@@ -93,3 +93,13 @@ def test_the_score_is_minus_the_mean_gap():
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(ValueError, match=message):
         CoverageTest(**settings).fit(*gaussian(0)[:2])
+
+
+def test_each_parameter_has_its_own_pvalue():
+    members = np.random.default_rng(0).normal(size=(200, 40, 4))
+    members[:, 1:, 1] *= 0.5
+    members[..., 3] = 1
+    test = CoverageTest(random_state=0).fit(members[:, 1:], members[:, 0])
+    first, narrow, third, constant = test.pvalues_
+    assert narrow < 0.005 < min(first, third)
+    assert constant == 1

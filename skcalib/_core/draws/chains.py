@@ -8,6 +8,7 @@ from math import ceil
 from typing import NamedTuple
 
 import numpy as np
+from scipy import fft
 from scipy.special import ndtri
 
 from skcalib._core.blocks import row_blocks
@@ -109,12 +110,16 @@ def correlogram(series: Array, *, robust: bool = True) -> Correlogram:
     """
     n_fits, n_series, n_draws = series.shape
     lags = np.arange(n_draws // 2 + 1)
-    total, count = np.zeros((n_series, len(lags))), np.zeros((n_series, 1))
+    # The spectra are added up, so that one inverse transform serves all fits.
+    size = fft.next_fast_len(n_draws + len(lags), real=True)
+    power, count = np.zeros((n_series, size // 2 + 1)), np.zeros((n_series, 1))
     for rows in row_blocks(n_fits, series[0].size, max_size=2**17):
         used = _is_usable(series[rows], robust)
-        total += np.einsum("ijk,ij->jk", autocovariance(series[rows])[..., lags], used)
+        spectrum = fft.rfft(series[rows] * used[..., None], size)
+        power += np.sum(spectrum.real**2 + spectrum.imag**2, axis=0)
         count += used.sum(axis=0)[:, None]
-    correlation = total / np.maximum(count, 1) * n_draws / (n_draws - lags)
+    total = fft.irfft(power, size)[:, lags]
+    correlation = total / np.maximum(count, 1) / (n_draws - lags)
     # Shuffled values have a mean autocorrelation of -1 / (n_draws - 1).
     correlation[:, 1:] += (count > 0) / (n_draws - 1)
     stderr = 1 / np.sqrt(np.maximum(count, 1) * (n_draws - lags))
@@ -143,8 +148,9 @@ def dependent_alone(draws: Array, rate: float) -> Array:
     found = np.zeros(n_fits, bool)
     for rows in row_blocks(n_fits, draws[0].size, max_size=2**16):
         # One cheap pass over the raw values spares most fits the series.
-        values = (draws[rows] - draws[rows, :1]).swapaxes(1, 2).copy()
+        values = draws[rows].mT.copy()
         with np.errstate(all="ignore"):
+            values -= draws[rows, 0, :, None]
             values -= values.mean(axis=2, keepdims=True)
             lagged = np.vecdot(values[..., 1:], values[..., :-1])
             likely = np.any(lagged > 0.8 * limit * np.vecdot(values, values), axis=1)
