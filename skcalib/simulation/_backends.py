@@ -32,7 +32,7 @@ class WorkerDied(RuntimeError):
 
 
 class Workers:
-    """Some workers, as long as ``stack`` is open; ``run`` names their pools."""
+    """Some workers, as long as ``stack`` is open."""
 
     n_workers: int
 
@@ -45,10 +45,12 @@ class Workers:
 
 
 class Threads(Workers):
-    """Threads of this process, for tasks that only wait for another."""
+    """Threads of this process, whose tasks wait for others that ``stop`` can end."""
 
-    def __init__(self, n_workers: int, run: str, stack: ExitStack) -> None:
-        self.n_workers, self._run = n_workers, run
+    def __init__(
+        self, n_workers: int, stop: Callable[[], None], stack: ExitStack
+    ) -> None:
+        self.n_workers, self._stop = n_workers, stop
         self._executor = stack.enter_context(ThreadPoolExecutor(n_workers))
         stack.push(self._abort_on_error)
 
@@ -58,7 +60,7 @@ class Threads(Workers):
     def _abort_on_error(self, kind: Any, *_: Any) -> None:
         if kind is not None:
             self._executor.shutdown(wait=False, cancel_futures=True)
-            close_pool(self._run)
+            self._stop()
 
 
 class Foreign(Workers):

@@ -26,7 +26,7 @@ from skcalib.interop import (
     read_stats,
     stack_data,
 )
-from skcalib.simulation._data import failed_data, freeze, thaw
+from skcalib.simulation._data import all_finite, data_bytes, failed_data, freeze, thaw
 from skcalib.simulation._process import Lost
 
 
@@ -116,7 +116,7 @@ class Stage:
         seed, n_sims = unit.seeds[0], len(unit.seeds)
         rng = unit.midway.generator(seed) if unit.midway else Generator(PCG64(seed))
         outputs: list[Any] = []
-        stage, reading, midway = "simulator", False, None
+        stage, reading, halfway = "simulator", False, None
         try:
             # Both functions get copies and their outputs are copied, so they may
             # write to their input or return the same buffer every time.
@@ -137,9 +137,10 @@ class Stage:
                         why if i in failed else [x] for i, x in enumerate(outputs[0])
                     ]
                 if self.sampler is not None:
-                    midway = _midway(data, sets.values[0, ...], rng)
+                    bits: Any = rng.bit_generator
+                    halfway = data, sets, bits.state, bits.seed_seq.n_children_spawned
                     if tell is not None:
-                        tell(midway)
+                        tell(_midway(halfway))
             elif unit.data is not None:
                 copies = [np.array(row) for row in unit.data]
                 data = stack_data(copies) if self.vectorized else copies[0]
@@ -152,13 +153,15 @@ class Stage:
             if self.isolate and n_sims > 1:
                 return [self._alone(unit.single(i), tell) for i in range(n_sims)]
             message = f"{type(error).__name__}: {error}"
-            why = Failed(stage, message, seed, reading, True, error, midway=midway)
+            why = Failed(
+                stage, message, seed, reading, True, error, midway=_midway(halfway)
+            )
             return [why] * n_sims
         rows = [[output[i] for output in outputs] for i in range(n_sims)]
         if self.sampler is None:
             return rows
         column = int(self.simulator is not None)
-        return [_check_draws(row, column, seed, midway) for row in rows]
+        return [_check_draws(row, column, seed, halfway) for row in rows]
 
     def _alone(self, unit: Unit, tell: Any) -> Any:
         if tell is not None:
@@ -235,21 +238,29 @@ def _without_messages(rows: list[Any]) -> list[Any]:
     return [failed if isinstance(row, str | bytes) else row for row in rows]
 
 
-def _midway(data: Any, copy: Array, rng: Generator) -> Midway:
-    is_copied = type(data) is np.ndarray and data.dtype.kind in "biuf"
-    bits: Any = rng.bit_generator
-    frozen = ["array", copy] if is_copied else freeze(data)
-    state = bits.state, bits.seed_seq.n_children_spawned
-    return Midway(frozen or freeze(copy), frozen is not None, *state)
+def _midway(halfway: Any) -> Midway | None:
+    """Freeze the data only once that is needed, unless the sampler has changed them."""
+    if halfway is None:
+        return None
+    data, sets, state, n_spawned = halfway
+    values = sets.values[0, ...]
+    if type(data) is np.ndarray and data.dtype.kind in "biufc":
+        return Midway(freeze(values), True, state, n_spawned)
+    with suppress(TypeError, ValueError):
+        if frozen := freeze(data):
+            now, structure = read_data_set(data)
+            if structure == sets.structure and data_bytes(now) == data_bytes(values):
+                return Midway(frozen, True, state, n_spawned)
+    return Midway(freeze(values), False, state, n_spawned)
 
 
 def _check_draws(
-    row: list[Array], column: int, seed: int, midway: Midway | None
+    row: list[Array], column: int, seed: int, halfway: Any
 ) -> list[Array] | Failed:
-    if len(row[column]) and np.isfinite(row[column]).all():
+    if len(row[column]) and all_finite(row[column]):
         return row
     found = "NaN or infinity" if len(row[column]) else "no draws"
-    return Failed("sampler", f"it returned {found}", seed, midway=midway)
+    return Failed("sampler", f"it returned {found}", seed, midway=_midway(halfway))
 
 
 def check_function(

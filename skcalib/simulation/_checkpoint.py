@@ -57,6 +57,7 @@ class Checkpoint:
         # Absolute, since a simulator may change the working directory.
         self.folder = None if folder is None else Path(folder).expanduser().absolute()
         self.seed = int(make_rng(random_state, "checkpoint").integers(2**63))
+        self.is_resumed = False  # Whether the folder held an earlier run.
         self._any_seed = random_state is None
         self._identity = dict(identity)
         self._pieces: dict[str, Any] = {}
@@ -172,7 +173,7 @@ class Checkpoint:
                 stacklevel=5,
             )
         if runs:
-            self._pieces = dict(records)
+            self._pieces, self.is_resumed = dict(records), True
         for path in damaged:
             with atomic_file(path) as file:
                 file.write(self._run())

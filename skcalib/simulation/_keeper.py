@@ -29,6 +29,7 @@ def keep(handle: int) -> None:
         "fork" if sys.platform == "linux" else "spawn"
     )
     caller, parent = _connect(handle), os.getppid()
+    signal.signal(signal.SIGTERM, _hang_up)
     with suppress(EOFError, OSError):
         while True:
             with _connect(reduction.recv_handle(caller)) as pipe:
@@ -52,6 +53,10 @@ def keep(handle: int) -> None:
     os._exit(0)  # It has nothing to flush, and unloading its modules is slow.
 
 
+def _hang_up(*_: Any) -> None:
+    raise EOFError
+
+
 def kill_tree(pid: int) -> None:
     """Kill a worker and every process that it has started."""
     with suppress(ProcessLookupError, PermissionError):
@@ -72,6 +77,7 @@ def _connect(handle: int) -> Any:
 def _work(caller: Any, keepers_pipe: Any) -> None:
     """Answer calls until the caller hangs up."""
     keepers_pipe.close()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if sys.platform != "win32":
         os.setsid()
     np.random.seed()  # noqa: NPY002  Or every fork would repeat the global stream.

@@ -64,6 +64,7 @@ class _Shared:
         close_pool(self.run)
         for client in self.clients:
             close_dask_pools(client, self.run)
+        self.run, self.clients = uuid4().hex, set()
 
 
 _SHARED: ContextVar[_Shared | None] = ContextVar("shared processes", default=None)
@@ -130,7 +131,7 @@ def map_unordered(
         if is_dask:
             workers, tasks.client = Dask(backend, stack), backend.client
         elif is_local:
-            workers = Threads(n_workers, shared.run, stack)
+            workers = Threads(n_workers, shared.close, stack)
         else:
             workers = Foreign(backend, n_workers, stack)
         if guarded and not (is_dask and deadline is None):

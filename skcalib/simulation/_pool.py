@@ -1,6 +1,8 @@
 """The processes of one run on one machine, kept from each call to the next."""
 
+from collections import deque
 from collections.abc import Mapping
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from threading import Event, Lock, Thread
 from time import monotonic
@@ -22,6 +24,8 @@ class _Pool:
 
 
 _POOLS: dict[str, _Pool] = {}
+# A task that was queued on a cluster can start after its run has been closed.
+_CLOSED: deque[str] = deque(maxlen=1000)
 _LOCK = Lock()
 
 
@@ -36,11 +40,15 @@ class Isolated:
 
     def __call__(self, items: list[bytes]) -> list[Any]:
         with _LOCK:
+            if self.run not in _POOLS and self.run in _CLOSED:
+                raise CancelledError
             pool = _POOLS.get(self.run) or _open_pool(self.run)
             pool.n_busy += 1
-            process = (
-                pool.idle.pop() if pool.idle else Process(self.environment, pool.closed)
-            )
+            alike = [p for p in pool.idle if p.environment == self.environment]
+            if alike:
+                pool.idle.remove(process := alike[-1])
+            else:
+                process = Process(self.environment, pool.closed)
         is_sound = False
         try:
             results = [process.call(self.function, x, self.deadline) for x in items]
@@ -76,6 +84,7 @@ def close_pool(run: str) -> None:
     """End a run's processes on this machine, and the calls that are under way."""
     with _LOCK:
         pool = _POOLS.pop(run, None) or _Pool()
+        _CLOSED.append(run)
         pool.closed.set()
     _close_all(pool.idle)
 

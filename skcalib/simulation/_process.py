@@ -61,7 +61,7 @@ class Process:
     """
 
     def __init__(self, environment: Mapping[str, str], cancelled: Event) -> None:
-        self._environment, self._cancelled = environment, cancelled
+        self.environment, self._cancelled = environment, cancelled
         self._keeper: subprocess.Popen[bytes] | None = None
         self._worker: Any = None  # The pipe to it.
         self._pid: int | None = None
@@ -110,7 +110,7 @@ class Process:
                 self._keeper = subprocess.Popen(
                     [sys.executable, "-c", *arguments],
                     stdin=subprocess.DEVNULL,
-                    env={**os.environ, **self._environment},
+                    env={**os.environ, **self.environment},
                     **_inheriting(theirs.fileno()),
                 )
         if self._worker is None:
@@ -152,6 +152,8 @@ class Process:
                 self._control.send(seconds)
                 return self._control.recv()
             kill_tree(pid)  # Its keeper has been killed.
+        elif self._keeper is not None and not seconds:
+            self._keeper.terminate()  # It may be far from done with its imports.
         return self._end_keeper() or None
 
     def _end_keeper(self) -> int | None:
@@ -195,4 +197,11 @@ def pack_function(function: Callable[[Any, Any], Any]) -> bytes:
 
 def pack_item(item: Any) -> bytes:
     """Pickle anything that joblib can, lambdas included."""
-    return bytes(dumps(item))
+    try:
+        return bytes(dumps(item))
+    except Exception as error:
+        error.add_note(
+            "With timeout=, as with several workers, your functions go to another "
+            "process. Define them in a module, or open files and locks inside them."
+        )
+        raise

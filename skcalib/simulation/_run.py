@@ -229,14 +229,14 @@ class Run:
         return batches
 
     def _units(self, name: str, batches: list[list[int]]) -> list[Unit]:
-        seeds = self.seeds(name)
+        seeds, is_resumed = self.seeds(name), self.pieces.is_resumed
         data = self.outputs["data"] if name == "sampler" else None
         return [
             Unit(
                 [seeds[i] for i in rows],
                 [self.theta[rows[0]].tolist()] if len(rows) == 1 else self.theta[rows],
                 None if data is None else [data[i] for i in rows],
-                self._midway(rows[0]) if self.pieces.folder else None,
+                self._midway(rows[0]) if is_resumed else None,
             )
             for rows in batches
         ]

@@ -84,6 +84,7 @@ def test_a_mistake_of_form_stops_early_and_is_not_remembered(tmp_path):
 FORMS = {
     "array": lambda x: x,
     "nested": lambda x: {"y": x, "n": 3, "first": x[0]},
+    "spoiled": lambda x: {"y": x},
     "tuple": lambda x: (x, 2.0),
     "list": lambda x: x.tolist(),
     "table": pd.Series,
@@ -103,14 +104,14 @@ def test_a_failed_fit_is_retried_on_the_same_data_and_stream(tmp_path, form, on_
     def careless(data, rng):
         if form == "array":
             data[:] = 0
-        elif form == "nested":
+        elif form == "spoiled":
             data["y"][:] = 0
-        return 1 / int(rng.random() < 0.8) * np.ones((9, 2)) * np.nan
+        return 1 / 0 if rng.random() < 0.5 else np.full((9, 2), np.nan)
 
     seen, counted = [], Counted(formed)
     with pytest.raises(SimulationError):
         run(counted, careless, checkpoint=tmp_path, on_error=on_error)
-    n_lost = counted.n_calls * (form == "table")
+    n_lost = counted.n_calls * (form in ("table", "spoiled"))
 
     resumed = run(counted, careful, checkpoint=tmp_path)
 
