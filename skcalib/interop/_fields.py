@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skcalib._core.draws.sampler_stats import STATS, stats_of
 from skcalib._core.fields.grid import Grid
 from skcalib._core.fields.simulations import CHANNELS, PIXELS
 from skcalib._core.fields.store import Store
@@ -58,6 +59,13 @@ class PairedFields(NamedTuple):
             "has for simulations and draws, or pass plain arrays in one order."
         )
 
+    @property
+    def diverged(self) -> Array:
+        """Flag the fits whose sampler reported divergences."""
+        stats = stats_of(self.draws.array, self.draws.n_rows)
+        stats = stats if self.paired is None else self.paired.stats
+        return stats[:, STATS.index("divergences")] > 0
+
     def rows(self, values: Any, name: str) -> Any:
         """Return values (n_sims, ...) in the order of the truth."""
         return self.source.rows(values, name, self.truth.n_rows)
@@ -76,11 +84,16 @@ class PairedFields(NamedTuple):
             )
         store = _in_order(store, self.source.pairing)[0]
         if grid.dims and self.grid.dims and {*grid.dims} == {*self.grid.dims}:
-            turned = [grid.dims.index(dim) for dim in self.grid.dims]
-            store = replace(
-                store, field_axes=tuple(store.field_axes[k] for k in turned)
-            )
-            grid = _grid_of(store)
+            try:
+                axes, orders = _field_axes(store.array, self.grid, name)
+                grid = Grid(grid.shape, dims=self.grid.dims, coords=self.grid.coords)
+            except ValueError:  # The data have a grid of their own.
+                axes, orders = _field_axes(
+                    store.array, replace(self.grid, coords=None), name
+                )
+                grid = _grid_of(replace(store, field_axes=axes))
+            store = replace(store, field_axes=axes, orders=orders)
+            grid = replace(grid, shape=store.shape)
         return store, replace(grid, name=name)
 
 
@@ -159,7 +172,7 @@ def read_draws(X: Any, grid: Grid, sim_dim: str | None = None) -> Store:
         store = Store(X, "X", sim, drawn, field, orders)
     else:
         store = Store.by_position(X, "X", sims=len(X.shape) > n_axes + 1, draws=True)
-    if store.shape != grid.shape:
+    if store.shape != grid.shape or 0 in X.shape:
         listed = ", ".join(map(str, grid.shape))
         raise ValueError(
             f"X must be (n_sims, n_draws, {listed}), or (n_draws, {listed}) for one "

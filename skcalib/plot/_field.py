@@ -170,10 +170,11 @@ class FieldDisplay:
         )
         ratio.plot(frequency, errors / draws, "s-", markersize=4, color="C1")
         ratio.axhline(1, color="0.3", linewidth=0.8, linestyle="--")
-        ratio.set(title="Their ratio; above 1, the draws are too narrow")
+        ratio.set(title="Too narrow above 1")
         ratio.set_ylabel("Errors' power / draws'")
         for axes in (both, ratio):
             axes.set_xlabel("Frequency (cycles per pixel)")
+            axes.tick_params(axis="x", which="minor", labelbottom=False)
         if shown.any():
             both.set(xscale="log", yscale="log")
             ratio.set_xscale("log")

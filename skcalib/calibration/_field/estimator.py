@@ -18,6 +18,7 @@ from skcalib._core.notes import warn
 from skcalib._core.random import make_rng
 from skcalib._core.storage import FilePath, read_archive, write_archive
 from skcalib._core.typing import Array, RandomState
+from skcalib._core.validation import check_magnitude
 from skcalib.calibration._acceptance import N_FOLDS, CorrectionReport, CorrectionWarning
 from skcalib.calibration._field.apply import Corrector, correct_store
 from skcalib.calibration._field.correction import FieldCorrection
@@ -289,6 +290,7 @@ def _truth_scale(truth: Store, size: int) -> Array:
     origin = np.full(truth.shape, np.nan)
     for rows in truth.blocks(4 * size):
         values = truth.read(rows)[:, 0].astype(np.float64)
+        check_magnitude(values.reshape(len(values), -1), "y")
         # About a value of the pixel's own, a constant sums to exactly 0.
         origin = np.where(np.isnan(origin), np.fmax.reduce(values), origin)
         with np.errstate(invalid="ignore"):

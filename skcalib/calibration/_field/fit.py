@@ -192,11 +192,11 @@ def _remaining(trial: FieldTrial, outcome: Outcome, n_far: int) -> tuple[str, ..
             f"{grid.channel_name(c)} have {power.value[c, b]:.2g} times the "
             "power of the draws."
         )
-    squares, variance = (
-        outcome.maps[2:].sum(axis=1).reshape(2, grid.n_channels, -1).sum(axis=2)
-    )
-    for c in np.flatnonzero(variance < NO_SPREAD * squares).tolist():
-        faults.append(f"The draws of {grid.channel_name(c)} have no spread to rescale.")
+    squares, variance = outcome.maps[2:].sum(axis=1)
+    if n_stuck := np.count_nonzero(variance < NO_SPREAD * squares):
+        faults.append(
+            f"The draws have no spread to rescale in {n_stuck:,} {grid.unit}."
+        )
     if n_far:
         faults.append(
             f"The errors of {n_far} fits are over ten times the usual ones. They were "

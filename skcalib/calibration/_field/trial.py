@@ -151,8 +151,13 @@ def _try_row(
 
     maps = [error * weight, active * np.float32(weight), error**2 * weight]
     maps.append(expected(spread, noise)[0])
-    below = np.count_nonzero(draws < error, axis=0)
-    through = 1 + np.count_nonzero(draws <= error, axis=0)
+    # Coverage is that of `for_draws`, which widens for the noise that the mean keeps.
+    total = given.variance(spread).sum(dtype=np.float64) * (1 + 1 / n_draws)
+    applied = spread * float(
+        np.sqrt(maps[3].sum(dtype=np.float64) / total if total else 1)
+    )
+    below = np.count_nonzero(applied < error, axis=0)
+    through = 1 + np.count_nonzero(applied <= error, axis=0)
     ends = (len(draws) + 1) * (1 + np.array([-1, 1]) * LEVEL) / 2
     pixels = (
         _crps(draws, spread, error) * weight**0.5,

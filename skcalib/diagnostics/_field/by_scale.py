@@ -49,7 +49,7 @@ def power_causes(case: Case) -> list[Cause]:
     for kind, some in kinds.items():
         texts = [
             f"{_where(case, run)} the errors' sd is {with_interval(as_sds(run.ratio))} "
-            f"times the draws', which have {_power(run)}"
+            f"times the draws', which have {_power(run, sizes.n_draws)}"
             for run in some
         ]
         if kind == "dependence":
@@ -178,8 +178,13 @@ def _names(case: Case, runs: list[_Run]) -> list[str]:
     return [case.grid.channel_name(run.channel) for run in runs]
 
 
-def _power(run: _Run) -> str:
-    share = float(np.exp(-np.clip(run.ratio.value, -30, 30)))
+def _power(run: _Run, n_draws: int) -> str:
+    ratio = float(np.exp(np.clip(run.ratio.value, -30, 30)))
+    # The errors hold the noise of the draws' mean, which hides any far smaller error.
+    true = ratio + (ratio - 1) / n_draws
+    if true < ratio / 4:
+        return f"at least {4 / ratio:,.0f} times the right power"
+    share = 1 / true
     if share >= 2:
         return f"{share:,.{int(share < 10)}f} times the right power"
     if share < 0.1:

@@ -103,7 +103,7 @@ def as_sds(log_ratio: Ratio) -> Array:
 
 def with_interval(values: Array) -> str:
     """Write an estimate and the ends of its interval."""
-    if not np.isfinite(values).all():
+    if not np.isfinite(values).all() or abs(values[0]) > 1e5:
         return "very many"
     low, high = sorted(values[1:])
     digits = 3 if high - low < 0.02 else 2

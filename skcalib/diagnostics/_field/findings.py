@@ -34,7 +34,7 @@ _RANK_WORDS = [
 
 def explain(case: Case, n_far: int, exact: bool) -> list[Finding]:
     """Return the findings of a rejection, the surest and then the largest first."""
-    causes = _causes(case) if case.sizes.n_draws > 1 else []
+    causes = _causes(case) if case.sizes.n_draws > 1 else _of_one_draw(case)
     causes.sort(key=lambda cause: (cause.finding.pvalue, -cause.size))
     found = [cause.finding for cause in causes if cause.is_clear]
     found = [f for f in found if f.pvalue <= max(SECOND_LEVEL, found[0].pvalue)]
@@ -68,6 +68,21 @@ def _causes(case: Case) -> list[Cause]:
     for more in (_of_components, _of_directions, _of_shape, _of_blocks):
         best = min((c.finding.pvalue for c in causes if c.is_clear), default=1)
         causes += [cause for cause in more(case) if cause.finding.pvalue < best]
+    return causes
+
+
+def _of_one_draw(case: Case) -> list[Cause]:
+    """Say what can be said with no spread to measure errors by."""
+    causes = []
+    if case.rejects(name := "block means"):
+        index = case.strongest(name)
+        where, side = case.window_name(*index), int(case.families[name].z[index] < 0)
+        text = f"In {where} the draws are too {['low', 'high'][side]}"
+        causes.append(Cause(case.finding("bias", [name], "few draws", [text], [where])))
+    if case.rejects(name := "band mean"):
+        more = "more" if case.families[name].z[case.strongest(name)] > 0 else "less"
+        text = f"At some scales the truths have {more} power than the draws"
+        causes.append(Cause(case.finding("other", [name], "few draws", [text])))
     return causes
 
 
@@ -191,7 +206,7 @@ def _of_quantities(case: Case) -> list[Finding]:
     z, pvalues = case.families[name]
     order = np.argsort(-np.abs(z).max(axis=1), kind="stable")
     order = order[pvalues[order].min(axis=1) <= case.alpha]
-    scores = np.abs(z).argmax(axis=1)
+    scores = np.argmax(pvalues <= case.alpha, axis=1)  # A shift moves them all.
     texts = [
         f"In {case.quantities[j]} the truths are "
         f"{_RANK_WORDS[scores[j]][int(z[j, scores[j]] > 0)]} than the draws"

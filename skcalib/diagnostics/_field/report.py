@@ -80,7 +80,7 @@ class FieldReport:
 
     @property
     def suspect_fits(self) -> list[int]:
-        """The rows of the fits that are stuck or far off."""
+        """The rows of the fits that diverged, are stuck or are far off."""
         return np.flatnonzero(self._fits["suspect"]).tolist()
 
     def to_frame(self, rows: str = "findings") -> Any:

@@ -124,7 +124,7 @@ def diagnose_field(
         pvalue=pvalue,
         alpha=alpha,
         findings=findings,
-        notes=[*_reading_notes(sims, totals.ranks[3], far), *chosen.notes],
+        notes=[*_reading_notes(sims, totals.ranks[3], far, n_members), *chosen.notes],
         limits=_limits(sims, n_members, given),
         level=level,
         coverage=grid.join(sizes.coverage),
@@ -137,7 +137,10 @@ def diagnose_field(
         _pooled=Ratio.of(*totals.sizes["coverage"].T).interval(),
         _spectrum=sizes.spectrum(),
         _scales=[bands.words(b, b, grid.unit) for b in range(len(bands))],
-        _fits={"distance": surveyed.distance, "suspect": far | chosen.frozen},
+        _fits={
+            "distance": surveyed.distance,
+            "suspect": far | chosen.frozen | fields.diverged,
+        },
     )
 
 
@@ -164,7 +167,9 @@ def _leak(outside: Array | None, name: str, pvalue: float) -> Finding | None:
     return Finding(kind, [name], pvalue, text, advise(kind, False), *figures)
 
 
-def _reading_notes(sims: FieldSimulations, count: Array, far: Array) -> list[Note]:
+def _reading_notes(
+    sims: FieldSimulations, count: Array, far: Array, n_members: int
+) -> list[Note]:
     notes, n_given = [], sims.draws.n_draws
     if sims.n_draws < n_given:
         text = f"{sims.n_draws} evenly spaced draws of the {n_given:,} were read."
@@ -172,6 +177,10 @@ def _reading_notes(sims: FieldSimulations, count: Array, far: Array) -> list[Not
     if n_constant := np.count_nonzero(count == 0):
         text = f"Masked or constant, and not tested: {n_constant:,} {sims.grid.unit}."
         notes.append(Note(text, "constant"))
+    if n_members == 2:
+        text = "One draw gives no bias, spread or spectrum."
+        hint = " Pass thin=1 to see those of the draws as they stand."
+        notes.append(Note(text + hint * (n_given > 1), "thinning"))
     if far.any():
         text = (
             f"The errors of {far.sum()} fits are over ten times the usual ones. They "
