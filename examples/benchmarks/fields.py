@@ -120,7 +120,7 @@ def repair(n_repeats="3"):
 
 
 def pixels():
-    for shape in [(64, 64), (160, 256), (640, 640)]:
+    for shape in [(64, 64), (160, 256)]:
         rng, fault = np.random.default_rng(0), "50% too little small-scale power"
         X, y, data, _ = denoising(rng, fault, 40, 20, shape)
         calibrator = FieldCalibrator(random_state=0)
@@ -149,7 +149,7 @@ def open_store(kind, path, shape=None):
 
 
 def store(folder, kind="zarr"):
-    shape, fault = (330, 50, 256, 256), "50% too little small-scale power"
+    shape, fault = (77, 200, 256, 256), "50% too little small-scale power"
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         X = open_store(kind, Path(scratch, "X"), shape)
         y = open_store(kind, Path(scratch, "y"), (shape[0], *shape[2:]))
