@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skcalib import metrics
+from skcalib._core.limits import Limit
 from skcalib._core.notes import silenced
 from skcalib._core.settings import check_option
 from skcalib._core.signatures import signature
@@ -18,7 +19,9 @@ from skcalib.interop import as_prior
 from skcalib.simulation import check_arguments
 from skcalib.tasks import Task
 
-_ENOUGH_DRAWS = 30  # No built-in metric asks for more.
+# No built-in metric refuses a sample with more draws and fewer parameters.
+_FEW_DRAWS, _MANY_PARAMETERS = 30, 2000
+_TERMS = Limit(10**12, "terms (draws squared times parameters)", "Lower n_draws.")
 
 
 class Case(NamedTuple):
@@ -100,7 +103,6 @@ def check_scorable(
     chosen: Mapping[str, Metric], cases: Mapping[tuple[str, int], Case], n_draws: int
 ) -> None:
     """Try the built-in metrics on stand-ins, wherever they might refuse every run."""
-    rng, built_in = np.random.default_rng(0), _built_in().values()
     trials = {
         (label, n_draws if case.reference is None else len(case.reference)): case
         for (label, _), case in cases.items()
@@ -108,24 +110,28 @@ def check_scorable(
     for ((label, size), case), (name, metric) in product(
         trials.items(), chosen.items()
     ):
-        is_small = isinstance(metric, TwoSample) and size < _ENOUGH_DRAWS
-        if metric is not _stein and not (is_small and metric in built_in):
-            continue
-        prior = as_prior(case.task.prior)
         try:
             with silenced():
-                if is_small:
-                    shape = 2, size, prior.sample(1, rng).shape[1]
-                    draws, reference = rng.normal(size=shape)
-                    metric(draws, case._replace(reference=reference), 0)
-                else:
-                    case.task.grad_log_posterior(prior.sample(2, rng), case.observed)
+                _try_metric(metric, case, size)
         except ValueError as error:
             raise ValueError(
-                f"The metric {name!r} cannot score {label!r}"
-                + f" with {size} draws" * is_small
-                + f". {error}"
+                f"The metric {name!r} cannot score {size:,} draws of {label!r}. {error}"
             ) from error
+
+
+def _try_metric(metric: Metric, case: Case, n_draws: int) -> None:
+    if metric not in _built_in().values() or metric is _median_distance:
+        return
+    rng = np.random.default_rng(0)
+    theta = as_prior(case.task.prior).sample(2, rng)
+    n_params = theta.shape[1]
+    if metric is _stein or metric == TwoSample(metrics.mmd):
+        _TERMS.check(n_draws**2 * n_params, "It")
+    if metric is _stein:
+        case.task.grad_log_posterior(theta, case.observed)
+    elif n_draws < _FEW_DRAWS or n_params > _MANY_PARAMETERS:
+        draws, reference = rng.normal(size=(2, min(n_draws, _FEW_DRAWS), n_params))
+        metric(draws, case._replace(reference=reference), 0)
 
 
 def _named(metric: Any) -> tuple[str, Any]:

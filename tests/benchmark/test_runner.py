@@ -240,7 +240,7 @@ def never(*arguments):
     [
         ({"metrics": lambda draws: 0.0}, r"must take \(draws, reference\)"),
         ({"metrics": "kernel_stein_discrepancy"}, "no log likelihood"),
-        ({"metrics": "kl_divergence", "n_draws": 2}, "cannot score .* 2 draws"),
+        ({"metrics": "kl_divergence", "n_draws": 2}, "cannot score 2 draws"),
         ({"n_draws": 10**6}, "at most 100,000 draws"),
         ({"algorithms": Calibrated(Returns(never), "affine")}, "calibrator must be"),
         ({"timeout": -1}, "timeout"),

@@ -5,6 +5,7 @@ from scipy.stats import norm
 
 from skcalib import calibrate, check, from_numpyro, simulate
 from tests.models.conjugate import Y, assert_fits, assert_laws, assert_posterior
+from tests.models.threads import overlap
 
 pytestmark = pytest.mark.peers
 
@@ -213,3 +214,14 @@ def test_a_checkpoint_notices_another_method_or_likelihood(tmp_path):
         run(n_steps=20)
     with pytest.raises(ValueError, match="another likelihood"):
         run(noise=2.0)
+
+
+def test_threads_that_overlap_leave_validation_as_it_was():
+    from skcalib.models._numpyro.backend import current_settings
+
+    with numpyro.validation_enabled(False):
+        unchecked = current_settings()
+    with numpyro.validation_enabled(True):
+        overlap(unchecked)
+        with pytest.raises(ValueError, match="scale"):
+            dist.Normal(0, -1)

@@ -5,6 +5,7 @@ from scipy.stats import norm
 
 from skcalib import calibrate, check, from_pymc, simulate
 from tests.models.conjugate import Y, assert_fits, assert_laws, assert_posterior
+from tests.models.threads import overlap
 
 pytestmark = [pytest.mark.peers, pytest.mark.newest]
 
@@ -158,3 +159,13 @@ def test_options_and_data_are_never_ignored_or_rounded():
         pm.Poisson("k", pm.Exponential("rate", 1), shape=2)
     with pytest.raises(ValueError, match="only whole numbers"):
         from_pymc(counts, observed={"k": [1.7, 2]})
+
+
+def test_threads_that_overlap_leave_pytensor_s_flags_as_they_were():
+    import pytensor
+
+    from skcalib.models._pymc.backend import exact_rounding
+
+    with pytensor.config.change_flags(numba__fastmath=True):
+        overlap(exact_rounding)
+        assert pytensor.config.numba__fastmath

@@ -7,6 +7,7 @@ from scipy.stats import dirichlet, expon, norm
 
 from skcalib import calibrate, check, from_stan, simulate
 from tests.models.conjugate import Y, assert_fits, assert_laws, assert_posterior
+from tests.models.threads import overlap
 
 pytestmark = pytest.mark.peers
 
@@ -148,3 +149,12 @@ def test_the_declarations_give_bounds_and_constraints(path):
         make(lambda rng: prior(rng) | {"rate": rng.normal()})
     with pytest.raises(ValueError, match="'rate' has no prior"):
         make({"a": norm()})
+
+
+def test_threads_that_overlap_leave_the_logger_on():
+    from cmdstanpy.utils import get_logger
+
+    from skcalib.models._stan.program import scratch
+
+    overlap(scratch)
+    assert not get_logger().disabled

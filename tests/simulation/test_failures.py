@@ -211,6 +211,14 @@ def test_check_refuses_before_any_call_what_a_look_would(options, message):
         check(PRIOR, never, never, **QUIET, **options)
 
 
+@pytest.mark.parametrize(
+    ("n_params", "proposal"), [(1001, "normal"), (3001, "prior"), (10**5, "prior")]
+)
+def test_calibrate_refuses_too_many_parameters_before_any_call(n_params, proposal):
+    with pytest.raises(ValueError, match=f"at most .* got {n_params:,}"):
+        calibrate([0], norm(np.zeros(n_params)), never, never, proposal=proposal)
+
+
 @posix
 def test_a_table_that_cannot_fit_in_memory_is_refused_after_one_simulation(monkeypatch):
     monkeypatch.setattr(os, "sysconf", lambda name: 1000)

@@ -57,6 +57,7 @@ def check_calibrator(
     is_default = family is None and calibrator is None
     calibrator = _prepare(space, family, calibrator)
     if is_default:
+        find_family(calibrator.family).limit.check(len(space.chosen), "calibrate")
         return calibrator
     family, numbers = getattr(calibrator, "family", None), as_numbers(observed)
     row = None if numbers is None or hides_data else np.atleast_1d(numbers)

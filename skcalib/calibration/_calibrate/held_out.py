@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from skcalib._core.energy import energy_scores, truth_scale
+from skcalib._core.limits import Limit
 from skcalib._core.notes import silenced
 from skcalib._core.typing import Array
 from skcalib._core.weights import effective_size
 from skcalib.calibration._calibrate.fit import Outcome
+from skcalib.calibration._calibrate.proposals import Proposal
 from skcalib.calibration._calibrate.report import CalibrationReport
 from skcalib.calibration._calibrate.rounds import Rounds
 from skcalib.calibration._calibrate.space import Space
@@ -16,6 +18,24 @@ from skcalib.diagnostics import MIN_SIMS, covered, diagnose, side_by_side
 
 _N_FOLDS = 5
 _LEVELS = np.arange(2, 20) / 20
+# `diagnose` takes a longer vector as a field, which has neither.
+_WEIGHTED = Limit(
+    1000,
+    "parameters",
+    'Pass proposal="prior" and no constraints, or choose some with parameters=.',
+)
+_CORRECTED = Limit(
+    5000,
+    "parameters",
+    "Choose some with parameters=, or use FieldCalibrator.",
+)
+
+
+def check_reportable(space: Space, fixed: Proposal | None) -> None:
+    """Refuse now a run whose report could not be made."""
+    _CORRECTED.check(len(space.chosen), "The correction of calibrate")
+    if type(fixed) is not Proposal or space.chosen_constraints:
+        _WEIGHTED.check(len(space.chosen), "With a proposal or constraints, calibrate")
 
 
 def out_of_fold(rounds: Rounds, calibrator: Any, weight: Array) -> Array:
@@ -97,13 +117,14 @@ def _diagnose(rounds: Rounds, draws: Array, alpha: float, seed: int) -> Any:
         return None
     # Given the data, a nuisance's narrow proposal would pass for a fault.
     whole_model = len(space.target) == space.free.sum()
+    is_long = len(space.chosen) > _WEIGHTED.most  # Then they came from the prior.
     return diagnose(
         draws[rows][..., space.chosen],
         sims.theta[rows][:, space.chosen],
         data=sims.data[rows]
         if whole_model and sims.data.dtype.kind in "biuf"
         else None,
-        log_ratio=rounds.log_ratio(draws, joint=False)[rows],
+        log_ratio=None if is_long else rounds.log_ratio(draws, joint=False)[rows],
         parameter_names=[space.names[j] for j in space.chosen],
         constraints=space.chosen_constraints,
         alpha=alpha,

@@ -18,6 +18,7 @@ from skcalib.calibration._calibrate.fit import (
     check_calibrator,
     fit_and_correct,
 )
+from skcalib.calibration._calibrate.held_out import check_reportable
 from skcalib.calibration._calibrate.nuisance import nuisance_notes, tied_nuisance
 from skcalib.calibration._calibrate.observation import (
     as_numbers,
@@ -121,7 +122,9 @@ def calibrate(
     parameters : list of str or int, default=None
         The parameters to correct; by default, all. The others are nuisance: their
         draws are returned as they came, and they are simulated from their posterior,
-        which is inflated only if they depend on the corrected parameters.
+        which is inflated only if they depend on the corrected parameters. At most
+        1,000 are corrected; with ``proposal="prior"`` and no constraints, as many as
+        the calibrator takes, up to 5,000.
     weights : {"auto", "unit", "raw", "clipped", "truncated", "smoothed"}
         ``"auto"``, the default, is prior over proposal, times a function of the data
         that evens the weights. It also removes any trend of the sampler's error across
@@ -232,6 +235,7 @@ def calibrate(
     own = getattr(calibrator, "constraints", None)
     space = make_space(constraints, own)
     fixed = _fixed_proposal(space, proposal)
+    check_reportable(space, fixed)
     sizes = round_sizes(n_simulations, 1 if fixed else n_rounds, len(space.target))
     weighting = check_weighting(weights, clip, stabilizer, fixed, observed)
     # Weights do not undo a nuisance's narrow proposal, which the data would reveal.

@@ -8,6 +8,7 @@ import numpy as np
 
 from skcalib._core.bounds import read_bounds, to_constrained, to_unconstrained
 from skcalib._core.constraints.scale import Constraints
+from skcalib._core.limits import Limit
 from skcalib._core.random import make_rng
 from skcalib._core.typing import Array
 from skcalib._core.validation import check_finite, check_names
@@ -21,6 +22,7 @@ from skcalib.interop import (
 )
 
 _POOL_SIZE = 2000
+_PARAMETERS = Limit(50_000, "parameters", "Use simulate and FieldCalibrator.")
 
 
 class Space:
@@ -41,6 +43,7 @@ class Space:
     ) -> None:
         self.constraints = Constraints()  # Until the bounds have been checked.
         self.prior = with_names(prior, names)
+        _PARAMETERS.check(prior.sample(1, make_rng(0, "size")).size, "calibrate")
         self.pool = prior.sample(_POOL_SIZE, make_rng(0, "pool of the prior"))
         check_finite(self.pool, "The prior", row="draw")
         n_params = self.pool.shape[1]
