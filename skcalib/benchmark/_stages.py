@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from skcalib._core.limits import progress_bar
 from skcalib._core.random import draw_seed, make_rng
 from skcalib.benchmark._jobs import (
     Job,
@@ -132,7 +133,7 @@ class Stages:
             initial=len(jobs) - len(todo),
             disable=not (self.progress and jobs),
         )
-        with bar, closing(results):
+        with bar, progress_bar("", shown=False), closing(results):
             for position, piece in results:
                 key = todo[position]
                 self._keep(
@@ -141,9 +142,11 @@ class Stages:
                 bar.update()
 
     def _is_done(self, key: str) -> bool:
-        return key in self.pieces and (
-            self.on_error == "record" or "error" not in self.pieces[key]
-        )
+        if key not in self.pieces or "error" not in self.pieces[key]:
+            return key in self.pieces
+        error = self.pieces[key]["error"]
+        has_more_time = self.deadline and self.deadline.allows_more_than(error)
+        return self.on_error == "record" and not has_more_time
 
     def _keep(self, key: str, piece: Piece) -> None:
         trace = piece.pop("trace", None)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from skcalib._core.limits import progress_bar
 from skcalib._core.notes import Note, silenced
 from skcalib._core.settings import check_alpha, check_count
 from skcalib._core.storage import FilePath
@@ -155,7 +156,8 @@ def check(
         alpha=alpha,
     )
     experiment.preview = partial(_refuse_early, test, bounds)
-    report = run_looks(experiment, test, progress)
+    with progress_bar("", shown=False):  # The run has its own.
+        report = run_looks(experiment, test, progress)
     if conditioning is None:
         return report
     text = (

@@ -7,6 +7,7 @@ they leave a simulator's own children running.
 
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -29,6 +30,7 @@ _MAIN = (
 )
 _START_SECONDS = 600.0  # For the imports, from however slow a shared disk.
 _POLL_SECONDS = 0.1
+_LATE = "it took more than the timeout of"
 
 
 class Deadline(NamedTuple):
@@ -36,6 +38,11 @@ class Deadline(NamedTuple):
 
     timeout: float = inf
     warm_up: float = 0.0
+
+    def allows_more_than(self, failure: str) -> bool:
+        """Tell whether a recorded failure was for a shorter timeout than this."""
+        found = re.search(rf"{_LATE} (\S+) s", failure)
+        return found is not None and float(found[1]) < float(f"{self.timeout:g}")
 
 
 class Lost(NamedTuple):
@@ -89,8 +96,7 @@ class Process:
             self._end_worker(0)
             if not is_loaded:
                 raise TimeoutError("A worker hung before its first call.") from None
-            text = f"it took more than the timeout of {deadline.timeout:g} s"
-            return Lost(text, progress)
+            return Lost(f"{_LATE} {deadline.timeout:g} s", progress)
         except _Died:
             text = _death(self._end_worker(EXIT_SECONDS))
             if was_used:  # An earlier call may have used up or spoiled its memory.

@@ -10,6 +10,7 @@ from zlib import crc32
 
 import numpy as np
 
+from skcalib._core.limits import progress_bar
 from skcalib._core.random import make_rng
 from skcalib._core.typing import Array
 from skcalib.interop import (
@@ -69,7 +70,8 @@ class Run:
         saving = self.pieces.folder is not None
         n_done = stop - sum(len(rows) for _, rows in todo)
         is_measured = False
-        with self._bar(stage, stop, n_done) as bar, closing(results):
+        hidden = progress_bar("", shown=False)  # Those within the calls.
+        with self._bar(stage, stop, n_done) as bar, hidden, closing(results):
             for position, outcomes in results:
                 key, rows = todo[position]
                 self._keep(columns, rows, outcomes)
@@ -96,12 +98,16 @@ class Run:
         has_success = bool(columns[0]) or any(
             not isinstance(o, Failed) for outcomes in stored.values() for o in outcomes
         )
-        retries = self.on_error == "raise"
+
+        def is_retried(failed: Failed) -> bool:
+            if self.deadline and self.deadline.allows_more_than(failed.message):
+                return True
+            return self.on_error == "raise" or (failed.fatal and not has_success)
+
         todo = []
         for key, rows in batches:
             if key in stored and not any(
-                isinstance(o, Failed) and (retries or (o.fatal and not has_success))
-                for o in stored[key]
+                isinstance(o, Failed) and is_retried(o) for o in stored[key]
             ):
                 self._keep(columns, rows, stored[key])
             else:

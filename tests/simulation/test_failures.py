@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from numpy.testing import assert_array_equal, assert_equal
 from scipy.stats import norm
 
 from skcalib import Simulations, calibrate, check
+from skcalib._core import limits
 from skcalib.simulation import SimulationError, _experiment
 from tests.simulation.models import (
     PRIOR,
@@ -178,6 +180,15 @@ def test_calibrate_hands_over_every_round_and_tells_of_failures():
         calibrate(*arguments[:3], lambda data, rng: sys.exit(2), **QUIET)
 
 
+def test_progress_false_also_hides_the_bars_of_the_fit(monkeypatch, capsys):
+    monkeypatch.setattr(limits, "SLOW_SECONDS", 0)
+    with warnings.catch_warnings(action="ignore"):
+        calibrate([1, 0], PRIOR, simulator, sampler, n_simulations=12, **QUIET)
+        check(PRIOR, simulator, sampler, max_simulations=12, **QUIET)
+
+    assert capsys.readouterr().err == ""
+
+
 def never(values, rng):
     pytest.fail("Work was spent before the refusal.")
 
@@ -229,15 +240,16 @@ def test_a_table_that_cannot_fit_in_memory_is_refused_after_one_simulation(monke
     assert counted.n_calls == 1
 
 
+@pytest.mark.slow
 def test_a_timeout_stops_a_hang_in_compiled_code_and_keeps_the_data(tmp_path):
     stuck = Faulty(sampler, {WHOLE.data[29, 0]: hang})
-    counted = Counted()
 
     sims = run(sampler=stuck, timeout=1, on_error="record", checkpoint=tmp_path)
 
     assert_only_these_failed(sims, {29: ("sampler", "timeout of 1 s")})
-    assert_same(run(counted, checkpoint=tmp_path), WHOLE)
-    assert counted.n_calls == 0
+    resume = partial(run, never, on_error="record", checkpoint=tmp_path)
+    assert_same(resume(never, timeout=1), sims)
+    assert_same(resume(sampler, timeout=60), WHOLE)
 
 
 class LikeRay(MultiprocessingBackend):
@@ -254,7 +266,6 @@ def test_a_crash_without_a_timeout_is_blamed_on_its_own_simulation(backend):
     assert_only_these_failed(sims, {0: ("simulator", "died with exit status 3")})
 
 
-@pytest.mark.slow
 def test_a_batch_that_hangs_costs_only_the_guilty_row():
     stuck = Faulty(lambda theta, rng: theta, {WHOLE.theta[29, 0]: hang})
 

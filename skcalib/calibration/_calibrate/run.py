@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from skcalib._core.limits import progress_bar
 from skcalib._core.notes import warn
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.settings import check_alpha, check_count, check_number, check_option
@@ -266,6 +267,8 @@ def calibrate(
         pieces = Checkpoint(checkpoint, identity, random_state=random_state)
         stack.enter_context(pieces)
         stack.enter_context(sharing_processes())
+        if not progress:
+            stack.enter_context(progress_bar("", shown=False))
         if observed_draws is None and "observed draws" in pieces:
             observed_draws = np.array(pieces["observed draws"])
             if "coordinates" in pieces:
