@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from skcalib import diagnose
+from skcalib import JointCalibrationTest, diagnose
 from tests.diagnostics.cases import from_proposal, log_densities
 from tests.posteriors import gaussian
 from tests.rates import assert_level
@@ -183,7 +183,7 @@ def test_a_fault_of_the_stated_size_is_caught_four_times_in_five():
 
 def test_too_many_parameters_are_refused():
     with pytest.raises(ValueError, match=r"at most 1,000.*SBCValidator"):
-        diagnose(np.zeros((5, 2, 1001)), np.zeros((5, 1001)))
+        JointCalibrationTest().fit(np.zeros((5, 2, 1001)), np.zeros((5, 1001)))
 
 
 def test_checks_at_the_observation_stand_apart_from_the_verdict():
