@@ -96,7 +96,7 @@ def band_power(draws, exact):
     return np.bincount(bands, found.ravel()) / np.bincount(bands, exact.ravel())
 
 
-def repair(n_repeats="3"):
+def repair(n_repeats="2"):
     for fault in [
         "10% too little small-scale power",
         "50% too little small-scale power",
@@ -149,7 +149,7 @@ def open_store(kind, path, shape=None):
 
 
 def store(folder, kind="zarr"):
-    shape, fault = (77, 200, 256, 256), "50% too little small-scale power"
+    shape, fault = (154, 100, 256, 256), "50% too little small-scale power"
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         X = open_store(kind, Path(scratch, "X"), shape)
         y = open_store(kind, Path(scratch, "y"), (shape[0], *shape[2:]))

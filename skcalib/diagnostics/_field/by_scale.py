@@ -152,12 +152,13 @@ def _best_run(
         (sign * float(measure(slice(a, b + 1)).score()), a, b + 1)
         for a, b in combinations_with_replacement(range(n_bands), 2)
     )
-    half = sign * measure(slice(start, stop)).value / 2
+    size = sign * measure(slice(start, stop)).value
 
     def belongs(band: int) -> bool:
-        # A band of few waves adds little evidence, but may be just as wrong.
+        # A band of few waves adds little evidence, but may be just as wrong. One of
+        # many shows even the power that leaks in from its neighbour.
         own = measure(slice(band, band + 1))
-        return bool(sign * own.score() > 2 or sign * own.value > half)
+        return bool(sign * own.value > size * (0.1 if sign * own.score() > 2 else 0.5))
 
     while start > 0 and belongs(start - 1):
         start -= 1
