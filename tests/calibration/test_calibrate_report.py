@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal, stats
 
-from skcalib import ScoringRuleCalibrator
+from skcalib import ScoringRuleCalibrator, calibrate
 from skcalib.calibration import CorrectionWarning
 from tests.calibration.normal_model import NormalModel
 
@@ -148,3 +148,20 @@ def test_false_alarms(model, parameters):
     if not model.bias:
         assert sum(not report.diagnosis_before.passed for report in reports) <= limit
         assert sum(report.helped for report in reports) <= limit
+
+
+@pytest.mark.slow
+def test_the_noise_of_a_trend_does_not_fail_draws_that_were_left_alone():
+    report = calibrate(
+        np.zeros(50),
+        stats.norm(np.zeros(50)),
+        lambda theta, rng: rng.normal(theta),
+        lambda data, rng: rng.normal(data / 2, 0.5**0.5, (100, 50)),
+        n_simulations=100,
+        proposal="prior",
+        family="shift",
+        progress=False,
+        random_state=0,
+    ).report
+    assert not report.changed
+    assert report.diagnosis_after.pvalue == report.diagnosis_before.pvalue

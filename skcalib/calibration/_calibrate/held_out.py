@@ -80,7 +80,11 @@ def build_report(
     variance = share**2 @ (gain - share @ gain) ** 2 * size / max(size - 1, 1e-9)
     variance *= outcome.inflation  # All rows share the error of the fitted trend.
     before = _diagnose(rounds, outcome.rounds.sims.draws, alpha, seed)
-    after = _diagnose(rounds, stages[1], alpha, seed)
+    changed = bool(outcome.moved.any())
+    # Draws that were left alone have had their test. A second would see only the noise
+    # of the trend, which is fitted on these very rows.
+    is_settled = not changed and before is not None and before.passed
+    after = before if is_settled else _diagnose(rounds, stages[1], alpha, seed)
     return CalibrationReport(
         parameter_names=[space.names[j] for j in space.chosen],
         levels=_LEVELS.copy(),
@@ -89,7 +93,7 @@ def build_report(
         score_before=float(share @ scores[0]),
         score_after=float(share @ scores[1]),
         gain_stderr=float(np.sqrt(variance)),
-        changed=bool(outcome.moved.any()),
+        changed=changed,
         diagnosis_before=before,
         exact=sims.log_ratio is not None and len(space.target) == space.free.sum(),
         diagnosis_after=after,

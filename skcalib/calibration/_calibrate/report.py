@@ -41,7 +41,9 @@ class CalibrationReport:
     diagnosis_before, diagnosis_after : report or None
         `diagnose` on the last round, or None if it has under 10 simulations. The first
         is exact if the simulations have a ``log_ratio`` and there is no nuisance. The
-        second is approximate, since the folds share their training rows.
+        second is approximate, since the folds share their training rows and one trend;
+        with dozens of parameters it rejects too often. It is the first, if that passed
+        and nothing was changed.
     exact : bool
         Whether the first is exact.
     weights : str
