@@ -43,6 +43,7 @@ from skcalib.metrics import (
 )
 from skcalib.model_selection import smallest_budget
 from skcalib.models import from_numpyro, from_pymc, from_stan
+from skcalib.regression import CalibratedRegressor
 from skcalib.simulation import Simulations, simulate
 
 _renamed.install()
@@ -52,6 +53,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AutoCalibrator",
     "C2STScorer",
+    "CalibratedRegressor",
     "ConfidenceSets",
     "CoverageCalibrator",
     "CoverageTest",

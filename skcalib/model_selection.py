@@ -1,7 +1,6 @@
 """Rules for choosing among the candidates of a search."""
 
 import re
-import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from numbers import Real
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from skcalib._core.notes import warn
 from skcalib._core.settings import check_number
 from skcalib._core.typing import Array
 
@@ -80,7 +80,7 @@ def _choose(
         margin = n_stderr * gaps.std(axis=1, ddof=1) / np.sqrt(n_folds)
     else:
         margin = 0.0
-        warnings.warn(
+        warn(
             "One split gives no standard error, so smallest_budget picks the best "
             "score. Use cv=5 or more.",
             stacklevel=2,

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from skcalib._core.blocks import row_blocks
+from skcalib._core.notes import warn
 from skcalib._core.random import make_rng
 from skcalib._core.settings import check_option
 from skcalib._core.typing import Array
@@ -12,6 +13,7 @@ _TILE = 128
 _AUTO_MAX_DRAWS = 10_000
 _EXACT_MAX_DRAWS = 100_000
 _FLOAT32_MIN_DRAWS = 300
+_MIN_ROWS_FOR_SCALE = 10  # The mean of 1 / sd is then 15% too high, and at 2 infinite.
 
 
 def energy_scores(
@@ -136,10 +138,23 @@ def truth_scale(theta: Array) -> Array:
     return np.where(np.ptp(theta, axis=0) > 0, theta.std(axis=0, dtype=np.float64), 1.0)
 
 
+def few_rows_message(n_rows: int, remedy: str) -> str | None:
+    """Say, if it is so, that rows are too few to give a score its scale."""
+    if n_rows >= _MIN_ROWS_FOR_SCALE:
+        return None
+    return (
+        f"The score is in units of the spread of y, which {n_rows} row(s) cannot "
+        "tell, so it would depend on the size of the fold. Score at least "
+        f"{_MIN_ROWS_FOR_SCALE} rows at once, or use {remedy}."
+    )
+
+
 def standard_score(draws: Array, theta: Array, weight: Array | None = None) -> float:
     """Return the ``score`` of every estimator of draws; greater is better.
 
     The scale comes from the truths alone, so that no candidate can game it.
     """
+    if message := few_rows_message(len(theta), "EnergyScorer(scale=y.std(axis=0))"):
+        warn(message, stacklevel=3)
     scores = energy_scores(draws, theta, scale=truth_scale(theta))
     return -float(np.average(scores, weights=weight))

@@ -9,8 +9,13 @@ from skcalib.calibration._calibrate.run import calibrate
 from skcalib.calibration._confidence.coverage import ConditionalCoverage
 from skcalib.calibration._confidence.estimator import ConfidenceSets
 from skcalib.calibration._coverage.estimator import CoverageCalibrator
+from skcalib.calibration._coverage.quantiles import conformal_positions
 from skcalib.calibration._density.estimator import DensityCalibrator
 from skcalib.calibration._field.estimator import FieldCalibrator
+from skcalib.calibration._score.conditional.residuals import (
+    LocationScale,
+    fit_location_scale,
+)
 from skcalib.calibration._score.estimator import ScoringRuleCalibrator
 from skcalib.calibration._stacking.comparison import Comparison, compare
 from skcalib.calibration._stacking.estimator import StackingCalibrator
@@ -37,3 +42,6 @@ __all__ = [
     "calibrate",
     "compare",
 ]
+
+# Offered to the folders below this one, and not public.
+_INTERNAL = [LocationScale, conformal_positions, fit_location_scale]

@@ -1,20 +1,21 @@
 """What the calibrators share: reading draws, keeping their form, scoring, saving."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from skcalib._core.base import Calibrator
 from skcalib._core.blocks import row_blocks
 from skcalib._core.bounds import check_inside, read_bounds
 from skcalib._core.constraints.scale import Constraints
+from skcalib._core.draws.summaries import check_are_draws
 from skcalib._core.energy import standard_score
+from skcalib._core.notes import warn
+from skcalib._core.parallel import Parallel, delayed
 from skcalib._core.storage import FilePath, read_archive, write_archive
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import (
@@ -169,6 +170,7 @@ class BaseCalibrator(Calibrator):
     def _read_training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         paired = self._pair(X, y)
         draws, theta, names = paired.draws, paired.theta, paired.names
+        check_are_draws(draws, theta, refuse=False)  # Intervals stay conformal.
         n_sims, n_draws, _ = draws.shape
         weight = paired.sample_weight(sample_weight)
         weight = np.ones(n_sims) if weight is None else weight / weight.max()
@@ -321,7 +323,7 @@ class BaseCalibrator(Calibrator):
         shares = np.sum(escapes, axis=0) / before[..., 0].size
         support.warn_of_escapes(shares, names, stacklevel + 1)
         if broken := self._relations.describe_break(before, after, names):
-            warnings.warn(
+            warn(
                 f"The correction broke {broken}, which held in every draw and truth in "
                 "fit. If the model requires it, state it in constraints=. Leave a "
                 "derived parameter out, and compute it from the corrected draws.",
@@ -412,6 +414,7 @@ class BaseCalibrator(Calibrator):
         like = self._fitted_layout()
         like = Layout({}).following(like.coordinates) if renames else like
         paired = read_simulations(X, y, like=like, min_draws=2)
+        check_are_draws(paired.draws, paired.theta)
         check_magnitude(paired.draws, "X")
         check_magnitude(paired.theta, "y")
         if metadata.get("data") is not None:

@@ -41,8 +41,8 @@ class Validator(Scorer):
         Parameters
         ----------
         estimator : estimator
-            Gives draws by a 3-D ``transform``, by ``predict(return_std=True)`` or by
-            ``sample_y``.
+            Gives draws by a 3-D ``transform``, or is a regressor that
+            :doc:`predicts a spread </regression>`.
         X : array-like of shape (n_sims, ...)
             The estimator's input: data, or draws for a calibrator.
         y : array-like of shape (n_sims, n_params)

@@ -1,6 +1,5 @@
 """What the inference algorithms share."""
 
-import warnings
 from collections import Counter
 from copy import copy
 from hashlib import blake2b
@@ -13,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skcalib._core.base import PosteriorEstimator
 from skcalib._core.energy import standard_score
+from skcalib._core.notes import warn
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.settings import check_count
 from skcalib._core.typing import Array, RandomState
@@ -115,7 +115,7 @@ class AmortizedAlgorithm(Algorithm, PosteriorEstimator):
 
     __metadata_request__score = {"sample_weight": True}
 
-    cv: int
+    cv: Any
 
     def _check_run(self, prior: Prior, budget: int) -> None:
         """Refuse what cannot work, before any simulation is spent."""
@@ -150,13 +150,7 @@ class AmortizedAlgorithm(Algorithm, PosteriorEstimator):
 
     def _fit(self, X: Any, y: Any, prior: Prior | None) -> Self:
         data, theta = _check_simulations(X, y)
-        n_used = count_or(self.n_simulations, "n_simulations", len(data), minimum=2)
-        if n_used > len(data):
-            raise ValueError(
-                f"n_simulations={n_used}, but fit got only {len(data)} simulations. "
-                "Lower it or simulate more; in a search, each fit sees only the "
-                "training folds."
-            )
+        n_used = self._count_used(len(data))
         rng = make_rng(self.random_state, "amortized fit")
         self._seed, self._training_shape = draw_seed(rng), data.shape[1:]
         self._learn(flatten(data[:n_used]), theta[:n_used].copy(), prior, rng)
@@ -165,6 +159,16 @@ class AmortizedAlgorithm(Algorithm, PosteriorEstimator):
         self.n_features_in_ = int(np.prod(self.data_shape_))
         self.n_simulations_ = n_used
         return self
+
+    def _count_used(self, n_sims: int) -> int:
+        n_used = count_or(self.n_simulations, "n_simulations", n_sims, minimum=2)
+        if n_used > n_sims:
+            raise ValueError(
+                f"n_simulations={n_used}, but fit got only {n_sims} simulations. "
+                "Lower it or simulate more; in a search, each fit sees only the "
+                "training folds."
+            )
+        return n_used
 
     def transform(self, X: Any) -> Array:
         """Draw from the posterior given each data set.
@@ -274,7 +278,7 @@ class AmortizedAlgorithm(Algorithm, PosteriorEstimator):
 
     def _check_shape(self, data: Array) -> None:
         shape = self.data_shape_
-        if data.ndim == 0 or data.shape[1:] != shape or len(data) == 0:
+        if data.ndim == 0 or data.shape[1:] != shape or data.shape[0] == 0:
             raise ValueError(
                 f"X has {int(np.prod(data.shape[1:]))} features, but "
                 f"{type(self).__name__} is expecting {self.n_features_in_} features as "
@@ -316,7 +320,7 @@ def drop_failed(data: Array, theta: Array) -> tuple[Array, Array]:
     if not finite.any():
         raise ValueError(f"All {len(data)} simulations hold NaN or infinity.")
     if not finite.all():
-        warnings.warn(
+        warn(
             f"{np.sum(~finite)} of {len(data)} simulations hold NaN or infinity, and "
             "were left out. That biases a learned likelihood if failure depends on "
             "the parameters.",
@@ -359,31 +363,37 @@ def likelihood_weights(log_likelihood: Array) -> Array:
 
 
 def _check_simulations(X: Any, y: Any) -> tuple[Array, Array]:
+    data = as_floats(read_data_sets(X, "X").values, "X")
+    theta = check_targets(X, y, data.shape)
+    check_finite(data, "X")
+    return data, theta
+
+
+def check_targets(X: Any, y: Any, shape: tuple[int, ...]) -> Array:
+    """Return the parameters (n_sims, n_params) behind data X of a given shape."""
     if y is None:
         raise ValueError(
             "fit requires y to be passed, but the target y is None. y holds the "
             "parameters that generated each row of the data X."
         )
     check_same_rows(X, y, ("X", "y"))
-    data = as_floats(read_data_sets(X, "X").values, "X")
-    if data.ndim == 0 or len(data) < 2:
+    if (n_sims := (*shape, 1)[0]) < 2:
         raise ValueError(
-            f"X must hold at least 2 simulations, one a row; got shape {data.shape} "
-            f"(n_samples={len(np.atleast_1d(data))})."
+            f"X must hold at least 2 simulations, one a row; got shape {shape} "
+            f"(n_samples={n_sims})."
         )
-    if 0 in data.shape:
+    if 0 in shape:
         raise ValueError(
-            f"X has 0 feature(s) (shape={data.shape}) while a minimum of 1 is required."
+            f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required."
         )
-    theta = check_rows(read_parameters(y, "y")[0], "y", len(data))
+    theta = check_rows(read_parameters(y, "y")[0], "y", n_sims)
     if theta.ndim > 2 or 0 in theta.shape:
         raise ValueError(
             f"y must be (n_sims, n_params); got shape {theta.shape}. The order of the "
             "arguments is fit(data, theta)."
         )
-    check_finite(data, "X")
     check_finite(theta, "y")
-    return data, flatten(theta)
+    return flatten(theta)
 
 
 def _row_generators(data: Array, seed: int) -> list[np.random.Generator]:

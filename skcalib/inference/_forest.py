@@ -6,6 +6,7 @@ import numpy as np
 
 from skcalib._core.blocks import row_blocks
 from skcalib._core.energy import truth_scale
+from skcalib._core.parallel import in_turn
 from skcalib._core.random import draw_seed
 from skcalib._core.settings import check_count
 from skcalib._core.typing import Array, RandomState
@@ -82,6 +83,7 @@ class RandomForestABC(AmortizedAlgorithm):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
+    @in_turn()
     def _learn(
         self, data: Array, theta: Array, prior: Prior | None, rng: np.random.Generator
     ) -> None:
@@ -104,6 +106,7 @@ class RandomForestABC(AmortizedAlgorithm):
         self._leaves = [_index_leaves(forest, features) for forest in self.forests_]
         self._theta = theta
 
+    @in_turn()
     def _draw(
         self, data: Array, n_draws: int, rngs: list[np.random.Generator]
     ) -> Array:

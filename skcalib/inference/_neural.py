@@ -1,11 +1,11 @@
 """Amortised neural posterior, likelihood and ratio estimation, by the sbi package."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from skcalib._core.bounds import check_bounds
+from skcalib._core.notes import warn
 from skcalib._core.settings import check_count
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import check_finite, check_rows
@@ -321,7 +321,7 @@ class _AmortizedMCMC(NeuralMCMC, _AmortizedNeural):
                 )
             )
         if n_poor:
-            warnings.warn(
+            warn(
                 f"For {n_poor} of {len(data)} data sets the draws rest on fewer than "
                 f"{_MIN_EFFECTIVE} simulations. Pass prior= to sample by MCMC instead.",
                 stacklevel=3,

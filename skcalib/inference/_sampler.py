@@ -7,25 +7,25 @@ from functools import partial, reduce
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.signatures import keywords
 from skcalib._core.typing import Array, RandomState
-from skcalib._core.validation import check_finite, check_names, check_rows, given_names
+from skcalib._core.validation import (
+    check_finite,
+    check_names,
+    check_rows,
+    given_names,
+)
 from skcalib.inference._base import (
     DRAWS_PER_POSTERIOR,
     DRAWS_PER_ROW,
-    AmortizedAlgorithm,
     _row_generators,
     count_or,
 )
-from skcalib.inference._regressors import (
-    fit_regressors,
-    is_regressor,
-    regressors_log_prob,
-    sample_regressors,
-)
+from skcalib.inference._regressors import RegressorStep
 from skcalib.inference._sources import (
     FunctionSource,
     check_data_sets,
@@ -34,7 +34,6 @@ from skcalib.inference._sources import (
 )
 from skcalib.interop import (
     Coordinates,
-    Prior,
     SbiSource,
     agree,
     as_prior,
@@ -42,7 +41,9 @@ from skcalib.interop import (
     check_same_rows,
     is_gaussian,
     is_ragged,
+    is_regressor,
     is_sbi_posterior,
+    law_log_prob,
     read_parameters,
     sbi_has_density,
     stack_fits,
@@ -54,13 +55,13 @@ _SETTING = "settings__"
 
 def _has_density(self: "PosteriorSampler") -> bool:
     if is_regressor(self.sampler):
-        return is_gaussian(self.sampler)
+        return getattr(self, "_has_density", False) or is_gaussian(self.sampler)
     if is_sbi_posterior(self.sampler):
         return sbi_has_density(self.sampler)
     return self.log_density is not None
 
 
-class PosteriorSampler(AmortizedAlgorithm):
+class PosteriorSampler(RegressorStep):
     """Make a pipeline step, from data to draws, of an inference method that you have.
 
     Parameters
@@ -68,9 +69,9 @@ class PosteriorSampler(AmortizedAlgorithm):
     sampler : callable, regressor or sbi posterior
         A function ``sampler(data, rng, **settings)`` returns draws for one data set,
         in any container that ``simulate`` takes. Like a trained posterior of sbi, it
-        needs no ``fit``. A regressor needs ``predict(X, return_std=True)`` or
-        ``sample_y``; a clone is fitted for each parameter, or one for all if it has
-        several outputs. Wrap one that is fitted already in ``FrozenEstimator``.
+        needs no ``fit``. A regressor must :doc:`predict a spread </regression>`; a
+        clone is fitted for each parameter, or one for all if it has several outputs.
+        Wrap one that is fitted already in ``FrozenEstimator``.
     settings : dict, default=None
         Keyword arguments of the function, or of the sbi posterior's ``sample``. A
         search reaches each as ``settings__<name>``, and a regressor's own parameters
@@ -87,8 +88,9 @@ class PosteriorSampler(AmortizedAlgorithm):
         function returns, and otherwise means 200, or 10,000 in ``sample_posterior``.
     n_simulations : int, default=None
         The number of rows that a regressor learns from; None is all.
-    cv : int, default=5
-        The folds of a regressor's ``fit_transform``.
+    cv : int, splitter or list of splits, default=5
+        The folds of a regressor's ``fit_transform``, which must test each row once. A
+        number gives random folds, of whole ``groups`` if there are any.
     vectorized : bool, default=False
         Whether the simulator that ``sample_posterior`` gets takes batches.
     n_jobs : int, default=None
@@ -114,6 +116,8 @@ class PosteriorSampler(AmortizedAlgorithm):
 
     _takes_many_theta = True  # Tells log_prob_from that one call will do.
 
+    __metadata_request__fit = {"sample_weight": True, "groups": True}
+
     def __init__(
         self,
         sampler: Any,
@@ -123,7 +127,7 @@ class PosteriorSampler(AmortizedAlgorithm):
         parameter_names: Sequence[str] | None = None,
         n_draws: int | None = None,
         n_simulations: int | None = None,
-        cv: int = 5,
+        cv: Any = 5,
         vectorized: bool = False,
         n_jobs: int | None = None,
         random_state: RandomState = None,
@@ -162,7 +166,9 @@ class PosteriorSampler(AmortizedAlgorithm):
             self.settings = {**(self.settings or {}), **settings}
         return self
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, *, sample_weight: Any = None, groups: Any = None
+    ) -> Self:
         """Fit a regressor; for any other sampler, only note the names and shapes.
 
         Parameters
@@ -171,6 +177,11 @@ class PosteriorSampler(AmortizedAlgorithm):
             The simulated data.
         y : array-like of shape (n_sims, n_params), default=None
             The parameters that generated them; only a regressor needs them.
+        sample_weight : array-like of shape (n_sims,), default=None
+            Weights for a regressor's ``fit``. With metadata routing on, it must
+            request them.
+        groups : array-like of shape (n_sims,), default=None
+            Labels of the rows that a regressor's folds must keep together.
 
         Returns
         -------
@@ -178,7 +189,8 @@ class PosteriorSampler(AmortizedAlgorithm):
             The fitted estimator.
         """
         if is_regressor(self.sampler):
-            return super().fit(X, y)
+            self._fit_regressor(X, y, sample_weight, groups)
+            return self
         self._source(DRAWS_PER_ROW)
         data = check_data_sets(X)
         check_same_rows(X, y, ("X", "y"))
@@ -213,10 +225,14 @@ class PosteriorSampler(AmortizedAlgorithm):
             shortest, with a warning.
         """
         if is_regressor(self.sampler):
-            return super().transform(X)
+            law, keys = self._predict(X)
+            n_draws = count_or(self.n_draws, "n_draws", DRAWS_PER_ROW)
+            return law.draw(n_draws, _row_generators(keys, self._seed))
         return self._sample_rows(X)[0]
 
-    def fit_transform(self, X: Any, y: Any = None) -> Array:
+    def fit_transform(
+        self, X: Any, y: Any = None, *, sample_weight: Any = None, groups: Any = None
+    ) -> Array:
         """Fit and draw; a regressor's draws are out of fold, from ``cv`` more fits.
 
         Parameters
@@ -225,6 +241,8 @@ class PosteriorSampler(AmortizedAlgorithm):
             The simulated data.
         y : array-like of shape (n_sims, n_params), default=None
             The parameters that generated them.
+        sample_weight, groups : array-like of shape (n_sims,), default=None
+            As for `fit`.
 
         Returns
         -------
@@ -232,7 +250,8 @@ class PosteriorSampler(AmortizedAlgorithm):
             Draws that have not seen their row's parameters.
         """
         if is_regressor(self.sampler):
-            return super().fit_transform(X, y)
+            fitted = self._fit_regressor(X, y, sample_weight, groups)
+            return self._out_of_fold(X, *fitted, groups)
         # Later steps learn from these draws, so later ones must have their order.
         draws, self._coordinates = self.fit(X, y)._sample_rows(X)
         return draws
@@ -269,7 +288,7 @@ class PosteriorSampler(AmortizedAlgorithm):
         """Return the log density of the approximate posteriors.
 
         It exists for a function with ``log_density``, a regressor with ``return_std``
-        and an sbi posterior whose density is normalised, such as that of NPE.
+        or ``pred_dist``, and an sbi posterior whose density is normalised, as NPE's is.
 
         Parameters
         ----------
@@ -285,33 +304,16 @@ class PosteriorSampler(AmortizedAlgorithm):
         """
         learns = is_regressor(self.sampler)
         check_same_rows(data, theta, ("data", "theta"))
-        rows = self._check_data(data) if learns else self._data_sets(data)
+        law, rows = self._predict(data) if learns else (None, self._data_sets(data))
         theta = check_rows(self._in_fitted_order(theta), "theta", len(rows))
         check_finite(theta, "theta")
         points = theta if theta.ndim == 3 else theta.reshape(len(rows), 1, -1)
         if learns:
-            values = regressors_log_prob(self.regressors_, rows, points)
+            values = law_log_prob(law, points, type(self.sampler).__name__)
         else:
             call = partial(evaluate_one, self._source(DRAWS_PER_ROW))
             values = np.array(self._map(call, rows, points))
         return values if theta.ndim == 3 else values[:, 0]
-
-    def _learn(
-        self, data: Array, theta: Array, prior: Prior | None, rng: np.random.Generator
-    ) -> None:
-        self._refuse("a regressor", "settings", "log_density")
-        self.regressors_ = fit_regressors(self.sampler, data, theta, rng)
-        n_params = self._draw(data[:1], 2, [rng]).shape[2]
-        if n_params != theta.shape[1]:
-            raise ValueError(
-                f"The regressor gives {n_params} parameter(s), but y has "
-                f"{theta.shape[1]}."
-            )
-
-    def _draw(
-        self, data: Array, n_draws: int, rngs: list[np.random.Generator]
-    ) -> Array:
-        return sample_regressors(self.regressors_, data, n_draws, rngs)
 
     def _source(self, default_draws: int) -> FunctionSource | SbiSource:
         self._refuse("a sampler that is not fitted here", "n_simulations")
@@ -340,11 +342,6 @@ class PosteriorSampler(AmortizedAlgorithm):
         if not (is_regressor(self.sampler) or is_sbi_posterior(self.sampler)):
             twin.n_draws = self.n_draws  # The length of a run may be part of its fault.
         return twin
-
-    def _refuse(self, kind: str, *names: str) -> None:
-        for name in names:
-            if getattr(self, name) not in (None, {}):
-                raise ValueError(f"{name} has no effect on {kind}; leave it as None.")
 
     def _sample_rows(self, X: Any) -> tuple[Array, Coordinates]:
         names = self._names() or getattr(self, "_default_names", None)
@@ -405,5 +402,9 @@ class PosteriorSampler(AmortizedAlgorithm):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.requires_fit = tags.target_tags.required = is_regressor(self.sampler)
-        tags.input_tags.allow_nan = tags.input_tags.string = not tags.requires_fit
+        inputs = tags.input_tags
+        inputs.allow_nan = inputs.string = not tags.requires_fit
+        if tags.requires_fit:
+            own = get_tags(self.sampler).input_tags
+            inputs.allow_nan, inputs.sparse = own.allow_nan, own.sparse
         return tags

@@ -1,6 +1,5 @@
 """Approximate Bayesian computation by sequential Monte Carlo."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from scipy.special import logsumexp, softmax
 from skcalib._core.blocks import row_blocks
 from skcalib._core.bounds import check_bounds
 from skcalib._core.energy import truth_scale
+from skcalib._core.notes import warn
 from skcalib._core.settings import check_number
 from skcalib._core.typing import Array, RandomState
 from skcalib._core.weights import effective_size
@@ -154,7 +154,7 @@ class SMCABC(Algorithm):
         self.tolerances_ = np.array(tolerances)
         n_effective = effective_size(self.weights_)
         if n_effective < min(_MIN_EFFECTIVE, size / 4):
-            warnings.warn(
+            warn(
                 f"The weights of SMCABC rest on about {n_effective:.0f} of its {size} "
                 "particles, so its draws are noisy and may be too narrow. Raise "
                 "kernel_scale (try 2) or n_particles.",

@@ -1,6 +1,5 @@
 """MCMC on a Gaussian likelihood that is estimated afresh at every step."""
 
-import warnings
 from math import ceil
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from skcalib._core.blocks import row_blocks
 from skcalib._core.energy import truth_scale
 from skcalib._core.mcmc import metropolis
+from skcalib._core.notes import warn
 from skcalib._core.settings import check_count, check_number
 from skcalib._core.typing import Array, RandomState
 from skcalib.inference._base import (
@@ -146,7 +146,7 @@ class SyntheticLikelihood(Algorithm):
         self.acceptance_ = float(chains.acceptance[0])
         self._check_chains(chains.draws[0])
         if self.n_simulations is not None and simulator.n_calls > budget:
-            warnings.warn(
+            warn(
                 f"SyntheticLikelihood ran {simulator.n_calls} simulations, over its "
                 f"budget of {budget}.",
                 stacklevel=3,
@@ -157,7 +157,7 @@ class SyntheticLikelihood(Algorithm):
         _, n_steps, n_params = draws.shape
         self.rhat_ = split_rhat(draws) if n_steps >= 20 else np.full(n_params, np.nan)
         if np.any(self.rhat_ > _MAX_RHAT):
-            warnings.warn(
+            warn(
                 "The chains of SyntheticLikelihood disagree (R-hat "
                 f"{np.nanmax(self.rhat_):.2f}): they are too short, or stay in "
                 "separate modes, whose weights may be wrong. Raise n_warmup and thin.",

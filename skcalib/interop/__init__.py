@@ -68,12 +68,32 @@ from skcalib.interop._containers.variables import (
 from skcalib.interop._densities import FittedSampler, log_prob_from
 from skcalib.interop._estimators import (
     draws_from,
-    gaussian_from,
     in_fitted_order,
     is_gaussian,
 )
 from skcalib.interop._observations import DataForm, read_observation
 from skcalib.interop._priors import Prior, as_prior, with_names
+from skcalib.interop._regressors.distributions import (
+    Point,
+    Predictive,
+    Sampled,
+    count_targets,
+    has_density,
+    law_log_prob,
+)
+from skcalib.interop._regressors.features import Features, column_names, select_columns
+from skcalib.interop._regressors.fitting import (
+    fit_on_rows,
+    fit_params,
+    fit_regressors,
+    group_numbers,
+    is_frozen,
+    is_regressor,
+    joint_predictive,
+    make_splits,
+)
+from skcalib.interop._regressors.reading import check_has_spread
+from skcalib.interop._regressors.steps import count_rows, take_rows
 from skcalib.interop._sbi import SbiSource, is_sbi_posterior, sbi_has_density
 from skcalib.interop._scorer import Scorer
 from skcalib.interop._supports import (
@@ -115,7 +135,26 @@ _INTERNAL = [
     find_columns,
     find_places,
     frame_like,
-    gaussian_from,
+    Features,
+    Point,
+    Predictive,
+    Sampled,
+    check_has_spread,
+    count_rows,
+    count_targets,
+    fit_on_rows,
+    fit_params,
+    fit_regressors,
+    group_numbers,
+    has_density,
+    is_frozen,
+    is_regressor,
+    joint_predictive,
+    law_log_prob,
+    make_splits,
+    select_columns,
+    column_names,
+    take_rows,
     group_columns,
     is_one_fit,
     is_frame,

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.stats import norm
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,14 +16,10 @@ from skcalib.interop._containers.data.many import read_data_sets
 from skcalib.interop._containers.libraries import is_labelled
 from skcalib.interop._containers.tables import is_frame, is_series
 from skcalib.interop._containers.variables import group_columns
-from skcalib.interop._estimators import (
-    _fitted_names,
-    _predicts_std,
-    _steps,
-    _takes_draws,
-    _transform,
-    gaussian_from,
-)
+from skcalib.interop._estimators import _fitted_names, _steps, _takes_draws
+from skcalib.interop._regressors.distributions import law_log_prob
+from skcalib.interop._regressors.reading import predictive_of
+from skcalib.interop._regressors.steps import pass_through
 
 # Maps points (k, n_params) to the (k,) log densities of one posterior.
 Density = Callable[[Array], Array]
@@ -44,14 +39,14 @@ def log_prob_from(estimator: Any, X: Any, theta: Array, data: Any = None) -> Arr
         densities = _corrected(steps, X, data, theta.shape[2])
         return np.array([f(t) for f, t in zip(densities, theta, strict=True)])
     if hasattr(last, "log_prob"):
-        inputs = _transform(steps[:-1], X, X)
+        inputs = pass_through(steps[:-1], X, X)
         if getattr(last, "_takes_many_theta", False):
             return last.log_prob(inputs, theta)
         columns = [last.log_prob(inputs, points) for points in theta.swapaxes(0, 1)]
         return np.column_stack([as_floats(c, "log_prob") for c in columns])
-    if _predicts_std(last):
-        mean, std = gaussian_from(estimator, X)
-        return norm.logpdf(theta, mean[:, None], std[:, None]).sum(axis=2)
+    if hasattr(last, "predict") or hasattr(last, "pred_dist"):
+        law = predictive_of(last, pass_through(steps[:-1], X, X))
+        return law_log_prob(law, theta, type(last).__name__)
     if any(hasattr(step, "log_prob") for step in steps):
         raise TypeError(
             f"{type(last).__name__} has moved the draws, so the log_prob of an earlier "
@@ -70,7 +65,7 @@ def _corrected(steps: list[Any], X: Any, data: Any, n_params: int) -> list[Densi
     It is that of the very map which ``transform`` applies to the row's draws.
     """
     *earlier, last = steps
-    fits = last._read(_transform(earlier, X, data)).draws
+    fits = last._read(pass_through(earlier, X, data)).draws
     if (n_fitted := len(last.parameter_names_)) != n_params:
         raise ValueError(
             f"y has {n_params} parameter(s), but the calibrator was fitted on "
@@ -80,7 +75,7 @@ def _corrected(steps: list[Any], X: Any, data: Any, n_params: int) -> list[Densi
     if earlier and isinstance(earlier[-1], Calibrator):
         given = _corrected(earlier, X, data, n_params)
     elif earlier and hasattr(earlier[-1], "log_prob"):
-        inputs = _transform(earlier[:-1], X, data)
+        inputs = pass_through(earlier[:-1], X, data)
         if isinstance(earlier[-1], PosteriorEstimator):
             inputs = earlier[-1]._read_data(inputs)
         given = [partial(_of_row, earlier[-1], inputs, i) for i in range(len(fits))]
@@ -154,4 +149,4 @@ class FittedSampler:
             rows = observed
         else:
             rows = [observed] if is_labelled(observed) else np.asarray(observed)[None]
-        return _transform(self._earlier, rows, rows)
+        return pass_through(self._earlier, rows, rows)

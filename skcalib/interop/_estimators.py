@@ -3,14 +3,9 @@
 from typing import Any
 
 import numpy as np
-from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing
 
 from skcalib._core.base import Calibrator, PosteriorEstimator, WrappedPosterior
 from skcalib._core.draws.sampler_stats import with_stats
-from skcalib._core.random import draw_seed
-from skcalib._core.signatures import signature
 from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats, given_names
 from skcalib.interop._containers.labels import check_same_rows
@@ -18,6 +13,16 @@ from skcalib.interop._containers.libraries import is_labelled
 from skcalib.interop._containers.paired import Paired, read_simulations
 from skcalib.interop._containers.truth import read_parameters
 from skcalib.interop._containers.variables import group_columns, layout_of
+from skcalib.interop._regressors.features import as_data
+from skcalib.interop._regressors.reading import (
+    check_has_spread,
+    no_draws,
+    predictive_of,
+    predicts_std,
+)
+from skcalib.interop._regressors.steps import count_rows, flatten_steps, pass_through
+
+_PREDICTING = ("predict", "predict_draws", "predict_quantiles", "pred_dist", "sample_y")
 
 
 def draws_from(
@@ -25,37 +30,25 @@ def draws_from(
 ) -> tuple[Array, Any]:
     """Return an estimator's draws (n_sims, n_draws, n_params) for X, and the data.
 
-    Draws come from ``transform``, else ``predict(return_std=True)``, else
-    ``sample_y``; only the last two use ``n_draws``. The data are ``data`` if given,
-    else X unless X holds draws.
+    Draws come from ``transform``, else ``n_draws`` of them from what a regressor
+    predicts. The data are ``data`` if given, else X unless X holds draws.
     """
     steps = _steps(estimator)
     if isinstance(estimator, WrappedPosterior):
         return estimator._sample_rows(X, n_draws, rng), X if data is None else data
     if data is None and not _takes_draws(steps, X):
-        data = X
-    last, inputs = steps[-1], _transform(steps[:-1], X, data)
+        data = as_data(X)
+    last, inputs = steps[-1], pass_through(steps[:-1], X, data)
     if _is_scorer(last) and np.ndim(inputs) == 3:
         return as_floats(inputs, "X"), data
     if hasattr(last, "transform"):
-        draws = _transform([last], inputs, data)
+        draws = pass_through([last], inputs, data)
         if np.ndim(draws) == 3 or isinstance(last, Calibrator):
             return np.atleast_3d(as_floats(draws, "X")), data
-    if _predicts_std(last):
-        mean, std = _gaussian(last, inputs)
-        noise = rng.standard_normal((len(mean), n_draws, mean.shape[1]))
-        return mean[:, None] + std[:, None] * noise, data
-    if hasattr(last, "sample_y"):
-        # One call for all rows would give draws that are correlated across rows.
-        rows = [
-            last.sample_y(_safe_indexing(inputs, [i]), n_draws, draw_seed(rng))
-            for i in range(np.shape(inputs)[0])
-        ]
-        return np.reshape(rows, (len(rows), -1, n_draws)).swapaxes(1, 2), data
-    raise TypeError(
-        f"{type(last).__name__} gives no posterior draws. It needs a transform that "
-        "returns (n_sims, n_draws, n_params), predict(X, return_std=True) or sample_y."
-    )
+    if not any(hasattr(last, name) for name in _PREDICTING):
+        raise no_draws(last)
+    law = check_has_spread(predictive_of(last, inputs), last)
+    return law.draw(n_draws, [rng] * count_rows(inputs)), data
 
 
 def in_fitted_order(
@@ -120,7 +113,7 @@ def _fitted_names(steps: list[Any]) -> list[str] | None:
         step = step.calibrator if isinstance(step, WrappedPosterior) else step
         if isinstance(step, Calibrator) and getattr(step, "_named", False):
             return step.parameter_names_
-        if isinstance(step, PosteriorEstimator):
+        if isinstance(step, PosteriorEstimator) or hasattr(step, "_theta_names"):
             names = given_names(None, getattr(step, "parameter_names", None))
             return names or getattr(step, "_theta_names", None)
     return None
@@ -128,33 +121,15 @@ def _fitted_names(steps: list[Any]) -> list[str] | None:
 
 def is_gaussian(estimator: Any) -> bool:
     """Tell whether an estimator ends in a step that predicts means and sds."""
-    return _predicts_std(_steps(estimator)[-1])
-
-
-def gaussian_from(estimator: Any, X: Any) -> tuple[Array, Array]:
-    """Return such an estimator's means and sds, each (n_sims, n_params)."""
-    steps = _steps(estimator)
-    return _gaussian(steps[-1], _transform(steps[:-1], X, X))
+    return predicts_std(_steps(estimator)[-1])
 
 
 def _steps(estimator: Any) -> list[Any]:
     """Flatten pipelines, searches and frozen estimators, less a closing validator."""
-    steps = _flatten(estimator)
+    steps = flatten_steps(estimator)
     if not steps:
         raise TypeError("The pipeline has no step that gives posterior draws.")
     return steps[:-1] if len(steps) > 1 and _is_scorer(steps[-1]) else steps
-
-
-def _flatten(estimator: Any) -> list[Any]:
-    if estimator is None or isinstance(estimator, str):  # "passthrough"
-        return []
-    if isinstance(estimator, FrozenEstimator):
-        return _flatten(estimator.estimator)
-    if isinstance(estimator, Pipeline):
-        return [step for _, part in estimator.steps for step in _flatten(part)]
-    if hasattr(estimator, "best_estimator_"):
-        return _flatten(estimator.best_estimator_)
-    return [estimator]
 
 
 def _is_scorer(step: Any) -> bool:
@@ -169,22 +144,3 @@ def _takes_draws(steps: list[Any], X: Any) -> bool:
         for step in steps
     )
     return not from_data and not is_labelled(X) and np.ndim(X) == 3
-
-
-def _transform(steps: list[Any], X: Any, data: Any) -> Any:
-    for step in steps:
-        wanted = "data" in list(signature(step.transform).parameters)[1:]
-        X = step.transform(X, data=data) if wanted else step.transform(X)
-    return X
-
-
-def _predicts_std(step: Any) -> bool:
-    return (
-        hasattr(step, "predict") and "return_std" in signature(step.predict).parameters
-    )
-
-
-def _gaussian(step: Any, X: Any) -> tuple[Array, Array]:
-    mean, std = step.predict(X, return_std=True)
-    mean = np.reshape(mean, (len(mean), -1))
-    return mean, np.broadcast_to(np.reshape(std, (len(mean), -1)), mean.shape)

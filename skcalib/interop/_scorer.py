@@ -36,8 +36,8 @@ class Scorer(BaseEstimator):
         Parameters
         ----------
         estimator : estimator
-            Gives draws by a 3-D ``transform``, by ``predict(return_std=True)`` or by
-            ``sample_y``.
+            Gives draws by a 3-D ``transform``, or is a regressor that
+            :doc:`predicts a spread </regression>`.
         X : array-like of shape (n_sims, ...)
             The estimator's input: data, or draws for a calibrator.
         y : array-like of shape (n_sims, n_params)
@@ -56,7 +56,14 @@ class Scorer(BaseEstimator):
             estimator, X, y, data=data, sample_weight=sample_weight
         )
         draws, data = self._draws(estimator, X, rows["data"])
+        # A search would choose by such scores, and bury a warning.
+        if message := self._too_few_rows(len(draws)):
+            raise ValueError(message)
         return self.score(draws, y, data=data, sample_weight=rows["sample_weight"])
+
+    def _too_few_rows(self, n_rows: int) -> str | None:
+        """Say so if a score of that many rows would depend on their number."""
+        return None
 
     def _draws(self, estimator: Any, X: Any, data: Any) -> tuple[Any, Any]:
         n_draws = check_count(self.n_draws, "n_draws")

@@ -4,10 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from skcalib._core.energy import energy_scores, truth_scale
+from skcalib._core.energy import energy_scores, few_rows_message, truth_scale
+from skcalib._core.notes import warn
 from skcalib._core.settings import check_number
 from skcalib._core.typing import Array, RandomState
-from skcalib.interop import Scorer
+from skcalib._core.validation import as_floats
+from skcalib.interop import Paired, Scorer
 from skcalib.metrics._inputs import check_simulations, map_rows
 
 
@@ -78,7 +80,9 @@ class EnergyScorer(Scorer):
     """Score draws by minus their mean energy score; the default for choosing models.
 
     Each parameter is divided by the standard deviation of the scored ``y``, so the
-    score depends neither on units nor on anything that a candidate controls.
+    score depends neither on units nor on anything that a candidate controls. That
+    varies from fold to fold; with ``scale`` given, the mean score is the same for
+    folds of any size. Without it, ``scoring=`` refuses folds of fewer than 10 rows.
 
     Parameters
     ----------
@@ -92,6 +96,9 @@ class EnergyScorer(Scorer):
         The number of parallel jobs.
     random_state : int, Generator or None, default=0
         Seeds those draws. A fixed seed gives every candidate the same noise.
+    scale : float or array-like of shape (n_params,), default=None
+        What each parameter is divided by, such as ``y.std(axis=0)`` of all the rows,
+        or 1 for the units given. Labels are matched to those of ``y``.
 
     Attributes
     ----------
@@ -109,6 +116,8 @@ class EnergyScorer(Scorer):
     -0.4
     """
 
+    scale: Any = None  # For pickles of the first release.
+
     def __init__(
         self,
         *,
@@ -117,7 +126,9 @@ class EnergyScorer(Scorer):
         n_draws: int = 200,
         n_jobs: int | None = None,
         random_state: RandomState = 0,
+        scale: Any = None,
     ) -> None:
+        self.scale = scale
         self.beta = beta
         self.method = method
         self.n_draws = n_draws
@@ -166,9 +177,30 @@ class EnergyScorer(Scorer):
         paired = check_simulations(X, y)
         draws, theta = paired.draws, paired.theta
         weight = paired.sample_weight(sample_weight)
-        scale = truth_scale(theta)
+        if message := self._too_few_rows(len(theta)):
+            warn(message, stacklevel=2)
+        scale = truth_scale(theta) if self.scale is None else self._given_scale(paired)
         scores = _scores(draws, theta, self.beta, scale, self.method, self.n_jobs)
         return -float(np.average(scores, weights=weight))
+
+    def _too_few_rows(self, n_rows: int) -> str | None:
+        remedy = "EnergyScorer(scale=y.std(axis=0))"
+        return few_rows_message(n_rows, remedy) if self.scale is None else None
+
+    def _given_scale(self, paired: Paired) -> Array:
+        scale = self.scale
+        if hasattr(scale, "keys") and paired.layout.names:
+            given = {str(name): value for name, value in dict(scale).items()}
+            scale = [given.get(name, np.nan) for name in paired.names]
+        scale = as_floats(np.atleast_1d(scale), "scale").ravel()
+        if len(scale) not in (1, len(paired.names)) or not np.all(
+            np.isfinite(scale) & (scale > 0)
+        ):
+            raise ValueError(
+                f"scale must be one positive number, or one for each of "
+                f"{paired.names}; got {self.scale!r}."
+            )
+        return scale
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

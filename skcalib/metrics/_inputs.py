@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.utils.parallel import Parallel, delayed
 
 from skcalib._core.blocks import row_blocks
 from skcalib._core.draws.precision import match_precision
+from skcalib._core.draws.summaries import check_are_draws
+from skcalib._core.parallel import Parallel, delayed
 from skcalib._core.typing import Array
 from skcalib._core.validation import (
     as_floats,
@@ -57,6 +58,7 @@ def check_samples(
 def check_simulations(X: Any, y: Any, *, min_sims: int = 1) -> Paired:
     """Return draws and truths between which distances can be computed."""
     paired = read_simulations(X, y, min_sims=min_sims)
+    check_are_draws(paired.draws, paired.theta)
     check_magnitude(paired.draws, "X")
     check_magnitude(paired.theta, "y")
     return paired

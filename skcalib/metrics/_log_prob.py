@@ -1,11 +1,11 @@
 """The log probability of the true parameters, as a metric and as a scorer."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils import check_consistent_length
 
+from skcalib._core.notes import warn
 from skcalib._core.validation import (
     as_floats,
     check_log_values,
@@ -76,14 +76,14 @@ def negative_log_prob(
     values, share = values[weight > 0].astype(float), weight[weight > 0] / weight.sum()
     n_pairs = round(1 / (share @ share), 6)
     if n_pairs < _FEW_PAIRS:
-        warnings.warn(
+        warn(
             f"The log probability rests on {n_pairs:.0f} effective pairs of parameters "
             "and data, and on so few a wrong posterior often beats the exact one. Use "
             "hundreds of simulations from the prior.",
             stacklevel=2,
         )
     if np.isinf(values).any():
-        warnings.warn(
+        warn(
             f"The log density is infinite at {np.isinf(values).sum()} of the true "
             "parameters, so the score is too. EnergyScorer stays finite.",
             stacklevel=2,

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skcalib._core.draws.summaries import check_are_draws
 from skcalib._core.typing import Array
 from skcalib._core.validation import (
     as_floats,
@@ -165,6 +166,7 @@ def read_candidates(
     for method, X in held.items():
         with naming(method):
             paired = read_simulations(X, y, like=like, **options)
+            check_are_draws(paired.draws, paired.theta)
             check_magnitude(paired.draws, "X")
         EACH_PARAMETER.check(len(paired.names), "Scoring several methods")
         # Where y has no labels, the first method that has some settles them.

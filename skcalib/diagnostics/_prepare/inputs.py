@@ -16,6 +16,7 @@ from skcalib._core.draws.repeats import (
 )
 from skcalib._core.draws.sampler_stats import STATS
 from skcalib._core.draws.selection import member_sources
+from skcalib._core.draws.summaries import check_are_draws
 from skcalib._core.draws.thinning import find_thinning, thinning_note
 from skcalib._core.notes import Note
 from skcalib._core.random import make_rng
@@ -48,6 +49,7 @@ def prepare(
     """Check a validator's input, and thin every array of draws alike."""
     paired = read_simulations(X, y, parameter_names=parameter_names, min_sims=min_sims)
     draws, theta, names = paired.draws, paired.theta, paired.names
+    check_are_draws(draws, theta)
     n_sims, n_draws, _ = draws.shape
     stated = read_constraints(constraints, names, check_bounds(None, len(names)), theta)
     # For now about the draws alone: a chain that crosses the seam has not jumped.

@@ -3,14 +3,19 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
+from skcalib._core.quantiles import QuantileFunctions, check_levels
+from skcalib._core.random import make_rng
 from skcalib._core.settings import check_count
-from skcalib._core.typing import RandomState
+from skcalib._core.typing import Array, RandomState
 from skcalib._core.validation import check_finite, check_names, given_names
 from skcalib.interop._containers.fits import DEFAULT_AXES, Fits, is_one_fit
 from skcalib.interop._containers.kinds import as_dicts
-from skcalib.interop._containers.labels import Pairing
+from skcalib.interop._containers.labels import Pairing, check_same_rows
 from skcalib.interop._containers.libraries import is_labelled
-from skcalib.interop._containers.paired import Source, stack_source
+from skcalib.interop._containers.paired import Source, stack_source, wide
+from skcalib.interop._containers.tables import as_table, is_frame
 from skcalib.interop._containers.truth import read_truth
 from skcalib.interop._containers.weights import warn_of_weights
 
@@ -27,6 +32,7 @@ def as_draws(
     n_draws: int | None = None,
     return_names: bool = False,
     random_state: RandomState = 0,
+    levels: Any = None,
 ) -> Any:
     """Convert draws and true parameters from any library's containers to arrays.
 
@@ -70,7 +76,12 @@ def as_draws(
     return_names : bool, default=False
         Whether to return the names too.
     random_state : int, Generator, RandomState or None, default=0
-        Seeds the resampling of weighted draws.
+        Seeds the resampling of weighted draws, and the draws from quantiles.
+    levels : array-like of shape (n_levels,), default=None
+        If given, ``draws`` holds the quantiles at these levels in place of draws, and
+        200 random draws are made from them by default. Between the levels and past
+        them, quantiles are linear in the level's normal score. Parameters are drawn
+        independently, since quantiles say nothing of their dependence.
 
     Returns
     -------
@@ -96,10 +107,14 @@ def as_draws(
         n_draws = check_count(n_draws, "n_draws")
     if weights is not None and log_weights is not None:
         raise ValueError("Pass weights or log_weights, not both.")
+    if levels is not None and (weights is not None or log_weights is not None):
+        raise ValueError("Quantiles have no weights; pass levels or weights, not both.")
     order, are_logs = _check_axes(axes), log_weights is not None
     weights = log_weights if are_logs else weights
     draws, truth = (list(x) if isinstance(x, Iterator) else x for x in (draws, truth))
     truth = as_dicts(truth)
+    if levels is not None and truth is not None and axes is None:
+        draws = _settle_quantile_axes(draws, truth, len(check_levels(levels)))
     if truth is None or parameter_names is not None or is_labelled(truth):
         draws = as_dicts(draws)
     is_one = truth is None and is_one_fit(
@@ -128,13 +143,46 @@ def as_draws(
         n_sims,
         weights,
         are_logs=are_logs,
-        n_draws=n_draws,
+        n_draws=n_draws if levels is None else None,
         random_state=random_state,
     )
+    if levels is not None:
+        X = _from_quantiles(X, levels, n_draws or 200, random_state)
     outputs = [X[0] if is_one else X] + ([] if truth is None else [theta])
     if return_names:
         outputs.append(check_names(None, layout.names, X.shape[2]))
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def _settle_quantile_axes(quantiles: Any, truth: Any, n_levels: int) -> Any:
+    """Read a table with a column for each level, and refuse levels that may be last."""
+    shape: tuple[int, ...] = getattr(quantiles, "shape", ())
+    if is_frame(quantiles) and shape == (*np.shape(truth)[:1], n_levels):
+        check_same_rows(quantiles, truth, ("draws", "truth"))
+        return wide(as_table(quantiles))
+    if not is_labelled(quantiles) and len(shape) == 3 and shape[2] == n_levels:
+        raise ValueError(
+            f"The last axis of quantiles of shape {shape} may be their levels. Pass "
+            'axes=("sim", "param", "draw") if so, as after predict_quantiles, or else '
+            'axes=("sim", "draw", "param").'
+        )
+    return quantiles
+
+
+def _from_quantiles(
+    quantiles: Array, levels: Any, n_draws: int, random_state: RandomState
+) -> Array:
+    levels = check_levels(levels)
+    n_sims, n_levels, n_params = quantiles.shape
+    if n_levels != len(levels):
+        raise ValueError(
+            f"There are {len(levels)} levels, so the quantiles must be (n_sims, "
+            f"{len(levels)}, n_params); got {quantiles.shape}. For (n_sims, n_levels) "
+            "without a truth, pass quantiles[..., None]; for another order, axes=."
+        )
+    functions = QuantileFunctions.through(levels, np.asarray(quantiles))
+    rng = make_rng(random_state, "as_draws")
+    return functions.evaluate(rng.standard_normal((n_sims, n_draws, n_params)))
 
 
 def _check_axes(axes: Any) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from skcalib._core.energy import few_rows_message
 from skcalib._core.random import make_rng
 from skcalib._core.typing import Array, RandomState
 from skcalib.metrics._inputs import check_simulations, map_rows
@@ -29,7 +30,8 @@ class MMDScorer(TwoSampleScorer):
     one law. ``score(X, y)``, which ``scoring=`` uses, compares each simulation's draws
     with its truth. That is the kernel score, which is strictly proper: on average it
     is the discrepancy from the exact posterior, plus a constant that is the same for
-    every candidate. The scale and bandwidth come from the reference or from ``y``.
+    every candidate. The scale and bandwidth come from the reference or from ``y``;
+    ``scoring=`` then refuses folds of fewer than 10 rows.
 
     Parameters
     ----------
@@ -101,6 +103,11 @@ class MMDScorer(TwoSampleScorer):
         return mmd(
             draws, reference, bandwidth=self.bandwidth, standardize=self.standardize
         )
+
+    def _too_few_rows(self, n_rows: int) -> str | None:
+        if not self.standardize and self.bandwidth != "median":
+            return None
+        return few_rows_message(n_rows, "a fixed bandwidth with standardize=False")
 
     def _on_simulations(self, X: Any, y: Any, data: Any, sample_weight: Any) -> float:
         paired = check_simulations(X, y)

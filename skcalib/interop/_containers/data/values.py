@@ -82,6 +82,8 @@ def _as_item(value: Any, name: str) -> Any:
         )
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return np.nan
+    if type(value).__name__ in ("Interval", "Period"):  # Categories, as from pd.cut.
+        return str(value)
     if isinstance(value, date | timedelta):
         kind: Any = np.timedelta64 if isinstance(value, timedelta) else np.datetime64
         return float(seconds(np.asarray(kind(value))))

@@ -1,0 +1,1 @@
+"""Regressors of any library: fitting them, and reading what they predict."""
