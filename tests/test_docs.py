@@ -10,7 +10,7 @@ BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def pages():
-    folders = [ROOT / "doc", ROOT / "doc" / "libraries"]
+    folders = [ROOT / "doc" / name for name in ("", "start", "libraries")]
     for path in [
         ROOT / "README.md",
         *sorted(p for f in folders for p in f.glob("*.md")),
