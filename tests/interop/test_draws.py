@@ -433,3 +433,17 @@ def test_no_other_library_is_imported():
         "sys.exit(bool({'torch', 'xarray', 'arviz', 'jax'} & {*sys.modules}))"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_data_arrays_without_a_name_are_matched_by_their_coordinates():
+    xr = pytest.importorskip("xarray")
+    values = np.random.default_rng(0).normal(size=(4, 6, 3, 3))
+    coords = {"lat": [0, 1, 2], "lon": [0.0, 2.0, 4.0]}
+    X = xr.DataArray(values, coords, ("sim", "draw", "lat", "lon"))
+    y = X.isel(draw=0)
+
+    for moved in (X.isel(lat=[2, 1, 0]), X.transpose(..., "lon", "lat")):
+        for draws, truth in [(moved, y), (list(moved), list(y))]:
+            assert np.array_equal(as_draws(draws, truth)[0], values.reshape(4, 6, 9))
+    with pytest.raises(ValueError, match="Label them alike"):
+        as_draws(X.assign_coords(lon=[0.5, 1.5, 2.5]), y)

@@ -51,7 +51,7 @@ def follow(known: Coordinates, held: Coordinates) -> list[int] | None:
         return None
     raise ValueError(
         f"{_called(held)} has the labels {_shown(held)}, which cannot be matched with "
-        f"those of the first fit, {_shown(known)}. Label them alike."
+        f"those of the first fit or the truth, {_shown(known)}. Label them alike."
     )
 
 

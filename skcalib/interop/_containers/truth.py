@@ -60,7 +60,7 @@ def read_truth(
         unwanted = {*sim_names(sim_dim)} - {*(wanted or ())} if labels else set()
         items = [_without(simplified(item, ()), unwanted) for item in truth]
         found = read_variables(items[0], (), wanted)
-        layout = like or own_layout(items[0], found, names)
+        layout = _with_labels(like or own_layout(items[0], found, names), found)
         rows = [layout.gather(read_variables(t, (), layout.wanted)) for t in items]
         return Truth(np.array([row.ravel() for row in rows]), layout, labels)
     truth, dim = simplified(truth, ("sim",), sim_dim), sim_dim
@@ -72,7 +72,7 @@ def read_truth(
         if isinstance(truth, Mapping):
             truth = _without(truth, {label_key(truth, sim_dim)} - {*(wanted or ())})
     found = read_variables(truth, ("sim",), wanted, sim_dim=dim)
-    layout = like or own_layout(truth, found, names)
+    layout = _with_labels(like or own_layout(truth, found, names), found)
     if isinstance(truth, Table | dict) and not is_xarray(truth):
         for name in {*LOG_WEIGHTS} & {*variable_names(truth)} - {*found}:
             warn(
@@ -85,6 +85,13 @@ def read_truth(
     if not theta.size:
         raise ValueError(f"The truth is empty; got shape {theta.shape}.")
     return Truth(theta, layout, labels)
+
+
+def _with_labels(layout: Layout, found: Variables) -> Layout:
+    """Make draws follow the labels of a truth that has no name to be matched by."""
+    if layout.names is not None or layout.coordinates or len(found) > 1:
+        return layout
+    return layout.following(Layout.from_variables(found).coordinates_in(found))
 
 
 def read_parameters(
