@@ -54,7 +54,8 @@ def run_looks(
     if sims.failures:
         text = (
             f"{len(sims.failures)} of {n_sims} simulations failed and were left out. "
-            "If failing depends on the parameters, that can itself fail the test."
+            "If failing depends on the parameters, that can itself fail the test. A "
+            "pass speaks only of the data sets that could be fitted."
         )
         notes.insert(0, Note(text, "failures"))
     return replace(test.report_, notes=notes, simulations=sims)

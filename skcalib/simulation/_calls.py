@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import PCG64, Generator, SeedSequence
 
+from skcalib._core.random import draw_seed
 from skcalib._core.signatures import signature
 from skcalib._core.typing import Array
 from skcalib.interop import (
@@ -28,6 +29,8 @@ from skcalib.interop import (
 )
 from skcalib.simulation._data import all_finite, data_bytes, failed_data, freeze, thaw
 from skcalib.simulation._process import Lost
+
+_MAX_ROUNDS = 10  # A batch may fail for a reason that no single row has.
 
 
 class Labelled(NamedTuple):
@@ -151,7 +154,9 @@ class Stage:
                 outputs += self._read_draws(draws, n_sims)
         except (Exception, SystemExit) as error:
             if self.isolate and n_sims > 1:
-                return [self._alone(unit.single(i), tell) for i in range(n_sims)]
+                is_random = stage == "simulator" and not reading
+                is_random &= not isinstance(error, MemoryError)
+                return self._row_by_row(unit, tell, _MAX_ROUNDS if is_random else 1)
             message = f"{type(error).__name__}: {error}"
             why = Failed(
                 stage, message, seed, reading, True, error, midway=_midway(halfway)
@@ -162,6 +167,20 @@ class Stage:
             return rows
         column = int(self.simulator is not None)
         return [_check_draws(row, column, seed, halfway) for row in rows]
+
+    def _row_by_row(self, unit: Unit, tell: Any, n_rounds: int) -> list[Any]:
+        """Repeat a failed batch singly, until some row fails again.
+
+        That draws from its law given that it failed. To keep a round without a failure
+        would give unlucky data a second chance, and so favour their parameters.
+        """
+        for k in range(1, n_rounds + 1):
+            rows = [self._alone(unit.single(i), tell) for i in range(len(unit.seeds))]
+            if any(isinstance(row, Failed) for row in rows):
+                break
+            seeds = [draw_seed(Generator(PCG64([seed, k]))) for seed in unit.seeds]
+            unit = unit._replace(seeds=seeds)
+        return rows
 
     def _alone(self, unit: Unit, tell: Any) -> Any:
         if tell is not None:

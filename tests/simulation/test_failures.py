@@ -20,7 +20,7 @@ from joblib.parallel import MultiprocessingBackend
 from numpy.testing import assert_array_equal, assert_equal
 from scipy.stats import norm
 
-from skcalib import Simulations, calibrate, check
+from skcalib import Simulations, calibrate, check, simulate
 from skcalib._core import limits
 from skcalib.simulation import SimulationError, _experiment
 from tests.simulation.models import (
@@ -346,3 +346,28 @@ def test_no_process_outlives_its_run(name):
 
         assert select.select([process.stdout], [], [], 60)[0]
         assert process.stdout.read(1) == b""
+
+
+def test_a_batch_that_fails_by_its_data_gives_no_row_a_second_chance():
+    def simulator(theta, rng):
+        data = rng.normal(theta)
+        if np.any(data > 1):
+            raise ValueError("too large")
+        return data
+
+    options = {"vectorized": True, "batch_size": 2, "on_error": "record"}
+    with pytest.warns(UserWarning, match="simulations failed"):
+        sims = simulate(
+            norm(),
+            simulator,
+            n_simulations=4000,
+            progress=False,
+            random_state=0,
+            **options,
+        )
+
+    # One repeat alone loses 19%.
+    assert len(sims.failures) / 4000 == pytest.approx(norm.sf(1 / 2**0.5), abs=0.025)
+    for failure in sims.failures[:50]:
+        with pytest.raises(ValueError, match="too large"):
+            simulator(np.array([failure.theta]), np.random.default_rng(failure.seed))
