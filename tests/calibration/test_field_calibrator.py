@@ -221,3 +221,10 @@ def test_stores_and_backends_give_one_result(fitted, tmp_path, backend):
         fit(draws, y).transform(draws, out=out)
         assert_array_equal(out[:], expected[0])
         assert diagnose(draws, y, thin=1, random_state=0).findings == expected[1]
+
+
+def test_pixels_on_a_bound_are_counted_in_a_warning():
+    draws, truth = X[:20].clip(0), Y[:20].clip(0)
+    share = np.mean((draws.min(axis=1) == 0) | (truth == 0))
+    with pytest.warns(CorrectionWarning, match=f"In {share:.0%} of the pixels"):
+        fit(draws, truth, bounds=(0, None))

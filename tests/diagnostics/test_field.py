@@ -302,3 +302,9 @@ def test_windows_sum_their_boxes():
     expected = [Y[0, :13, :11][box].sum() for box in windows.boxes]
     assert_allclose(windows.sums(Y[0, :13, :11]), expected)
     assert windows.sizes[0] == 13 * 11
+
+
+def test_a_dead_pixel_is_the_only_finding():
+    dead = X.copy()
+    dead[:, :, 3, 5] = 0
+    assert [f.parameters for f in run(dead, Y).findings] == [["theta[3, 5]"]]

@@ -1,6 +1,9 @@
 """Fit a field's correction step by step, and keep each step that helps."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,7 @@ from skcalib._core.fields.bands import Bands
 from skcalib._core.fields.errors import NO_SPREAD, Ratio
 from skcalib._core.fields.members import choose_members
 from skcalib._core.fields.simulations import FieldSimulations
+from skcalib._core.fields.support import FieldBounds
 from skcalib._core.fields.units import Units, survey
 from skcalib._core.limits import progress_bar
 from skcalib._core.random import draw_seed
@@ -26,6 +30,7 @@ _BANDS_PER_OCTAVE = 32  # The finest; they are merged as the evidence requires.
 _N_ROUNDS = 2
 # What is reported as a remaining fault, if it is beyond noise too.
 _POWER_GAP, _COVERAGE_GAP, _FAULT_LEVEL = 0.1, 0.03, 0.001
+_SHARE_ON_BOUNDS, _ROWS_FOR_BOUNDS = 0.01, 50
 
 Corrections = list[FieldCorrection]  # One without each fold, then one from all rows.
 
@@ -78,7 +83,11 @@ def fit_field(
             grid.channel_name(c): (float(before[c]), float(after[c]))
             for c in np.flatnonzero(~np.isnan(before)).tolist()
         },
-        remaining=(*_remaining(trial, outcome, int(far.sum())), *notes * bool(applied)),
+        remaining=(
+            *_remaining(trial, outcome, int(far.sum())),
+            *_left_on_bounds(sims),
+            *notes * bool(applied),
+        ),
     )
     return current[-1], units, bands, report
 
@@ -203,6 +212,28 @@ def _remaining(trial: FieldTrial, outcome: Outcome, n_far: int) -> tuple[str, ..
             "left out, and no rescaling mends them."
         )
     return tuple(faults)
+
+
+def _left_on_bounds(sims: FieldSimulations) -> list[str]:
+    """Tell of the pixels that neither the correction nor its figures reach."""
+    if (bounds := sims.free_within) is None:
+        return []
+    shares = replace(sims, free_within=None).map(
+        partial(_share_on_bound, bounds=bounds),
+        "Reading bounds",
+        every=ceil(sims.n_sims / _ROWS_FOR_BOUNDS),
+    )
+    if (share := np.mean(list(shares))) <= _SHARE_ON_BOUNDS:
+        return []
+    return [
+        f"In {share:.0%} of the {sims.grid.unit} a draw or the truth is on a bound. "
+        "The coverage given leaves those out, and a posterior that touches a bound is "
+        "not corrected. Correct the field before it is clipped."
+    ]
+
+
+def _share_on_bound(row: int, members: Array, *, bounds: FieldBounds) -> float:
+    return float(np.isinf(bounds.to_free(members, row)).any(axis=0).mean())
 
 
 def _beyond(ratio: Ratio, expected: float, gap: float) -> Array:

@@ -34,7 +34,7 @@ _RANK_WORDS = [
 
 def explain(case: Case, n_far: int, exact: bool) -> list[Finding]:
     """Return the findings of a rejection, the surest and then the largest first."""
-    causes = _causes(case) if case.sizes.n_draws > 1 else _of_one_draw(case)
+    causes = _causes(case, n_far) if case.sizes.n_draws > 1 else _of_one_draw(case)
     causes.sort(key=lambda cause: (cause.finding.pvalue, -cause.size))
     found = [cause.finding for cause in causes if cause.is_clear]
     found = [f for f in found if f.pvalue <= max(SECOND_LEVEL, found[0].pvalue)]
@@ -51,7 +51,7 @@ def explain(case: Case, n_far: int, exact: bool) -> list[Finding]:
     return [replace(each, advice=advise(each.advice, exact)) for each in found]
 
 
-def _causes(case: Case) -> list[Cause]:
+def _causes(case: Case, n_far: int) -> list[Cause]:
     if case.sizes.variance.sum() <= NO_SPREAD * case.sizes.squares.sum():
         text = "The draws of each simulation are all the same"
         return [Cause(case.finding("too_narrow", case.families, "point", [text]))]
@@ -63,7 +63,11 @@ def _causes(case: Case) -> list[Cause]:
     causes += _of_channels(case)
     for more in (mean_causes, data_band_causes, _of_data_regions, _of_data_summaries):
         if not any(c.is_clear and c.finding.kind == "data_dependent" for c in causes):
-            causes += more(case)
+            causes += [
+                c for c in more(case) if not c.size or c.size >= _SIDE_EFFECT * local
+            ]
+    if n_far:  # Such fits alone would move the rest.
+        return causes
     # What follows is moved by all of the above, and has no effect that is free of it.
     for more in (_of_components, _of_directions, _of_shape, _of_blocks):
         best = min((c.finding.pvalue for c in causes if c.is_clear), default=1)

@@ -236,7 +236,7 @@ class FieldReport:
             self.level, *self._pooled
         )
         heading = f"Spectrum of {self._channels()[channel]}, and coverage"
-        if np.isfinite(self._pooled[0]):
+        if self._pooled[1] < self._pooled[2]:  # One draw makes no interval.
             shown = table if len(table) > 1 else []
             sections.append(Section(heading, [f"{coverage}{grid.unit}."], table=shown))
         if self.passed:
