@@ -51,7 +51,7 @@ ROOMS = {
         "_field",
         "_calibrate",
     ],
-    "interop": ["_containers", "_regressors"],
+    "interop": ["_containers", "_coding", "_regressors"],
     "models": ["_backend", "_assemble", "_numpyro", "_pymc", "_stan"],
     "metrics": ["_inputs", "_pairs", "_two_sample", "_c2st", "_mmd"],
     "tasks": ["_reference", "_task", "_models"],

@@ -52,6 +52,7 @@ def test_a_faulty_quantity_is_named():
     assert "No data= was passed" in caught.value.__notes__[0]
 
 
+@pytest.mark.filterwarnings("ignore:Each row of X is in order")
 def test_bins_that_do_not_divide_the_ranks_expect_what_they_hold():
     X = np.tile(np.arange(10.0), (110, 1))
     y = np.repeat(np.arange(11) - 0.5, 10)

@@ -64,7 +64,7 @@ def _as_quantiles(draws: Array, theta: Array) -> tuple[str, bool] | None:
         return (
             "Each row of X is in order, and more evenly spaced than sorted draws can "
             f"be. {_QUANTILES}",
-            True,
+            bool(np.ptp(values, axis=0).any()),  # One grid for all predicts nothing.
         )
     if n_draws >= _MANY_DRAWS:
         return None
