@@ -64,11 +64,11 @@ def diagnose(
 
     Parameters
     ----------
-    X : array-like of shape (n_sims, n_draws, n_params) or (n_sims, n_draws, *shape)
+    X : array-like of shape (n_sims, n_draws, n_params) or (n_sims, n_draws, ...)
         Posterior draws for each simulated data set, in any container that
         `as_draws` takes. The labels of every argument are matched to those of ``y``.
         A field may be a memory map, or an HDF5, zarr or dask array.
-    y : array-like of shape (n_sims, n_params) or (n_sims, *shape)
+    y : array-like of shape (n_sims, n_params) or (n_sims, ...)
         The parameters that generated it, drawn from the prior. A pixel that is NaN
         here and in all of that simulation's draws is masked.
     data : array-like of shape (n_sims, ...), default=None
@@ -87,7 +87,7 @@ def diagnose(
         Functions ``f(theta, data)`` to rank beside the parameters. ``theta`` is
         (m, n_params), ``data`` is one simulation's, and the result is (m, ...). Both
         can be indexed by name. A pair (values at X, values at y) may replace one.
-        For a field, ``theta`` is (m, *shape).
+        For a field, ``theta`` is (m, ...).
     parameter_names : list of str, default=None
         By default the names in ``y``, else ``theta[0]`` and so on. They may select
         some of the variables in ``y``. A field has one name.

@@ -23,11 +23,11 @@ class FieldDisplay:
 
     Parameters
     ----------
-    coverage : ndarray of shape (*shape)
+    coverage : ndarray of the shape of the field
         Share of truths inside each pixel's central interval.
-    bias : ndarray of shape (*shape)
+    bias : ndarray of the shape of the field
         Draws minus truth, in the draws' sds.
-    spread : ndarray of shape (*shape)
+    spread : ndarray of the shape of the field
         The errors' sd over the draws'.
     level : float
         The credible level of ``coverage``.

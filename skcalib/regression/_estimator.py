@@ -82,7 +82,7 @@ class CalibratedRegressor(MetaEstimatorMixin, RegressorMixin, BaseEstimator):
         For each target, what its distribution was found to depend on.
     n_features_in_ : int
         The number of features, if the regressor tells it.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if the regressor tells them.
 
     References
@@ -199,6 +199,10 @@ class CalibratedRegressor(MetaEstimatorMixin, RegressorMixin, BaseEstimator):
             held_out, features.of(X)[rows], targets[rows], weight, roles
         )
         self.estimators_, self._features = regressors, features
+        for name in ("n_features_in_", "feature_names_in_"):
+            vars(self).pop(name, None)
+            if hasattr(regressors[0], name):
+                setattr(self, name, getattr(regressors[0], name))
         self._is_flat = values.ndim == 1
         is_named = is_table(y) and targets.shape[1] > 1
         self._theta_names = read_parameters(y, "y")[1] if is_named else None
@@ -226,16 +230,6 @@ class CalibratedRegressor(MetaEstimatorMixin, RegressorMixin, BaseEstimator):
         tasks = (delayed(_held_out)(arguments, *split) for split in splits)
         with progress_bar("Fitting folds", len(splits), unit="fold") as bar:
             return regressors, join(Parallel(n_jobs=self.n_jobs)(bar.over(tasks)))
-
-    @property
-    def n_features_in_(self) -> int:
-        """The number of features that the regressor saw."""
-        return self.estimators_[0].n_features_in_
-
-    @property
-    def feature_names_in_(self) -> Array:
-        """The names of the features that the regressor saw."""
-        return self.estimators_[0].feature_names_in_
 
     def predict(self, X: Any) -> Array:
         """Predict the targets.

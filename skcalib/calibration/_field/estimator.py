@@ -110,10 +110,10 @@ class FieldCalibrator(Calibrator):
 
         Parameters
         ----------
-        X : array-like of shape (n_sims, n_draws, *shape)
+        X : array-like of shape (n_sims, n_draws, ...)
             Posterior draws: an array, a DataArray, a memory map, or an HDF5, zarr or
             dask array.
-        y : array-like of shape (n_sims, *shape)
+        y : array-like of shape (n_sims, ...)
             The fields that generated the data, at least 10. A pixel that is NaN here
             and in all of that simulation's draws is masked.
 
@@ -157,7 +157,7 @@ class FieldCalibrator(Calibrator):
 
         Parameters
         ----------
-        X : array-like of shape (n_sims, n_draws, *shape) or (n_draws, *shape)
+        X : array-like of shape (n_sims, n_draws, ...) or (n_draws, ...)
             Draws of several posteriors or of one, in any number.
         out : array-like of the same shape, default=None
             Where to write them, block by block: an array, a memory map, or an HDF5 or
@@ -195,9 +195,9 @@ class FieldCalibrator(Calibrator):
 
         Parameters
         ----------
-        X : array-like of shape (n_sims, n_draws, *shape)
+        X : array-like of shape (n_sims, n_draws, ...)
             Uncorrected draws of simulations that ``fit`` did not see.
-        y : array-like of shape (n_sims, *shape)
+        y : array-like of shape (n_sims, ...)
             Their true fields.
 
         Returns
