@@ -27,7 +27,7 @@ intervals = {
 print(model.report_[0])
 
 place = model.predict(X_new).argsort().argsort()
-_, axes = plt.subplots(1, 2, figsize=(9, 3.8), sharey=True, layout="constrained")
+figure, axes = plt.subplots(1, 2, figsize=(9, 3.8), sharey=True, layout="constrained")
 for ax, (name, interval) in zip(axes, intervals.items(), strict=True):
     low, high = interval.T
     inside = (low <= y_new) & (y_new <= high)
@@ -40,4 +40,4 @@ for ax, (name, interval) in zip(axes, intervals.items(), strict=True):
     )
 axes[0].set_ylabel("Progression after one year")
 axes[0].legend(loc="upper left")
-plt.show()
+figure.savefig("regression.png", dpi=150)

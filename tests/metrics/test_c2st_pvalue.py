@@ -179,3 +179,12 @@ def test_the_verdict_follows_alpha_and_the_result_still_unpacks():
     strict = c2st_test(first + 0.6, second, alpha=pvalue / 2, random_state=0)
     assert strict.passed
     assert c2st_test(first + 0.6, second, n_resamples="auto", random_state=0) == result
+
+
+@pytest.mark.filterwarnings("error")
+def test_rows_grouped_by_distant_modes_are_no_chain():
+    rng = np.random.default_rng(0)
+    modes = np.repeat([[-50.0, -50.0], [50.0, 50.0]], 300, axis=0)
+    grouped = modes + 2 * rng.normal(size=modes.shape)
+    reference = rng.permutation(modes) + rng.normal(size=modes.shape)
+    assert c2st_test(grouped, reference, random_state=0).pvalue < 0.01

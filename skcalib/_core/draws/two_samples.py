@@ -4,6 +4,7 @@ from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.stats import rankdata
 
 from skcalib._core.draws.autocorrelation import integrated_time
 from skcalib._core.draws.chains import Correlogram, chain_series, correlogram
@@ -117,7 +118,11 @@ def _as_chain(sample: Array) -> tuple[Array, float]:
     if len(sample) < 20 or not sample.size or is_sorted(sample[None]):
         return order, 1.0
     sample = sample[None, :, :: ceil(sample.shape[1] / _MAX_COLUMNS)]
-    found = correlogram(chain_series(sample), robust=False)
+    # A step between distant modes would drown the noise within them, which is what
+    # tells rows that are grouped by mode from a chain. Ranks keep that noise.
+    found = correlogram(chain_series(rankdata(sample, axis=1)), robust=False)
+    if not drifts(found).any():
+        found = correlogram(chain_series(sample), robust=False)
     if (n_walkers := count_walkers(found)) > 1:
         order = np.argsort(order % n_walkers, kind="stable")
         found = correlogram(chain_series(sample[:, order]), robust=False)
