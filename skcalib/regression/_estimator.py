@@ -200,7 +200,7 @@ class CalibratedRegressor(MetaEstimatorMixin, RegressorMixin, BaseEstimator):
         )
         self.estimators_, self._features = regressors, features
         for name in ("n_features_in_", "feature_names_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
             if hasattr(regressors[0], name):
                 setattr(self, name, getattr(regressors[0], name))
         self._is_flat = values.ndim == 1
