@@ -184,7 +184,8 @@ def _knn_distance(natural: Array, weighted: Array, m: int) -> Array:
     squares = both - 2 * weighted[:, :m] @ natural.swapaxes(1, 2)
     # Equal members are at distance 0, however the product was rounded.
     squares[squares < 1e-4 * both] = 0
-    logs = np.log(np.sort(squares)[..., 1:13] + 1e-4)
+    # Rounding can take the distance between two far members below 0.
+    logs = np.log(np.maximum(np.sort(squares)[..., 1:13], 0) + 1e-4)
     return _within_row(np.dstack([logs[..., :3].mean(axis=2), logs.mean(axis=2)]))
 
 
