@@ -65,6 +65,11 @@ def kill_tree(pid: int) -> None:
             subprocess.run(command, capture_output=True, check=False)
         else:
             os.killpg(pid, signal.SIGKILL)
+    if sys.platform == "linux":  # mpirun and the like start groups of their own.
+        for other in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            with suppress(ProcessLookupError, PermissionError):
+                if os.getsid(other) == pid:
+                    os.killpg(os.getpgid(other), signal.SIGKILL)
 
 
 def _connect(handle: int) -> Any:

@@ -315,13 +315,15 @@ def test_check_and_calibrate_share_a_process_and_give_the_same_result(tmp_path):
         check(PRIOR, never, lambda x, rng: hang(), condition_on=[0, 0], timeout=0.1)
 
 
-# The simulator and a program that it starts hold a pipe open for as long as they live.
+# The simulator and the programs that it starts hold a pipe open while they live.
 ORPHANS = """
-import signal, subprocess
+import signal, subprocess, sys
 from tests.simulation.models import hang, run
 
 def stuck(theta, rng):
     subprocess.Popen(["sleep", "600"])
+    if sys.platform == "linux":
+        subprocess.Popen(["sleep", "600"], process_group=0)
     print(flush=True)
     hang()
 
