@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skcalib._core.base import PosteriorEstimator
 from skcalib._core.energy import standard_score
+from skcalib._core.limits import Limit, progress_bar
 from skcalib._core.notes import warn
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.settings import check_count
@@ -38,6 +39,11 @@ from skcalib.simulation import data_bytes
 DEFAULT_BUDGET = 1000
 DRAWS_PER_ROW = 200
 DRAWS_PER_POSTERIOR = 10_000
+_BUDGET = Limit(
+    100_000_000,
+    "simulations",
+    "Lower n_simulations; a sequential algorithm needs far fewer.",
+)
 
 
 class Algorithm(BaseEstimator):
@@ -89,9 +95,12 @@ class Algorithm(BaseEstimator):
         """
         budget = count_or(self.n_simulations, "n_simulations", DEFAULT_BUDGET)
         n_draws = count_or(self.n_draws, "n_draws", DRAWS_PER_POSTERIOR)
+        if not getattr(self, "exceeds_budget", False):
+            _BUDGET.check(budget, type(self).__name__)
         counted = CountedSimulator(simulator, vectorized=self.vectorized, budget=budget)
         rng = make_rng(self.random_state, "sample_posterior")
-        draws = self._run(as_prior(prior), counted, observed, budget, n_draws, rng)
+        with progress_bar(type(self).__name__):
+            draws = self._run(as_prior(prior), counted, observed, budget, n_draws, rng)
         self.n_simulator_calls_ = counted.n_calls
         return draws
 
@@ -153,7 +162,8 @@ class AmortizedAlgorithm(Algorithm, PosteriorEstimator):
         n_used = self._count_used(len(data))
         rng = make_rng(self.random_state, "amortized fit")
         self._seed, self._training_shape = draw_seed(rng), data.shape[1:]
-        self._learn(flatten(data[:n_used]), theta[:n_used].copy(), prior, rng)
+        with progress_bar(f"Fitting {type(self).__name__}"):
+            self._learn(flatten(data[:n_used]), theta[:n_used].copy(), prior, rng)
         self._note_names(X, y)
         self.data_shape_ = data.shape[1:]
         self.n_features_in_ = int(np.prod(self.data_shape_))
@@ -188,8 +198,10 @@ class AmortizedAlgorithm(Algorithm, PosteriorEstimator):
         """
         data = self._check_data(X)
         n_draws = count_or(self.n_draws, "n_draws", DRAWS_PER_ROW)
-        return self._draw(data, n_draws, _row_generators(data, self._seed))
+        with progress_bar("Sampling posteriors"):
+            return self._draw(data, n_draws, _row_generators(data, self._seed))
 
+    @progress_bar("Fitting folds")
     def fit_transform(self, X: Any, y: Any = None) -> Array:
         """Fit, and return for each row draws that have not seen its parameters.
 
@@ -312,6 +324,11 @@ class AmortizedAlgorithm(Algorithm, PosteriorEstimator):
 def count_or(value: Any, name: str, default: int, *, minimum: int = 1) -> int:
     """Return a count that may be left as None."""
     return default if value is None else check_count(value, name, minimum=minimum)
+
+
+def count_parameters(prior: Prior) -> int:
+    """Return the size of one draw, which a prior that is a function does not tell."""
+    return prior.sample(1, np.random.default_rng(0)).size
 
 
 def drop_failed(data: Array, theta: Array) -> tuple[Array, Array]:

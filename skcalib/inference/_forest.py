@@ -6,12 +6,20 @@ import numpy as np
 
 from skcalib._core.blocks import row_blocks
 from skcalib._core.energy import truth_scale
+from skcalib._core.limits import Limit, progress_bar, tick
 from skcalib._core.parallel import in_turn
 from skcalib._core.random import draw_seed
 from skcalib._core.settings import check_count
 from skcalib._core.typing import Array, RandomState
-from skcalib.inference._base import AmortizedAlgorithm
+from skcalib.inference._base import AmortizedAlgorithm, count_parameters
 from skcalib.interop import Prior
+
+_MEMBERS = Limit(
+    2_000_000_000,
+    "members of leaves",
+    "They are simulations times trees times parameters: lower n_simulations or "
+    "n_trees.",
+)
 
 
 class RandomForestABC(AmortizedAlgorithm):
@@ -83,26 +91,35 @@ class RandomForestABC(AmortizedAlgorithm):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
+    def _check_run(self, prior: Prior, budget: int) -> None:
+        self._check_size(budget * count_parameters(prior))
+
+    def _check_size(self, n_values: int) -> None:
+        n_trees = check_count(self.n_trees, "n_trees")
+        _MEMBERS.check(n_values * n_trees, type(self).__name__)
+
     @in_turn()
     def _learn(
         self, data: Array, theta: Array, prior: Prior | None, rng: np.random.Generator
     ) -> None:
         from sklearn.ensemble import RandomForestRegressor
 
+        self._check_size(theta.size)
         # Trees work in float32 with absolute tolerances, so units would matter.
         self._centre, self._scale = data.mean(axis=0), truth_scale(data)
         features = (data - self._centre) / self._scale
         targets = (theta - theta.mean(axis=0)) / truth_scale(theta)
-        self.forests_ = [
-            RandomForestRegressor(
-                check_count(self.n_trees, "n_trees"),
-                min_samples_leaf=self.min_samples_leaf,
-                max_features=self.max_features,
-                n_jobs=self.n_jobs,
-                random_state=draw_seed(rng),
-            ).fit(features, target)
-            for target in targets.T
-        ]
+        with progress_bar("Forests", theta.shape[1]) as bar:
+            self.forests_ = [
+                RandomForestRegressor(
+                    self.n_trees,
+                    min_samples_leaf=self.min_samples_leaf,
+                    max_features=self.max_features,
+                    n_jobs=self.n_jobs,
+                    random_state=draw_seed(rng),
+                ).fit(features, target)
+                for target in bar.over(targets.T)
+            ]
         self._leaves = [_index_leaves(forest, features) for forest in self.forests_]
         self._theta = theta
 
@@ -115,6 +132,7 @@ class RandomForestABC(AmortizedAlgorithm):
         for j, forest in enumerate(self.forests_):
             members, starts, first_node = self._leaves[j]
             for rows in row_blocks(len(data), len(first_node)):
+                tick()
                 leaves = forest.apply(features[rows]) + first_node
                 for i, row_leaves in enumerate(leaves, rows.start):
                     # A random tree, then a random member of its leaf, follows the

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from skcalib._core.bounds import check_bounds
+from skcalib._core.limits import Limit
 from skcalib._core.notes import warn
 from skcalib._core.settings import check_count
 from skcalib._core.typing import Array, RandomState
@@ -16,6 +17,7 @@ from skcalib.inference._base import (
     AmortizedAlgorithm,
     _row_generators,
     count_or,
+    count_parameters,
     likelihood_weights,
     need_continuous,
     need_density,
@@ -26,6 +28,7 @@ from skcalib.interop import Prior, as_prior, check_same_rows
 
 MIN_SIMULATIONS = 20  # A tenth is held out, and a contrastive loss needs two rows.
 _MIN_EFFECTIVE = 10
+_PARAMETERS = Limit(10_000, "parameters", "Infer fewer, such as a field's components.")
 _N_LEAKAGE_DRAWS = 2000  # An error of 1% in the density, if a sixth of the mass leaks.
 
 
@@ -45,8 +48,9 @@ class Neural(Algorithm):
         """The trained PyTorch module, on standardised data and parameters."""
         return self._trained.module
 
-    def _trainer(self, n_simulations: int) -> _sbi.Trainer:
+    def _trainer(self, n_simulations: int, n_params: int) -> _sbi.Trainer:
         """Check the settings, for rounds of ``n_simulations``."""
+        _PARAMETERS.check(n_params, type(self).__name__)
         batch_size = check_count(self.batch_size, "batch_size", minimum=2)
         trainer = _sbi.Trainer(
             self._target,
@@ -108,7 +112,7 @@ class _AmortizedNeural(Neural, AmortizedAlgorithm):
     prior: Any
 
     def _check_run(self, prior: Prior, budget: int) -> None:
-        self._trainer(budget)
+        self._trainer(budget, count_parameters(prior))
         if prior.has_density:  # Otherwise no draw is rejected.
             need_continuous(prior, self)
 
@@ -205,7 +209,7 @@ class NPE(_AmortizedNeural):
     def _learn(
         self, data: Array, theta: Array, prior: Prior | None, rng: np.random.Generator
     ) -> None:
-        trainer = self._trainer(len(data))
+        trainer = self._trainer(*theta.shape)
         self._set_prior(prior, theta.shape[1])
         self._trained = trainer.train(self._unflatten(data), theta, None, rng)
 
@@ -285,14 +289,14 @@ class _AmortizedMCMC(NeuralMCMC, _AmortizedNeural):
         self.random_state = random_state
 
     def _check_run(self, prior: Prior, budget: int) -> None:
-        self._trainer(budget)
+        self._trainer(budget, count_parameters(prior))
         self._chain_settings()
         need_density(prior, self)
 
     def _learn(
         self, data: Array, theta: Array, prior: Prior | None, rng: np.random.Generator
     ) -> None:
-        trainer = self._trainer(len(data))
+        trainer = self._trainer(*theta.shape)
         self._set_prior(prior, theta.shape[1])
         if self._prior is not None:
             self._check_run(self._prior, len(data))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from skcalib._core.energy import truth_scale
+from skcalib._core.limits import tick
 from skcalib._core.typing import Array, RandomState
 from skcalib.inference._base import AmortizedAlgorithm, count_or
 from skcalib.inference._smoothing import check_smoothing, mostly_repeats, smooth_draws
@@ -86,8 +87,9 @@ class RejectionABC(AmortizedAlgorithm):
         self.random_state = random_state
 
     def _check_run(self, prior: Prior | None, budget: int) -> None:
-        check_smoothing(self.smoothing)
-        if count_or(self.n_accepted, "n_accepted", 1) > budget:
+        n_accepted = count_or(self.n_accepted, "n_accepted", 1)
+        check_smoothing(self.smoothing, n_accepted)
+        if n_accepted > budget:
             raise ValueError(
                 f"n_accepted={self.n_accepted} exceeds the {budget} simulations to "
                 "learn from. Lower it, or leave it as None."
@@ -108,6 +110,7 @@ class RejectionABC(AmortizedAlgorithm):
         bounds = np.column_stack([self._theta.min(axis=0), self._theta.max(axis=0)])
         draws = np.empty((len(data), n_draws, self._theta.shape[1]))
         for i, (row, rng) in enumerate(zip(data / self._scale, rngs, strict=True)):
+            tick()
             gaps = self._features - row[:, None]
             kept = closest(np.einsum("ij,ij->j", gaps, gaps), self.n_accepted_, rng)
             draws[i] = smooth_draws(

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
+from skcalib._core.limits import progress_bar
 from skcalib._core.random import draw_seed, make_rng
 from skcalib._core.signatures import keywords
 from skcalib._core.typing import Array, RandomState
@@ -24,6 +25,7 @@ from skcalib.inference._base import (
     DRAWS_PER_ROW,
     _row_generators,
     count_or,
+    count_parameters,
 )
 from skcalib.inference._regressors import RegressorStep
 from skcalib.inference._sources import (
@@ -277,8 +279,7 @@ class PosteriorSampler(RegressorStep):
             return super().sample_posterior(prior, simulator, observed)
         prior = as_prior(prior)
         check_same_order(self._names(), prior.names, "the prior")
-        size = prior.sample(1, np.random.default_rng(0)).size
-        names = check_names(None, self._names() or prior.names, size)
+        names = check_names(None, self._names() or prior.names, count_parameters(prior))
         self.n_simulator_calls_ = 0
         draws, _ = self._sample(check_data_sets([observed]), names, DRAWS_PER_POSTERIOR)
         return draws[0]
@@ -369,8 +370,8 @@ class PosteriorSampler(RegressorStep):
         rngs = _row_generators(data, seed)
         items = list(zip(range(len(data)), data, rngs, *more, strict=True))
         run = map_unordered(call, items, n_jobs=self.n_jobs, chunked=True)
-        with closing(run):
-            results = dict(run)
+        with closing(run), progress_bar("Posteriors", len(items), unit="fit") as bar:
+            results = dict(bar.over(run))
         return [results[i] for i in range(len(items))]
 
     def _new_seed(self) -> int:

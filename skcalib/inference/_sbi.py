@@ -17,6 +17,7 @@ from skcalib._core.bounds import (
 )
 from skcalib._core.energy import truth_scale
 from skcalib._core.extras import import_extra
+from skcalib._core.limits import tick
 from skcalib._core.random import draw_seed
 from skcalib._core.typing import Array
 from skcalib.inference._base import likelihood_weights
@@ -115,6 +116,12 @@ def _unused_proposal() -> Any:
     return object.__new__(type("Proposal", (base,), members | {"default_x": ()}))
 
 
+def _ticking() -> Any:
+    """Move the progress bar at each step of training, until this is closed."""
+    optimizers = import_extra("torch.optim.optimizer", extra="sbi")
+    return optimizers.register_optimizer_step_post_hook(lambda *_: tick())
+
+
 class Trainer:
     """Trains one network, on all rounds of simulations so far."""
 
@@ -142,6 +149,7 @@ class Trainer:
             seeded_torch(rng),
             one_thread(),
             redirect_stdout(io.StringIO()),
+            _ticking(),
         ):
             if self._sbi is None:
                 self._theta = _Units.of(theta)
@@ -181,6 +189,7 @@ def evaluate(network: Network, data: Array, theta: Array) -> Array:
     values = np.empty(len(theta))
     with one_thread() as torch, torch.no_grad():
         for rows in row_blocks(len(theta), 1, max_size=10_000):
+            tick()
             x, t = (
                 network.data.to_tensor(data[rows]),
                 network.theta.to_tensor(theta[rows]),
@@ -209,6 +218,7 @@ def sample_flow(
     kept, n_kept, n_tried = [], 0, 0
     with seeded_torch(rng), one_thread() as torch, torch.no_grad():
         while n_kept < n:
+            tick()
             if n_tried >= 100_000 and n_kept < _MIN_ACCEPTANCE * n_tried:
                 raise RuntimeError(
                     f"Only {n_kept} of the network's {n_tried} draws lie in the "

@@ -6,6 +6,7 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from skcalib._core.limits import progress_bar, tick
 from skcalib._core.typing import Array
 from skcalib._core.validation import as_floats
 from skcalib.interop import (
@@ -58,11 +59,13 @@ class CountedSimulator:
                 )
             self.n_calls += len(batch)
         began = perf_counter()
-        output = (
-            self.simulator(batch, rng)
-            if self.vectorized
-            else [read_data_set(self.simulator(row, rng)) for row in batch]
-        )
+        if self.vectorized:
+            output = self.simulator(batch, rng)
+            tick()
+        else:
+            with progress_bar("Simulating", len(batch), unit="sim") as bar:
+                rows = bar.over(batch)
+                output = [read_data_set(self.simulator(row, rng)) for row in rows]
         name = "the simulator's output"
         with self._lock:
             self.seconds += perf_counter() - began

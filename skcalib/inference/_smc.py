@@ -10,6 +10,7 @@ from scipy.special import logsumexp, softmax
 from skcalib._core.blocks import row_blocks
 from skcalib._core.bounds import check_bounds
 from skcalib._core.energy import truth_scale
+from skcalib._core.limits import Limit
 from skcalib._core.notes import warn
 from skcalib._core.settings import check_number
 from skcalib._core.typing import Array, RandomState
@@ -23,6 +24,9 @@ from skcalib.interop import Prior
 _FIRST_ROUND = 5  # Prior simulations for each particle.
 _MAX_REDRAWS = 1000
 _MIN_EFFECTIVE = 10
+_PARTICLES = Limit(
+    200_000, "particles", "Each weight sums over all of them: lower n_particles."
+)
 
 
 class Population(NamedTuple):
@@ -116,11 +120,12 @@ class SMCABC(Algorithm):
         rng: np.random.Generator,
     ) -> Array:
         need_density(prior, self)
-        smoothing = check_smoothing(self.smoothing)
         quantile = check_number(self.quantile, "quantile", 0, 1)
         kernel_scale = check_number(self.kernel_scale, "kernel_scale", 0)
         usual = 1000 if budget >= 100_000 else min(100, max(2, budget // 10))
         size = count_or(self.n_particles, "n_particles", usual, minimum=2)
+        _PARTICLES.check(size, type(self).__name__)
+        smoothing = check_smoothing(self.smoothing, size)
         if budget < _FIRST_ROUND * size:
             raise ValueError(
                 f"A first population of {size} particles takes {_FIRST_ROUND * size} "

@@ -6,12 +6,17 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
+from skcalib._core.limits import Limit
 from skcalib._core.settings import check_option
 from skcalib._core.typing import Array
 
+_POINTS = Limit(25_000, "accepted points", 'Accept fewer, or pass smoothing="auto".')
 
-def check_smoothing(smoothing: Any) -> str:
-    """Return a valid way to smooth."""
+
+def check_smoothing(smoothing: Any, n_points: int) -> str:
+    """Return a valid way to smooth that many points."""
+    if smoothing == "sbibm":  # Its bandwidth needs the distance of every pair.
+        _POINTS.check(n_points, 'smoothing="sbibm"')
     return check_option(smoothing, "smoothing", ["auto", "sbibm", "none"])
 
 

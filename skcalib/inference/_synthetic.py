@@ -7,6 +7,7 @@ import numpy as np
 
 from skcalib._core.blocks import row_blocks
 from skcalib._core.energy import truth_scale
+from skcalib._core.limits import Limit
 from skcalib._core.mcmc import metropolis
 from skcalib._core.notes import warn
 from skcalib._core.settings import check_count, check_number
@@ -21,6 +22,7 @@ from skcalib.inference._simulator import CountedSimulator, flatten
 from skcalib.interop import Prior
 
 _MAX_RHAT = 1.1
+_FEATURES = Limit(2000, "numbers for each data set", "Return summary statistics.")
 
 
 class SyntheticLikelihood(Algorithm):
@@ -115,6 +117,7 @@ class SyntheticLikelihood(Algorithm):
         candidates = prior.sample(check_count(self.n_candidates, "n_candidates"), rng)
         pilot, _ = drop_failed(simulator(candidates[:100], rng), candidates[:100])
         row = simulator.read(observed, pilot).ravel()
+        _FEATURES.check(len(row), type(self).__name__)
         n_repeats = check_count(self.n_repeats, "n_repeats", minimum=len(row) + 1)
         jitter = self._jitter(flatten(pilot))
 
