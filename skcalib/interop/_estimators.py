@@ -16,13 +16,10 @@ from skcalib.interop._containers.variables import group_columns, layout_of
 from skcalib.interop._regressors.features import as_data
 from skcalib.interop._regressors.reading import (
     check_has_spread,
-    no_draws,
     predictive_of,
     predicts_std,
 )
 from skcalib.interop._regressors.steps import count_rows, flatten_steps, pass_through
-
-_PREDICTING = ("predict", "predict_draws", "predict_quantiles", "pred_dist", "sample_y")
 
 
 def draws_from(
@@ -45,8 +42,6 @@ def draws_from(
         draws = pass_through([last], inputs, data)
         if np.ndim(draws) == 3 or isinstance(last, Calibrator):
             return np.atleast_3d(as_floats(draws, "X")), data
-    if not any(hasattr(last, name) for name in _PREDICTING):
-        raise no_draws(last)
     law = check_has_spread(predictive_of(last, inputs), last)
     return law.draw(n_draws, [rng] * count_rows(inputs)), data
 

@@ -50,6 +50,8 @@ def predictive_of(regressor: Any, X: Any) -> Predictive:
     for read in _WAYS:
         if (law := read(last, X)) is not None:
             return law
+    if not hasattr(last, "predict"):
+        raise _no_draws(last)
     return Point(_columns(last.predict(X)))
 
 
@@ -63,10 +65,10 @@ def check_has_spread(law: Predictive, regressor: Any) -> Predictive:
         hint = "Check a classifier's probabilities with sklearn.calibration."
     elif _quantile_levels(last) is not None:
         hint = "It predicts one quantile: join several levels in a VotingRegressor."
-    raise no_draws(last, hint)
+    raise _no_draws(last, hint)
 
 
-def no_draws(step: Any, hint: str = "") -> TypeError:
+def _no_draws(step: Any, hint: str = "") -> TypeError:
     """Return the error for an estimator that offers no way to draw."""
     return TypeError(
         f"{type(step).__name__} gives no posterior draws. It needs a transform that "
