@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 from scipy.stats import norm
@@ -253,6 +254,8 @@ def test_a_regressor_without_weights_says_so():
 
 @pytest.mark.parametrize("library", [pd, pl])
 def test_text_sets_the_width_and_a_dropped_column_plays_no_part(library):
+    if library is pl and sklearn.__version__.startswith("1.6"):
+        pytest.skip("Its ColumnTransformer cannot find a column of polars 2 by name.")
     rng = np.random.default_rng(0)
     kind = rng.choice(["calm", "wild"], 400)
     y = rng.normal(size=400) * np.where(kind == "wild", 5, 1)
