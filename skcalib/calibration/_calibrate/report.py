@@ -42,8 +42,8 @@ class CalibrationReport:
         `diagnose` on the last round, or None if it has under 10 simulations. The first
         is exact if the simulations have a ``log_ratio`` and there is no nuisance. The
         second is approximate, since the folds share their training rows and one trend;
-        with dozens of parameters it rejects too often. It is the first, if that passed
-        and nothing was changed.
+        with dozens of parameters it may find a fault that only one fold's map left. It
+        is the first, if that passed and nothing was changed.
     exact : bool
         Whether the first is exact.
     weights : str
