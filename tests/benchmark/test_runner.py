@@ -54,6 +54,7 @@ def test_built_in_algorithms_run_on_built_in_tasks_and_are_left_alone(capsys):
     assert capsys.readouterr() == ("", "")
 
 
+@pytest.mark.slow
 def test_each_built_in_metric_prefers_the_true_posterior():
     task = normal_task(log_likelihood=lambda t, x: stats.norm.logpdf(x, t).sum(axis=1))
     names = ["c2st", "c2st_sbibm", "mmd", "wasserstein", "kl_divergence"]

@@ -34,6 +34,7 @@ def none(data):
     return 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mean", "log_sd", "n_features"),
     [

@@ -118,6 +118,7 @@ def wrong_posteriors(kind, rng, shape):
     return 3 + 0.1 * noise, rng.standard_cauchy(shape), None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["far", "skewed", "stuck", "counts", "atom"])
 @pytest.mark.parametrize(("n_sims", "level"), [(19, 0.9), (25, 0.8)])
 def test_each_tail_is_missed_as_rarely_as_guaranteed(kind, n_sims, level):

@@ -339,7 +339,11 @@ def test_compare_puts_a_density_of_zero_last():
 
 
 @pytest.mark.slow
-def test_compare_seldom_separates_equal_methods():
+def test_compare_seldom_separates_equal_methods(monkeypatch):
+    # Each method's own report takes most of the time, and has no part in the ranking.
+    monkeypatch.setattr(
+        "skcalib.calibration._stacking.comparison.diagnose", lambda *_, **__: None
+    )
     separated = 0
     for seed in range(150):
         rng = np.random.default_rng(seed)

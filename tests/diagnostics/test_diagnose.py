@@ -19,6 +19,7 @@ def kinds(report):
     return [finding.kind for finding in report.findings]
 
 
+@pytest.mark.slow
 def test_false_alarms_with_every_kind_of_input():
     found = []
     for seed in range(60):
@@ -58,6 +59,7 @@ def test_the_first_finding_names_the_cause(fault, kind, parameters):
     assert set(first.parameters[: len(parameters)]) == parameters
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "kind"),
     [

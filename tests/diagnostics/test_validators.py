@@ -52,6 +52,7 @@ def test_false_alarms(name, law, n_draws):
     assert_level(pvalues(name, simulate, 200))
 
 
+@pytest.mark.slow
 @each_name
 @pytest.mark.filterwarnings("ignore:With sample_weight")
 @pytest.mark.parametrize("by", ["log_ratio", "sample_weight"])
@@ -64,6 +65,7 @@ def test_false_alarms_under_a_proposal(name, by):
     assert_level(pvalues(name, simulate, 200))
 
 
+@pytest.mark.slow
 @each_name
 @pytest.mark.filterwarnings("ignore:The draws are autocorrelated")
 def test_false_alarms_on_correct_chains(name):

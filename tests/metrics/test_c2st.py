@@ -57,6 +57,7 @@ PITFALLS = {
 }
 
 
+@pytest.mark.slow
 @BOTH
 @pytest.mark.parametrize("kind", PITFALLS)
 def test_samples_of_one_law_score_one_half(kind, classifier, rng):

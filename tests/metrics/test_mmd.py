@@ -64,6 +64,7 @@ def test_agrees_with_sbi():
     assert mmd(*samples, bandwidth=1.3) == pytest.approx(float(expected))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*so autocorrelated")
 @pytest.mark.parametrize("kind", ONE_LAW)
 def test_false_alarms(kind):

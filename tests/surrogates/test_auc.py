@@ -12,6 +12,7 @@ from tests.surrogates.models import THETA, at_theta, from_prior, log_ratio
 auc_test = partial(ratio_auc_test, classifier=LinearDiscriminantAnalysis())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_params", [2, 8], ids=["even weights", "uneven weights"])
 def test_false_alarms_are_at_the_stated_rate(n_params):
     def experiment(rng):

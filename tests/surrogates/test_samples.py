@@ -16,6 +16,7 @@ both = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.slow
 @both
 def test_false_alarms_over_several_points_are_at_the_stated_rate(test):
     settings = {"n_simulations": 40, "vectorized": True}

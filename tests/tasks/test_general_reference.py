@@ -81,6 +81,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_reference_has_the_exact_marginals(case):
     prior, log_likelihood, cdfs = CASES[case]

@@ -21,6 +21,7 @@ def assert_same_law(task, x, first, second):
     assert pvalues.min() > 1e-4 / len(pvalues)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_reference_agrees_with_the_published_one(name, shared):
     task, published = get_task(name), np.load(shared / "sbibm" / f"{name}.npz")
@@ -43,6 +44,7 @@ def test_trees_cannot_tell_the_published_reference_from_ours(name, shared):
     assert c2st(ours, theirs, classifier=trees, groups=None, random_state=0) <= 0.52
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "x"),
     [
@@ -92,12 +94,13 @@ def test_reference_agrees_with_a_grid(name, x, box):
     assert_same_law(task, x, draws, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "theta"),
     [
         ("lotka_volterra", [3.2709, 0.0237, 3.7839, 0.243]),  # A cycle between looks.
         ("slcp", [2.999, -1, 0.01, 2.9, 2.9]),
-        pytest.param("sir", [3.0, 0.06], marks=pytest.mark.slow),
+        ("sir", [3.0, 0.06]),
     ],
 )
 def test_reference_finds_a_truth_far_in_the_tails(name, theta):
