@@ -275,8 +275,10 @@ def test_routed_weights_and_groups_reach_the_regressor_and_its_folds():
             PosteriorSampler(regressor, cv=GroupKFold(2), n_draws=20),
             CoverageCalibrator(bounds=(None, None)),
         ).fit(X, np.where(weight, Y, -Y), sample_weight=weight, groups=groups)
+        # Since scikit-learn 1.10, one that says nothing gets the weights by default.
+        undecided = BayesianRidge().set_fit_request(sample_weight=None)
         with pytest.warns(UserWarning, match="set_fit_request"):
-            PosteriorSampler(BayesianRidge()).fit(X, Y, sample_weight=weight)
+            PosteriorSampler(undecided).fit(X, Y, sample_weight=weight)
     assert pipeline[0].regressors_[0].coef_ == pytest.approx(2, abs=0.25)
 
 
