@@ -32,6 +32,7 @@ def run(curve, offset, seed):
     return MODEL.calibrate([0.0], sampler=sampler, random_state=seed, **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The observation lies outside")
 @pytest.mark.parametrize("offset", [0, 2])
 @pytest.mark.parametrize("curve", CURVES)
@@ -42,6 +43,7 @@ def test_an_error_that_grows_away_from_the_observation_is_left_there(curve, offs
     assert 0.8 < ratio < 1.25
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_helped_is_judged_at_the_observation():
     helped = [[run("bias", b, i).report.helped for i in range(12)] for b in (0, 2)]
@@ -117,6 +119,7 @@ def distance(draws, exact):
     return np.mean(np.abs(np.quantile(draws, levels) - exact.ppf(levels))) / exact.std()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
     ("model", "sampler", "exact"),

@@ -135,7 +135,11 @@ def test_too_few_simulations_are_not_a_pass():
     ("model", "parameters"),
     [
         (NormalModel(prior_sd=1, n_draws=50), None),
-        (NormalModel(n_params=2, bias=3, width=0.5, n_draws=50), ["a"]),
+        pytest.param(
+            NormalModel(n_params=2, bias=3, width=0.5, n_draws=50),
+            ["a"],
+            marks=pytest.mark.exhaustive,
+        ),
     ],
 )
 def test_false_alarms(model, parameters):

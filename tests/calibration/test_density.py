@@ -174,6 +174,7 @@ def test_what_it_cannot_learn_is_refused_at_once():
         DensityCalibrator().fit(X, np.maximum(y, 0))
 
 
+@pytest.mark.exhaustive
 @with_torch
 @pytest.mark.parametrize("kind", [DensityCalibrator, AutoCalibrator])
 def test_an_exact_skewed_parameter_stays_beside_one_that_is_repaired(kind):
@@ -201,6 +202,7 @@ def test_a_curved_dependence_is_restored():
     assert stats.iqr(u[..., 1] - u[..., 0] ** 2) == pytest.approx(0.405, abs=0.08)
 
 
+@pytest.mark.exhaustive
 @with_torch
 def test_the_joint_density_integrates_to_one_and_matches_its_draws():
     calibrator, given, data = (
@@ -255,6 +257,7 @@ def test_files_and_pickles_give_the_same_draws(tmp_path):
         assert copy.report_ == calibrator.report_
 
 
+@pytest.mark.exhaustive
 @with_torch
 def test_importance_weights_give_the_posterior_under_the_prior():
     X, y, data = one_sign(0, 3000, centre=0.6)
@@ -327,6 +330,7 @@ def test_exact_draws_with_a_sharp_shape_are_left_alone(kind):
     assert_array_equal(kind(random_state=0).fit(X, y).transform(X), X)
 
 
+@pytest.mark.exhaustive
 @with_torch
 def test_the_result_depends_on_neither_jobs_nor_units_and_leaves_torch_alone(torch):
     X, y, data = banana(0, 300, 30)
@@ -357,6 +361,7 @@ def test_it_works_in_a_pipeline_with_routed_data():
     assert scores.mean() == pytest.approx(-0.43, abs=0.07)
 
 
+@pytest.mark.exhaustive
 @with_torch
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("kind", [DensityCalibrator, AutoCalibrator])

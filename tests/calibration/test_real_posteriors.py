@@ -42,6 +42,7 @@ def test_mean_field_inference_gets_its_coverage_and_correlations_back(shared):
     assert_allclose(within_correlation(corrected), exact, atol=0.12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
 @pytest.mark.parametrize(
     "family",

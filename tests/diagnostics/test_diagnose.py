@@ -166,6 +166,7 @@ def test_data_in_any_form_expose_the_prior(form):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_fault_of_the_stated_size_is_caught_four_times_in_five():
     text = " ".join(diagnose(*gaussian(0, 150, 30, 3)[:2], random_state=0).limits)
     bias = float(re.search(r"bias below ([\d.]+)", text)[1])

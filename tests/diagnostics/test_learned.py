@@ -55,6 +55,7 @@ def chain(rng):
     return data[:, None] + z, data + rng.normal(size=data.shape), data
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @pytest.mark.parametrize("law", ["skewed", "coins", "bimodal", resampled, chain, None])
 def test_it_holds_its_level_alone(law):

@@ -53,11 +53,22 @@ NULLS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", NULLS)
+@pytest.mark.parametrize(
+    "case",
+    [
+        "exact",
+        *(
+            pytest.param(case, marks=pytest.mark.exhaustive)
+            for case in NULLS
+            if case != "exact"
+        ),
+    ],
+)
 def test_false_alarms_are_at_the_stated_rate(case):
     assert_level(repeat(NULLS[case], 70))
 
 
+@pytest.mark.slow
 def test_it_rejects_only_in_the_faulty_region():
     draws, theta, data = gaussian(0, 1100, 30)
     draws[data[:, 0] > 1, :, 0] += 1

@@ -21,6 +21,7 @@ def fit(data, y=None, **settings):
     return MisspecificationTest(random_state=0, **settings).fit(data, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "embedding", "n_repeats"),
     [

@@ -42,7 +42,15 @@ each_name = pytest.mark.parametrize(
 
 @each_name
 @pytest.mark.parametrize(
-    ("law", "n_draws"), [("normal", 9), ("skewed", 40), ("coins", 19), ("bimodal", 3)]
+    ("law", "n_draws"),
+    [
+        ("skewed", 40),
+        ("coins", 19),
+        *(
+            pytest.param(*case, marks=[pytest.mark.slow, pytest.mark.exhaustive])
+            for case in [("normal", 9), ("bimodal", 3)]
+        ),
+    ],
 )
 def test_false_alarms(name, law, n_draws):
     def simulate(rng):
@@ -65,6 +73,7 @@ def test_false_alarms_under_a_proposal(name, by):
     assert_level(pvalues(name, simulate, 200))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @each_name
 @pytest.mark.filterwarnings("ignore:The draws are autocorrelated")
@@ -76,6 +85,7 @@ def test_false_alarms_on_correct_chains(name):
     assert_level(pvalues(name, simulate, 150))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The draws are autocorrelated")
 def test_the_repeats_of_a_metropolis_chain_are_no_fault():
@@ -241,6 +251,7 @@ def test_names_stay_text_in_plots(validator):
     named.fit(X, y).plot().figure_.canvas.draw()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "passes"),
     [

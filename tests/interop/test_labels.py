@@ -497,7 +497,7 @@ def expected(entry):
 
 
 def cases():
-    """Every combination; the everyday run takes an even sample of them."""
+    """Every combination; the everyday run and CI take even samples of them."""
     count = 0
     for entry in ENTRY_POINTS:
         for argument in arguments(entry):
@@ -506,9 +506,8 @@ def cases():
                     continue  # To transform, a list of tables is a list of fits.
                 count += 1
                 quick = count % (3 if entry == "as_draws" else 17) == 0
-                yield pytest.param(
-                    entry, argument, kind, marks=[] if quick else [pytest.mark.slow]
-                )
+                marks = [pytest.mark.slow, *[pytest.mark.exhaustive] * (count % 4 > 0)]
+                yield pytest.param(entry, argument, kind, marks=[] if quick else marks)
 
 
 @pytest.mark.parametrize(("entry", "argument", "kind"), list(cases()))

@@ -171,6 +171,7 @@ def test_any_classifier_works_and_is_seeded(classifier, rng):
     assert first == again == pytest.approx(stats.norm.cdf(1), abs=0.07)
 
 
+@pytest.mark.slow
 def test_sbibm_is_the_published_protocol(rng):
     draws = (5 + 2 * normal(rng, 90, 1)).astype(np.float32)
     reference = (4 + normal(rng, 60, 1)).astype(np.float32)

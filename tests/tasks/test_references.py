@@ -44,6 +44,7 @@ def test_trees_cannot_tell_the_published_reference_from_ours(name, shared):
     assert c2st(ours, theirs, classifier=trees, groups=None, random_state=0) <= 0.52
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "x"),
@@ -77,6 +78,7 @@ def test_gaussian_references_far_outside_the_prior():
         assert stats.kstest(levels.ravel(), "uniform").pvalue > 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "x", "box"),
     [
@@ -133,8 +135,8 @@ def test_reference_depends_on_the_seed_alone(name):
         ("two_moons", 1000),
         ("bernoulli_glm", 100),
         ("slcp", 25),
-        ("sir", 20),
-        ("lotka_volterra", 30),
+        pytest.param("sir", 20, marks=pytest.mark.exhaustive),
+        pytest.param("lotka_volterra", 30, marks=pytest.mark.exhaustive),
     ],
 )
 def test_references_are_calibrated(name, n_sims):
