@@ -326,11 +326,6 @@ def count_or(value: Any, name: str, default: int, *, minimum: int = 1) -> int:
     return default if value is None else check_count(value, name, minimum=minimum)
 
 
-def count_parameters(prior: Prior) -> int:
-    """Return the size of one draw, which a prior that is a function does not tell."""
-    return prior.sample(1, np.random.default_rng(0)).size
-
-
 def drop_failed(data: Array, theta: Array) -> tuple[Array, Array]:
     """Leave out the simulations that hold NaN or infinity, with a warning."""
     finite = np.isfinite(flatten(data)).all(axis=1)

@@ -11,7 +11,7 @@ from skcalib._core.parallel import in_turn
 from skcalib._core.random import draw_seed
 from skcalib._core.settings import check_count
 from skcalib._core.typing import Array, RandomState
-from skcalib.inference._base import AmortizedAlgorithm, count_parameters
+from skcalib.inference._base import AmortizedAlgorithm
 from skcalib.interop import Prior
 
 _MEMBERS = Limit(
@@ -92,7 +92,7 @@ class RandomForestABC(AmortizedAlgorithm):
         self.random_state = random_state
 
     def _check_run(self, prior: Prior, budget: int) -> None:
-        self._check_size(budget * count_parameters(prior))
+        self._check_size(budget * prior.count_parameters())
 
     def _check_size(self, n_values: int) -> None:
         n_trees = check_count(self.n_trees, "n_trees")

@@ -17,7 +17,6 @@ from skcalib.inference._base import (
     AmortizedAlgorithm,
     _row_generators,
     count_or,
-    count_parameters,
     likelihood_weights,
     need_continuous,
     need_density,
@@ -112,7 +111,7 @@ class _AmortizedNeural(Neural, AmortizedAlgorithm):
     prior: Any
 
     def _check_run(self, prior: Prior, budget: int) -> None:
-        self._trainer(budget, count_parameters(prior))
+        self._trainer(budget, prior.count_parameters())
         if prior.has_density:  # Otherwise no draw is rejected.
             need_continuous(prior, self)
 
@@ -289,7 +288,7 @@ class _AmortizedMCMC(NeuralMCMC, _AmortizedNeural):
         self.random_state = random_state
 
     def _check_run(self, prior: Prior, budget: int) -> None:
-        self._trainer(budget, count_parameters(prior))
+        self._trainer(budget, prior.count_parameters())
         self._chain_settings()
         need_density(prior, self)
 

@@ -25,7 +25,6 @@ from skcalib.inference._base import (
     DRAWS_PER_ROW,
     _row_generators,
     count_or,
-    count_parameters,
 )
 from skcalib.inference._regressors import RegressorStep
 from skcalib.inference._sources import (
@@ -279,7 +278,9 @@ class PosteriorSampler(RegressorStep):
             return super().sample_posterior(prior, simulator, observed)
         prior = as_prior(prior)
         check_same_order(self._names(), prior.names, "the prior")
-        names = check_names(None, self._names() or prior.names, count_parameters(prior))
+        names = check_names(
+            None, self._names() or prior.names, prior.count_parameters()
+        )
         self.n_simulator_calls_ = 0
         draws, _ = self._sample(check_data_sets([observed]), names, DRAWS_PER_POSTERIOR)
         return draws[0]

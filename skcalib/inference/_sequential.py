@@ -7,7 +7,7 @@ import numpy as np
 from skcalib._core.settings import check_count
 from skcalib._core.typing import Array, RandomState
 from skcalib.inference import _sbi
-from skcalib.inference._base import count_parameters, drop_failed, need_density
+from skcalib.inference._base import drop_failed, need_density
 from skcalib.inference._neural import Neural, NeuralMCMC
 from skcalib.inference._simulator import CountedSimulator
 from skcalib.interop import Prior
@@ -40,7 +40,7 @@ class _Sequential(Neural):
     ) -> Array:
         n_rounds = check_count(self.n_rounds, "n_rounds")
         size, spare = divmod(budget, n_rounds)
-        trainer = self._trainer(size, count_parameters(prior))
+        trainer = self._trainer(size, prior.count_parameters())
         need_density(prior, self)
         theta = prior.sample(size + spare, rng)
         self._start(prior, theta.shape[1])

@@ -106,7 +106,7 @@ def _from_prior(law: Any, names: list[str], columns: Any) -> dict[Any, Any]:
     if not _is_law(law):
         raise _unknown(law)
     prior = as_prior(law)
-    if (size := prior.sample(1, np.random.default_rng(0)).size) != len(columns):
+    if (size := prior.count_parameters()) != len(columns):
         raise ValueError(
             f"A distribution in constraints has {size} parameter(s), and stands for "
             f"{[names[j] for j in columns]}. Name its variable, as in {{'w': prior}}."

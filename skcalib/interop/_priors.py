@@ -57,6 +57,10 @@ class Prior:
         """Return draws (n, n_params), using no randomness but that of ``rng``."""
         raise NotImplementedError
 
+    def count_parameters(self) -> int:
+        """Return the size of one draw, which a function does not tell otherwise."""
+        return self.sample(1, np.random.default_rng(0)).size
+
     def log_prob(self, theta: Array) -> Array:
         """Return the log density (n,) at theta (n, n_params); -inf off the support."""
         raise TypeError(
@@ -104,8 +108,7 @@ def with_names(prior: Prior, parameter_names: Any) -> Prior:
         return prior
     if prior.names is None:
         prior = copy(prior)
-        size = prior.sample(1, np.random.default_rng(0)).size
-        prior.names = check_names(None, names, size)
+        prior.names = check_names(None, names, prior.count_parameters())
     check_same_order(names, prior.names, "the prior")
     return prior
 
@@ -377,7 +380,7 @@ class _Product(Prior):
                 f"The {name} is empty; it needs at least one distribution."
             )
         self.parts = [as_prior(prior, name) for prior in priors]
-        sizes = [part.sample(1, np.random.default_rng(0)).size for part in self.parts]
+        sizes = [part.count_parameters() for part in self.parts]
         self._ends = np.cumsum(sizes)
         self.has_density = all(part.has_density for part in self.parts)
         if any(part.bounds is not None for part in self.parts):

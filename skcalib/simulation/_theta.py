@@ -16,7 +16,7 @@ _VALUES = Limit(500_000_000, "values of theta (simulations times parameters)", _
 
 def proposal_order(prior: Prior, proposal: Prior) -> list[int]:
     """Return where each of the prior's parameters stands among the proposal's."""
-    sizes = [law.sample(1, np.random.default_rng(0)).size for law in (prior, proposal)]
+    sizes = [law.count_parameters() for law in (prior, proposal)]
     if sizes[0] != sizes[1]:
         raise ValueError(
             f"The prior has {sizes[0]} parameter(s), but the proposal has {sizes[1]}."

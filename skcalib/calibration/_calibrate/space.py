@@ -43,7 +43,7 @@ class Space:
     ) -> None:
         self.constraints = Constraints()  # Until the bounds have been checked.
         self.prior = with_names(prior, names)
-        _PARAMETERS.check(prior.sample(1, make_rng(0, "size")).size, "calibrate")
+        _PARAMETERS.check(prior.count_parameters(), "calibrate")
         self.pool = prior.sample(_POOL_SIZE, make_rng(0, "pool of the prior"))
         check_finite(self.pool, "The prior", row="draw")
         n_params = self.pool.shape[1]
