@@ -46,7 +46,7 @@ def test_mean_field_inference_gets_its_coverage_and_correlations_back(shared):
 @pytest.mark.parametrize("name", FILES)
 @pytest.mark.parametrize(
     "family",
-    ["affine", "coverage", pytest.param("conditional", marks=pytest.mark.slow)],
+    ["affine", "coverage", "conditional"],
 )
 def test_no_harm(shared, name, family):
     file, (bounds, least_gain) = np.load(shared / f"posteriors/{name}.npz"), FILES[name]
